@@ -1,0 +1,59 @@
+"""Checks on scalar arguments, worded alike wherever they are made."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+
+def number(
+    name: str,
+    value: Any,
+    *,
+    above: float | None = None,
+    at_least: float | None = None,
+    below: float | None = None,
+    at_most: float | None = None,
+) -> float:
+    """Return `value` as a finite float within the given limits."""
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise TypeError(f"{name} must be a number, not {type(value).__name__}.")
+    result = float(value)
+    limits = [
+        ("finite", math.isfinite(result)),
+        (f"greater than {above}", above is None or result > above),
+        (f"at least {at_least}", at_least is None or result >= at_least),
+        (f"less than {below}", below is None or result < below),
+        (f"at most {at_most}", at_most is None or result <= at_most),
+    ]
+    for wording, holds in limits:
+        if not holds:
+            raise ValueError(f"{name} must be {wording}; got {value}.")
+    return result
+
+
+def integer(name: str, value: Any, *, at_least: int | None = None, at_most: int | None = None) -> int:
+    """Return `value` as an int within the given limits."""
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise TypeError(f"{name} must be a whole number, not {type(value).__name__}.")
+    number(name, value, at_least=at_least, at_most=at_most)
+    return int(value)
+
+
+def flag(name: str, value: Any) -> bool:
+    """Return `value` as a bool. Text is refused, since "False" would count as true."""
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
+def choice(name: str, value: Any, choices: Collection[str]) -> str:
+    """Return `value` if it is one of `choices`."""
+    if isinstance(value, str) and value in choices:
+        return value
+    error = ValueError if isinstance(value, str) else TypeError
+    raise error(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")

@@ -1,0 +1,74 @@
+"""A penalty as a step after each update."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+from keras import ops
+
+from penreg import checks, penalties
+from penreg.keras.norms import checked_axis, norms
+from penreg.keras.precision import widened
+from penreg.penalties.registry import checked_penalty, penalty_from_record, penalty_to_record
+
+
+@keras.saving.register_keras_serializable(package="penreg")
+class Proximal(keras.constraints.Constraint):
+    """A constraint that takes a penalty's proximal step after each update, which gives exact zeros.
+
+    With plain SGD this is proximal gradient descent on the loss plus the penalty. Use it in place of
+    `Penalty`, not beside it. The loss that Keras reports leaves the penalty out.
+
+    Parameters
+    ----------
+    penalty : penreg.penalties.Penalty
+        For example ``penreg.penalties.MCP(r=3)``.
+    lambda_ : float
+        The penalty's strength, at least 0. Keras's ``"mse"`` is twice penreg's gaussian loss, so it
+        takes twice the penalty to give the same fit.
+    step : float
+        The optimizer's learning rate; for SGD with momentum, ``learning_rate / (1 - momentum)``. Adam
+        rescales each gradient, so there the zeros are still exact but `lambda_` has another scale.
+    axis : int or sequence of int, optional
+        Shrink the Euclidean norms taken along this axis, so that whole slices become zero. On a
+        `Dense` kernel, 1 drops inputs and 0 drops units.
+
+    Examples
+    --------
+    >>> import keras
+    >>> from penreg.keras import Proximal
+    >>> shrink = Proximal(penreg.penalties.MCP(r=2), lambda_=1.0, step=1.0)
+    >>> keras.ops.convert_to_numpy(shrink(np.array([0.5, 1.5, 5.0]))).tolist()
+    [0.0, 1.0, 5.0]
+    >>> layer = keras.layers.Dense(8, kernel_constraint=shrink)
+    """
+
+    def __init__(
+        self, penalty: penalties.Penalty, lambda_: float, step: float, axis: int | Sequence[int] | None = None
+    ) -> None:
+        self.penalty = checked_penalty(penalty)
+        self.lambda_ = checks.number("lambda_", lambda_, at_least=0)
+        self.step = checks.number("step", step, at_least=0)
+        self.axis = checked_axis(axis)
+
+    def __call__(self, w: Any) -> Any:
+        w = ops.convert_to_tensor(w)
+        weights, lambda_, step = widened(w, self.lambda_, self.step)
+        if self.axis is None:
+            shrunk = self.penalty._prox(ops, weights, lambda_, step)
+        else:
+            sizes = norms(weights, self.axis)
+            # A one-sided cap can push a number below zero, but a norm must stop there.
+            new_sizes = ops.relu(self.penalty._prox(ops, sizes, lambda_, step))
+            shrunk = weights * ops.divide_no_nan(new_sizes, sizes)
+        return ops.cast(shrunk, w.dtype) if keras.backend.is_float_dtype(w.dtype) else shrunk
+
+    def get_config(self) -> dict[str, Any]:
+        record = penalty_to_record(self.penalty)
+        return {"penalty": record, "lambda_": self.lambda_, "step": self.step, "axis": self.axis}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Proximal:
+        return cls(**{**config, "penalty": penalty_from_record(config["penalty"])})

@@ -1,0 +1,5 @@
+"""These tests run on JAX, unless KERAS_BACKEND names another backend."""
+
+import os
+
+os.environ.setdefault("KERAS_BACKEND", "jax")

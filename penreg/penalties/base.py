@@ -26,6 +26,9 @@ class Shape(Protocol):
 
     def prox(self, xp: Any, z: Any, t: Any, step: Any) -> Any: ...
 
+    def concavity(self, xp: Any, t: Any) -> Any:
+        """Minus the least curvature anywhere."""
+
 
 @dataclass(frozen=True)
 class Penalty(ABC):

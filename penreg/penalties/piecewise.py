@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
+
 from penreg import checks
 from penreg.penalties.base import Penalty
 
@@ -37,6 +39,22 @@ class Pieces(NamedTuple):
     @property
     def kink(self) -> float:
         return self.linear[0]
+
+    def concavity(self, xp: Any, t: Any) -> Any:
+        return -min(self.quadratic) * xp.sign(t)
+
+    def threshold(self, curvature: np.ndarray) -> np.ndarray:
+        """The pull, per unit of t, past which zero is not the global minimum of a coordinate with this curvature.
+
+        That is the least of curvature b / 2 + P(b) / b: the kink, unless the problem is not convex.
+        """
+        least = np.full_like(curvature, self.kink)
+        for start, end, level, linear, quadratic in zip(self.start, (*self.start[1:], np.inf), *self[1:], strict=True):
+            if start > 0:
+                bend = curvature + quadratic
+                b = np.clip(np.sqrt(2 * max(level, 0) / np.maximum(bend, 1e-300)), start, end)
+                least = np.minimum(least, bend * b / 2 + linear + level / b)
+        return least
 
     def value(self, xp: Any, b: Any, t: Any) -> Any:
         # b sign(b) rather than |b|: its gradient at zero is zero under every autodiff backend.

@@ -1,0 +1,1 @@
+"""Families: the loss and its derivatives in the linear predictor."""

@@ -1,0 +1,123 @@
+"""Any statsmodels family object, as a penreg family."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from penreg.families.base import Family, Outcome, Target
+from penreg.families.binomial import Binomial
+
+# The numbers that, with its class, make a statsmodels family or link.
+FAMILY_SETTINGS = {"NegativeBinomial": ("alpha",), "Tweedie": ("var_power", "eql")}
+LINK_SETTINGS = {"Power": ("power",), "NegativeBinomial": ("alpha",)}
+
+
+@dataclass(frozen=True)
+class Adapted(Family):
+    source: Any
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return type(self.source).__name__
+
+    @property
+    def link(self) -> str:  # type: ignore[override]
+        return type(self.source.link).__name__.lower()
+
+    @property
+    def estimates_scale(self) -> bool:  # type: ignore[override]
+        return not self._is("Binomial", "Poisson", "NegativeBinomial")
+
+    def _is(self, *names: str) -> bool:
+        return any(kind.__name__ in names for kind in type(self.source).__mro__)
+
+    def encode(self, outcome: Outcome, classes: tuple[Any, ...] | None) -> np.ndarray:
+        y, power = self.numbers(outcome), getattr(self.source, "var_power", 0)
+        cure = f'The {self.name} family cannot produce them; use family="gaussian" or another that can.'
+        if self._is("Gamma", "InverseGaussian") or power >= 2:
+            outcome.refuse_rows(y[0] <= 0, "values that are not positive", cure)
+        elif self._is("Poisson", "NegativeBinomial") or power >= 1:
+            outcome.refuse_rows(y[0] < 0, "negative values", cure)
+        return y
+
+    def start(self, mean: np.ndarray) -> np.ndarray:
+        start = self.source.link(mean)
+        if not np.isfinite(self._valid_mean(start)).all() or not np.allclose(self.mean(start), mean, atol=0):
+            raise ValueError(f"The {self.link} link cannot reach the response's mean, {mean[0]:g}. Use another link.")
+        return start
+
+    def mean(self, eta: np.ndarray) -> np.ndarray:
+        return self.source.link.inverse(eta)
+
+    def _valid_mean(self, eta: np.ndarray) -> np.ndarray:
+        """NaN outside the family's range. statsmodels would clip there, and hide a step gone too far."""
+        mu = self.mean(eta)
+        return mu if self._is("Gaussian") else np.where(mu > 0, mu, np.nan)
+
+    def derivatives(self, target: Target, eta: np.ndarray, curvature: bool) -> tuple[np.ndarray, Any]:
+        mu, rise = self._valid_mean(eta), self.source.link.inverse_deriv(eta)
+        ratio = rise / self.source.variance(mu)
+        return target.weigh((mu - target.y) * ratio), target.weigh(rise * ratio) if curvature else None
+
+    def deviance(self, target: Target, eta: np.ndarray) -> np.ndarray:
+        weights = 1.0 if target.weights is None else target.weights
+        means = self._valid_mean(eta)
+        sums = [self.source.deviance(target.y[0], mu, weights) for mu in means.reshape(-1, eta.shape[-1])]
+        return np.reshape(sums, eta.shape[:-2])
+
+    def log_likelihood(self, target: Target, eta: np.ndarray, scale: float) -> float:
+        weights = 1.0 if target.weights is None else target.weights
+        return float(self.source.loglike(target.y[0], self._valid_mean(eta[0]), weights, scale=scale))
+
+    def settings(self) -> dict[str, Any]:
+        from statsmodels.genmod import families
+
+        return {
+            "family": _to_record(self.source, families, FAMILY_SETTINGS),
+            "link": _to_record(self.source.link, families.links, LINK_SETTINGS),
+        }
+
+
+@dataclass(frozen=True)
+class AdaptedBinomial(Adapted, Binomial):
+    """A binomial family with another link, such as the probit."""
+
+    classes = Binomial.classes
+    encode = Binomial.encode
+
+    def start(self, mean: np.ndarray) -> np.ndarray:
+        Binomial.start(self, mean)
+        return super().start(mean)
+
+    def _valid_mean(self, eta: np.ndarray) -> np.ndarray:
+        mu = self.mean(eta)
+        return np.where((mu >= 0) & (mu <= 1), np.clip(mu, 1e-300, 1 - 1e-16), np.nan)
+
+
+def adapt(source: Any) -> Family:
+    return AdaptedBinomial(source) if Adapted(source)._is("Binomial") else Adapted(source)
+
+
+def from_settings(family: dict[str, Any], link: dict[str, Any]) -> Family:
+    from statsmodels.genmod import families
+
+    made = _from_record(link, families.links, families.links.Link)
+    return adapt(_from_record(family, families, families.Family, link=made, check_link=False))
+
+
+def _to_record(value: Any, module: Any, settings: dict[str, tuple[str, ...]]) -> dict[str, Any]:
+    name = type(value).__name__
+    if getattr(module, name, None) is not type(value) or name == "CDFLink":
+        raise ValueError(f"A fit with a {name} of your own cannot be saved; only statsmodels' families and links can.")
+    return {"class": name, **{key: np.asarray(getattr(value, key)).item() for key in settings.get(name, ())}}
+
+
+def _from_record(record: dict[str, Any], module: Any, base: type, **more: Any) -> Any:
+    settings = dict(record)
+    kind = getattr(module, settings.pop("class"), None)
+    if not (isinstance(kind, type) and issubclass(kind, base)):
+        raise ValueError(f"{record['class']!r} is not one of statsmodels' families or links.")
+    return kind(**settings, **more)

@@ -1,0 +1,148 @@
+"""What the solver asks of a family.
+
+A linear predictor `eta` has the shape (fits, outputs, rows), so that one call serves many lambdas.
+Everything returned is weighted by the raw weights, and adds across chunks of rows.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+
+class Outcome(NamedTuple):
+    """A response as the table gave it. With `levels`, the values are their codes."""
+
+    values: np.ndarray  # rows by columns
+    names: tuple[Any, ...]
+    levels: tuple[Any, ...] | None
+    survival: bool
+    rows: Any  # the rows' labels, for messages
+
+    @property
+    def name(self) -> str:
+        return ", ".join(repr(name) for name in self.names)
+
+    def refuse_rows(self, wrong: np.ndarray, fault: str, cure: str) -> None:
+        """Raise an error that names the first of the `wrong` rows, if there are any."""
+        if wrong.any():
+            labels = [str(self.rows[i]) for i in np.flatnonzero(wrong)[:5]]
+            more = f" and {wrong.sum() - 5} more" if wrong.sum() > 5 else ""
+            where = f"row{'s' * (len(labels) > 1)} {', '.join(labels)}{more}"
+            raise ValueError(f"The response {self.name} has {fault} in {where}. {cure}")
+
+
+class Target(NamedTuple):
+    y: np.ndarray  # outputs by rows
+    weights: np.ndarray | None
+
+    def weigh(self, values: np.ndarray) -> np.ndarray:
+        """Weight `values` in place."""
+        if self.weights is not None:
+            values *= self.weights
+        return values
+
+    def total(self, values: np.ndarray) -> np.ndarray:
+        """The weighted sum over outputs and rows, for each fit."""
+        return (values.sum(axis=-1) if self.weights is None else values @ self.weights).sum(axis=-1)
+
+
+@dataclass(frozen=True)
+class Family(ABC):
+    name: ClassVar[str]
+    link: ClassVar[str]
+    scores: ClassVar[tuple[str, ...]] = ("deviance", "mae")
+    quadratic: ClassVar[bool] = False  # the loss is half the squared error
+    separates: ClassVar[bool] = False  # a perfect fit has no finite coefficients
+    estimates_scale: ClassVar[bool] = False
+    coupled: ClassVar[bool] = False  # the Hessian in eta is not diagonal: see `coupling`
+    by_rows: ClassVar[bool] = True  # the loss is a sum over rows, so they can be taken in chunks
+
+    def classes(self, outcome: Outcome) -> tuple[Any, ...] | None:
+        """The labels of the classes, for a family that classifies."""
+        return None
+
+    def encode(self, outcome: Outcome, classes: tuple[Any, ...] | None) -> np.ndarray:
+        """Check the response, and return it with a column for each row of data."""
+        return self.numbers(outcome)
+
+    def numbers(self, outcome: Outcome, several: bool = False) -> np.ndarray:
+        """The response of a family that takes plain numbers."""
+        self.check_shape(outcome, several)
+        if outcome.levels is not None and not all(isinstance(level, bool | np.bool_) for level in outcome.levels):
+            shown = ", ".join(map(repr, outcome.levels[:4])) + ", ..." * (len(outcome.levels) > 4)
+            better = "binomial" if len(outcome.levels) <= 2 else "multinomial"
+            raise ValueError(
+                f"The response {outcome.name} holds labels ({shown}), but the {self.name} family needs numbers. "
+                f'Use family="{better}", or convert the column.'
+            )
+        return np.ascontiguousarray(outcome.values.T)
+
+    def check_shape(self, outcome: Outcome, several: bool = False) -> None:
+        if outcome.survival:
+            raise ValueError(f'A Surv(...) response needs family="cox", not {self.name}.')
+        if outcome.values.shape[1] > 1 and not several:
+            raise ValueError(
+                f"The {self.name} family takes one response, but got {outcome.name}. Fit each on its own; "
+                "for successes out of trials, give their ratio with weights=trials."
+            )
+
+    def outputs(self, y: np.ndarray) -> int:
+        return len(y)
+
+    def prepare(self, y: np.ndarray, weights: np.ndarray | None, strata: np.ndarray | None) -> Any:
+        """What the other methods need to know of these rows."""
+        return Target(y, weights)
+
+    @abstractmethod
+    def start(self, mean: np.ndarray) -> np.ndarray:
+        """The intercepts that fit a response with this mean. A response with nothing to fit is an error."""
+
+    @abstractmethod
+    def mean(self, eta: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def derivatives(self, target: Any, eta: np.ndarray, curvature: bool) -> tuple[np.ndarray, Any]:
+        """The loss's slope in eta and, if asked, the Fisher weights. It may overwrite `eta`."""
+
+    @abstractmethod
+    def deviance(self, target: Any, eta: np.ndarray) -> np.ndarray:
+        """Twice the loss, for each fit."""
+
+    @abstractmethod
+    def log_likelihood(self, target: Any, eta: np.ndarray, scale: float) -> float:
+        """For one fit."""
+
+    def coupling(self, target: Any, eta: np.ndarray, directions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """(d, A) such that, along the rows of `directions`, one fit's Hessian is that of diag(d) less A A'."""
+        raise NotImplementedError
+
+    def residuals(self, target: Any, eta: np.ndarray) -> np.ndarray:
+        """Observed less expected, unweighted."""
+        return target.y - self.mean(eta)
+
+    def pearson(self, target: Target, eta: np.ndarray) -> np.ndarray:
+        """Pearson's chi-square, for each fit."""
+        slope, weight = self.derivatives(Target(target.y, None), eta.copy(), True)
+        return target.total(slope * slope / weight)
+
+    def identify(self, coefs: np.ndarray) -> np.ndarray:
+        """Of the (fits, columns, outputs) coefficients that give the same fit, the ones to report."""
+        return coefs
+
+    def settings(self) -> dict[str, Any]:
+        """What a saved fit needs, beside the name, to rebuild this family."""
+        return {}
+
+
+def x_log_x(values: np.ndarray) -> np.ndarray:
+    return values * np.log(np.where(values > 0, values, 1.0))
+
+
+def log_gamma(values: np.ndarray) -> np.ndarray:
+    from scipy.special import gammaln  # slow to import, and no gaussian fit needs it
+
+    return gammaln(values)

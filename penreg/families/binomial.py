@@ -1,0 +1,83 @@
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from penreg.families.base import Family, Outcome, Target, log_gamma, x_log_x
+
+
+@dataclass(frozen=True)
+class Binomial(Family):
+    name = "binomial"
+    link = "logit"
+    scores = ("deviance", "mae", "class", "auc")
+    separates = True
+
+    def classes(self, outcome: Outcome) -> tuple[Any, ...]:
+        self.check_shape(outcome)
+        if outcome.levels is None and ((outcome.values >= 0) & (outcome.values <= 1)).all():
+            return 0, 1
+        labels = labels_of(outcome)
+        if len(labels) == 2:
+            return labels
+        if len(labels) == 1:
+            raise ValueError(f"The response {outcome.name} has only the class {labels[0]!r}; two are needed.")
+        cure = 'Use family="multinomial" for more classes'
+        if outcome.levels is None:
+            cure += ', "poisson" for counts, or proportions with weights=trials'
+        raise ValueError(
+            f"The response {outcome.name} has {len(labels)} different values, but the binomial family takes "
+            f"two labels, or proportions from 0 to 1. {cure}."
+        )
+
+    def encode(self, outcome: Outcome, classes: tuple[Any, ...] | None) -> np.ndarray:
+        y = outcome.values.T
+        if outcome.levels is None and classes not in (None, (0, 1)):
+            return (y == max(classes or ())).astype(float)
+        outcome.refuse_rows((y[0] < 0) | (y[0] > 1), "values outside 0 to 1", "For labels, write C(response).")
+        return np.ascontiguousarray(y)
+
+    def start(self, mean: np.ndarray) -> np.ndarray:
+        if not 0 < mean[0] < 1:
+            raise ValueError("Every row of positive weight is in the same class; both classes are needed.")
+        return np.log(mean / (1 - mean))
+
+    def mean(self, eta: np.ndarray) -> np.ndarray:
+        return 1 / (1 + np.exp(np.minimum(-eta, 700)))
+
+    def derivatives(self, target: Target, eta: np.ndarray, curvature: bool) -> tuple[np.ndarray, Any]:
+        rest = np.exp(eta, out=eta)  # becomes 1 - mu, which an overflow rightly makes 0
+        rest += 1
+        np.reciprocal(rest, out=rest)
+        weight = None
+        if curvature:
+            weight = 1 - rest
+            weight *= rest
+            target.weigh(weight)
+        return target.weigh(np.subtract(1 - target.y, rest, out=rest)), weight
+
+    def deviance(self, target: Target, eta: np.ndarray) -> np.ndarray:
+        size = np.abs(eta)
+        loss = np.exp(-size)
+        np.log1p(loss, out=loss)
+        size *= 0.5
+        size += (0.5 - target.y) * eta  # exactly 0 for a 0/1 row on its own side
+        loss += size
+        return 2 * (target.total(loss) + target.total(_entropy(target.y)))
+
+    def log_likelihood(self, target: Target, eta: np.ndarray, scale: float) -> float:
+        saturated = _entropy(target.y) - log_gamma(1 + target.y) - log_gamma(2 - target.y)
+        return float(target.total(saturated) - self.deviance(target, eta) / 2)
+
+
+def labels_of(outcome: Outcome) -> tuple[Any, ...]:
+    """The levels of a response, or else its distinct numbers."""
+    if outcome.levels is not None:
+        return outcome.levels
+    return tuple(int(value) if value.is_integer() else value for value in np.unique(outcome.values).tolist())
+
+
+def _entropy(y: np.ndarray) -> np.ndarray:
+    return x_log_x(y) + x_log_x(1 - y) if (y * (1 - y)).any() else np.zeros_like(y)

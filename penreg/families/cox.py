@@ -1,0 +1,107 @@
+"""The Cox partial likelihood. After one sort, every quantity costs one pass over the rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from penreg.families.base import Family, Outcome
+from penreg.families.risk_sets import RiskSets, column_means, hazards, row_derivatives
+
+# Risks are taken relative to the largest. This floor keeps the square of any sum's inverse finite.
+LEAST_LOG_RISK = -300.0
+
+
+@dataclass(frozen=True)
+class Cox(Family):
+    """y has the rows start, stop and event."""
+
+    ties: str = "efron"
+
+    name = "cox"
+    link = "log"
+    scores = ("deviance", "concordance")
+    separates = True
+    coupled = True
+    by_rows = False
+
+    def encode(self, outcome: Outcome, classes: tuple[Any, ...] | None) -> np.ndarray:
+        if outcome.values.shape[1] not in (2, 3) or outcome.levels is not None:
+            raise ValueError(
+                "The cox family needs the response Surv(time, event) or Surv(start, stop, event), or those "
+                f"columns as an array; got {outcome.name}."
+            )
+        *times, event = outcome.values.T
+        cure = "Give 1 for an event and 0 for censoring, as in Surv(time, status == 2)."
+        outcome.refuse_rows((event != 0) & (event != 1), "an event code other than 0 or 1", cure)
+        if len(times) == 1:
+            outcome.refuse_rows(times[0] < 0, "a negative time", "Measure time from each subject's start.")
+            times.insert(0, np.full(len(event), -np.inf))
+        outcome.refuse_rows(times[0] >= times[1], "a start that is not before its stop", "Drop or correct them.")
+        if not event.any():
+            raise ValueError(f"The response {outcome.name} has no events: all {len(event)} rows are censored.")
+        return np.stack([*times, event])
+
+    def outputs(self, y: np.ndarray) -> int:
+        return 1
+
+    def prepare(self, y: np.ndarray, weights: np.ndarray | None, strata: np.ndarray | None) -> RiskSets:
+        return RiskSets.of(y, weights, strata, efron=self.ties == "efron")
+
+    def start(self, mean: np.ndarray) -> np.ndarray:
+        if not mean[2] > 0:
+            raise ValueError("There are no events among the rows of positive weight; at least one is needed.")
+        return np.zeros(1)
+
+    def mean(self, eta: np.ndarray) -> np.ndarray:
+        """The hazard relative to a subject whose predictors are all 0."""
+        return np.exp(eta)
+
+    def derivatives(self, target: RiskSets, eta: np.ndarray, curvature: bool) -> tuple[np.ndarray, Any]:
+        risks = np.exp(_relative(eta))
+        slope, weight = np.empty_like(risks), np.empty_like(risks)
+        for fit, risk in enumerate(risks):
+            row_derivatives(target, risk[0], *target.scratch(), slope[fit, 0], weight[fit, 0])
+        slope *= target.weights
+        return slope, weight if curvature else None
+
+    def residuals(self, target: RiskSets, eta: np.ndarray) -> np.ndarray:
+        """The martingale residuals."""
+        risk = np.exp(_relative(eta))[0]
+        slope = np.empty_like(risk)
+        row_derivatives(target, risk, *target.scratch(), slope, np.empty_like(risk))
+        return -slope[None]
+
+    def deviance(self, target: RiskSets, eta: np.ndarray) -> np.ndarray:
+        fits = eta.reshape(-1, 1, eta.shape[-1])
+        found = np.array([self.log_likelihood(target, fit, 1.0) for fit in fits])
+        return 2 * (target.saturated - found).reshape(eta.shape[:-2])
+
+    def log_likelihood(self, target: RiskSets, eta: np.ndarray, scale: float) -> float:
+        relative = _relative(eta)[0]
+        sums, totals = target.scratch()
+        hazards(target, np.exp(relative), sums, totals)
+        return float((target.weights * target.event) @ relative - target.masses @ np.log(totals))
+
+    def coupling(self, target: RiskSets, eta: np.ndarray, directions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        risk = np.exp(_relative(eta))[0]
+        sums, totals = target.scratch()
+        slope, means = np.empty_like(risk), np.empty((len(directions), len(totals)))
+        row_derivatives(target, risk, sums, totals, slope, np.empty_like(risk))
+        column_means(target, risk * target.weights, directions, np.sqrt(target.masses) / totals, sums, means)
+        return ((slope + target.event) * target.weights)[None], means
+
+    def baseline(self, target: RiskSets, eta: np.ndarray) -> np.ndarray:
+        """The log cumulative hazard at eta = 0, for each of `target.times` within its stratum."""
+        sums, totals = target.scratch()
+        hazards(target, np.exp(_relative(eta))[0], sums, totals)
+        return np.log(sums[2, 1:]) - eta.max()
+
+    def settings(self) -> dict[str, Any]:
+        return {"ties": self.ties}
+
+
+def _relative(eta: np.ndarray) -> np.ndarray:
+    return np.maximum(eta - eta.max(axis=-1, keepdims=True), LEAST_LOG_RISK)

@@ -1,0 +1,38 @@
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from penreg.families.base import Family, Outcome, Target
+
+
+@dataclass(frozen=True)
+class Gaussian(Family):
+    name = "gaussian"
+    link = "identity"
+    quadratic = True
+    estimates_scale = True
+
+    def encode(self, outcome: Outcome, classes: tuple[Any, ...] | None) -> np.ndarray:
+        return self.numbers(outcome, several=True)
+
+    def start(self, mean: np.ndarray) -> np.ndarray:
+        return mean
+
+    def mean(self, eta: np.ndarray) -> np.ndarray:
+        return eta
+
+    def derivatives(self, target: Target, eta: np.ndarray, curvature: bool) -> tuple[np.ndarray, Any]:
+        eta -= target.y
+        return target.weigh(eta), target.weigh(np.ones_like(eta)) if curvature else None
+
+    def deviance(self, target: Target, eta: np.ndarray) -> np.ndarray:
+        errors = eta - target.y
+        errors *= errors
+        return target.total(errors)
+
+    def log_likelihood(self, target: Target, eta: np.ndarray, scale: float) -> float:
+        log_weights = 0.0 if target.weights is None else len(eta) * np.log(target.weights).sum()
+        return float(log_weights - eta.size * np.log(2 * np.pi * scale) - self.deviance(target, eta) / scale) / 2

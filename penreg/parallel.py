@@ -1,0 +1,133 @@
+"""Threads for one fit.
+
+Work is cut into tasks by its size alone and results are combined in order, while BLAS is held to
+one thread. So the number of threads never changes an answer, and cores are never oversubscribed.
+"""
+
+from __future__ import annotations
+
+import operator
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache, reduce
+from typing import Any, TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+MOST_TASKS = 16
+TASK_SIZE = 200_000  # array entries: about the least work that repays handing it to a thread
+
+
+class _State(threading.local):
+    pool: ThreadPoolExecutor | None = None
+    stop: threading.Event | None = None
+
+
+_state = _State()
+
+
+class _BlasLimit:
+    """BLAS's thread count is global, so it is restored when the last of any concurrent fits ends."""
+
+    def __init__(self) -> None:
+        self.lock, self.fits = threading.Lock(), 0
+        self.limit: Any = None
+
+    def __enter__(self) -> None:
+        with self.lock:
+            if not self.fits:
+                self.limit = _libraries().limit(limits=1)
+            self.fits += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self.lock:
+            self.fits -= 1
+            if not self.fits:
+                self.limit.restore_original_limits()
+
+
+@cache
+def _libraries() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+_blas_limit = _BlasLimit()
+
+
+@contextmanager
+def threads(count: int) -> Iterator[None]:
+    """Let `each` use `count` threads. Leaving, as on Ctrl-C, stops their tasks at the next `checkpoint`."""
+    outer = _state.pool, _state.stop
+    stop = threading.Event()
+    pool = ThreadPoolExecutor(count, "penreg", _watch, (stop,)) if count > 1 else None
+    _state.pool = pool
+    with _blas_limit:
+        try:
+            yield
+        finally:
+            stop.set()
+            _state.pool, _state.stop = outer
+            if pool:
+                pool.shutdown(cancel_futures=True)
+
+
+def _watch(stop: threading.Event) -> None:
+    _state.stop = stop
+
+
+def checkpoint() -> None:
+    if _state.stop is not None and _state.stop.is_set():
+        raise CancelledError
+
+
+def each(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+    """`map`, in threads. Inside a task it runs in that task's own thread."""
+    if _state.pool is None or len(items) < 2:
+        return map(function, items)
+    return _state.pool.map(function, items)
+
+
+def run(function: Callable[[Item], object], items: Sequence[Item]) -> None:
+    for _ in each(function, items):
+        pass
+
+
+def add(first: Any, second: Any) -> Any:
+    """Add two results of the same build: tuples entry by entry, and None as nothing."""
+    if first is None or second is None:
+        return second if first is None else first
+    if isinstance(first, tuple):
+        return tuple(map(add, first, second))
+    return operator.add(first, second)
+
+
+def total(function: Callable[[Item], Any], items: Sequence[Item], entries: float) -> Any:
+    """The sum of `function` over `items`, which together work through about `entries` array entries."""
+
+    def subtotal(share: slice) -> Any:
+        result = None
+        for item in items[share]:
+            checkpoint()
+            result = add(result, function(item))
+        return result
+
+    return reduce(add, each(subtotal, shares(len(items), entries)))
+
+
+def shares(count: int, entries: float) -> list[slice]:
+    """Cut `count` items into even runs, one for each task that `entries` of work deserves."""
+    tasks = max(1, min(count, MOST_TASKS, int(entries // TASK_SIZE)))
+    tasks = 1 << (tasks.bit_length() - 1)  # a power of two divides evenly among most machines' cores
+    return [slice(count * k // tasks, count * (k + 1) // tasks) for k in range(tasks)]
+
+
+def spans(stop: int, width: int, start: int = 0) -> list[slice]:
+    """Cut a range into even slices, none longer than `width`."""
+    length = stop - start
+    count = max(1, -(-length // width))
+    return [slice(start + length * k // count, start + length * (k + 1) // count) for k in range(count)]

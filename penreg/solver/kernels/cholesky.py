@@ -1,0 +1,85 @@
+"""A Cholesky factor that gains and loses rows. It is lower triangular and row-major."""
+
+from __future__ import annotations
+
+import numpy as np
+from llvmlite.binding import add_symbol
+from numba import types
+from numba.extending import get_cython_function_address
+
+from penreg.compiled import inner
+from penreg.solver.kernels.hessians import add_multiple, dot
+
+# Reached by name, since Numba cannot cache code that holds a function's address.
+add_symbol("penreg_dtrsm", get_cython_function_address("scipy.linalg.cython_blas", "dtrsm"))
+_dtrsm = types.ExternalFunction("penreg_dtrsm", types.void(*[types.uintp] * 11))
+_FLAGS = np.frombuffer(b"LUTN", dtype=np.uint8)
+_ONE = np.ones(1)
+
+
+@inner
+def forward(factor: np.ndarray, first: int, last: int, vector: np.ndarray) -> None:
+    """Solve for entries first to last of factor @ x = vector, in place, given the earlier ones."""
+    for i in range(first, last):
+        vector[i] = (vector[i] - dot(factor[i], vector, i)) / factor[i, i]
+
+
+@inner
+def backward(factor: np.ndarray, size: int, vector: np.ndarray) -> None:
+    """Solve factor.T @ x = vector in place."""
+    for i in range(size - 1, -1, -1):
+        vector[i] /= factor[i, i]
+        add_multiple(vector, factor[i], -vector[i], i)
+
+
+@inner
+def forward_rows(factor: np.ndarray, size: int, count: int, integers: np.ndarray) -> None:
+    """`forward` on each of the `count` rows that follow the factor, in one BLAS call."""
+    integers[0], integers[1], integers[2] = size, count, factor.shape[1]
+    flag, number, byte = _FLAGS.ctypes.data, integers.ctypes.data, np.uintp(1)
+    word = np.uintp(integers.itemsize)
+    stride = number + word + word
+    _dtrsm(
+        flag,
+        flag + byte,
+        flag + byte + byte,
+        flag + byte + byte + byte,
+        number,
+        number + word,
+        _ONE.ctypes.data,
+        factor.ctypes.data,
+        stride,
+        factor[size].ctypes.data,
+        stride,
+    )
+
+
+@inner
+def delete_row(factor: np.ndarray, size: int, position: int, cosines: np.ndarray, sines: np.ndarray) -> None:
+    """Drop one row and column of the factored matrix, and restore the triangle by plane rotations."""
+    for i in range(position, size - 1):
+        old, new = factor[i + 1], factor[i]
+        for j in range(position):
+            new[j] = old[j]
+    # Four rows advance together, because each rotation in one row must wait for the one before.
+    for top in range(position, size - 1, 4):
+        rows = min(4, size - 1 - top)
+        a, b = factor[top + 1], factor[top + min(2, rows)]
+        c, d = factor[top + min(3, rows)], factor[top + rows]
+        out = factor[top]
+        carry_a, carry_b, carry_c, carry_d = a[position], b[position], c[position], d[position]
+        for step in range(position, top):
+            j, after = np.uint64(step), np.uint64(step + 1)
+            cos, sin, x_a, x_b, x_c, x_d = cosines[j], sines[j], a[after], b[after], c[after], d[after]
+            c[j], carry_d = cos * carry_d + sin * x_d, cos * x_d - sin * carry_d
+            b[j], carry_c = cos * carry_c + sin * x_c, cos * x_c - sin * carry_c
+            a[j], carry_b = cos * carry_b + sin * x_b, cos * x_b - sin * carry_b
+            out[j], carry_a = cos * carry_a + sin * x_a, cos * x_a - sin * carry_a
+        carries = (carry_a, carry_b, carry_c, carry_d)
+        for i in range(top, top + rows):
+            old, new, carry = factor[i + 1], factor[i], carries[i - top]
+            for step in range(top, i):
+                cos, sin, x = cosines[step], sines[step], old[step + 1]
+                new[step], carry = cos * carry + sin * x, cos * x - sin * carry
+            new[i] = np.sqrt(carry * carry + old[i + 1] * old[i + 1])
+            cosines[i], sines[i] = carry / new[i], old[i + 1] / new[i]

@@ -1,0 +1,37 @@
+"""What is to be minimized, apart from the data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from penreg.penalties.base import Penalty
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The arrays have an entry for each column of X, and are None where the default holds for all."""
+
+    penalty: Penalty
+    intercept: bool = True
+    standardize: bool = True
+    rescale: bool = False
+    factors: np.ndarray | None = None
+    bounds: np.ndarray | None = None  # a row of lower and a row of upper bounds, in the data's units
+    groups: np.ndarray | None = None  # integer labels
+
+    @property
+    def selects(self) -> bool:
+        """Whether the penalty sets coefficients to exactly zero."""
+        return self.penalty.l1_ratio > 0 and self.penalty._shape.kink > 0
+
+
+@dataclass(frozen=True)
+class Effort:
+    tol: float = 1e-7
+    max_iter: int = 100_000
+
+
+class NonFiniteError(ValueError):
+    """X holds NaN or inf, or numbers too large to square."""

@@ -1,0 +1,49 @@
+"""A solved path."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+
+class Segment(NamedTuple):
+    """Consecutive lambdas that shared a working set. Only its columns are stored."""
+
+    columns: np.ndarray  # 0 is the intercept
+    coefs: np.ndarray  # (lambdas, columns, outputs), in the data's units
+    blocks: np.ndarray
+    standardized: np.ndarray  # (lambdas, the working set's entries)
+
+
+@dataclass(frozen=True)
+class Path:
+    lambdas: np.ndarray
+    segments: list[Segment]
+    deviance: np.ndarray  # weighted by the raw weights, as is `null_deviance`
+    kkt: np.ndarray
+    converged: np.ndarray
+    null_deviance: float
+    stop: str | None  # why the path ended before its last lambda
+
+    def sparse_coefs(self, width: int) -> sp.csr_array:
+        """A row for each lambda, with each of `width` columns' outputs side by side."""
+        outputs = self.segments[0].coefs.shape[2]
+        values, places, counts = [], [], [np.zeros(1, dtype=np.int64)]
+        for segment in self.segments:
+            fit, column, output = np.nonzero(segment.coefs)
+            values.append(segment.coefs[fit, column, output])
+            places.append(segment.columns[column] * outputs + output)
+            counts.append(np.bincount(fit, minlength=len(segment.coefs)))
+        arrays = np.concatenate(values), np.concatenate(places), np.cumsum(np.concatenate(counts))
+        return sp.csr_array(arrays, (len(self.lambdas), width * outputs))
+
+    def spans(self) -> Iterator[tuple[slice, Segment]]:
+        """Each segment, after the positions of its lambdas."""
+        start = 0
+        for segment in self.segments:
+            yield slice(start, start + len(segment.coefs)), segment
+            start += len(segment.coefs)

@@ -1,0 +1,139 @@
+"""Ridge solutions from one eigendecomposition, on the smaller side of X.
+
+They are offered to the path loop as guesses, which it checks, and improves if it must.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from penreg import parallel
+from penreg.matrices import Dense
+from penreg.matrices.tiles import inner_products
+from penreg.penalties.piecewise import Ridge
+from penreg.solver import passes
+from penreg.solver.losses import MOST_GRAM, RowLoss
+from penreg.solver.null import Null
+from penreg.solver.path import Guess
+from penreg.solver.problem import Problem
+from penreg.solver.record import Path, Segment
+from penreg.solver.sample import Sample
+from penreg.solver.working import Objective, WorkingSet
+
+NEGLIGIBLE = 1e-13  # of the largest eigenvalue
+
+
+def ridge_guess(
+    objective: Objective, null: Null, lambdas: np.ndarray, solve: Callable[[Sample, Problem], Path]
+) -> Guess | None:
+    """`solve` gives the path at `lambdas` for a smaller problem."""
+    problem, loss = objective.problem, objective.loss
+    if problem.penalty.l1_ratio > 0 or problem.bounds is not None or not objective.factors.any() or not null.pull:
+        return None
+    working = WorkingSet(objective, np.flatnonzero(objective.usable))
+    if is_wide(working):
+        rotation = Rotation(working)
+        solved = solve(rotation.sample, rotation.problem)
+        reduced = np.concatenate([rotation.coefficients(segment) for segment in solved.segments] or [np.zeros(0)])
+
+        def expand(_: WorkingSet, ahead: np.ndarray) -> np.ndarray | None:
+            first = np.count_nonzero(lambdas > ahead[0])
+            return rotation.expand(reduced[first : first + len(ahead)]) if first < len(reduced) else None
+
+        return expand
+    if loss.family.quadratic and len(working.focus.coordinates) <= MOST_GRAM:
+        return _spectral(working, null)
+    return None
+
+
+def ridge_weights(working: WorkingSet) -> np.ndarray:
+    """Each coordinate's ridge part, per unit of lambda."""
+    return np.repeat(working.terms.l2, working.objective.sizes[working.blocks])
+
+
+def is_wide(working: WorkingSet) -> bool:
+    loss = working.loss
+    in_memory = isinstance(loss, RowLoss) and isinstance(loss.rows, Sample)
+    return in_memory and loss.n_rows < np.count_nonzero(ridge_weights(working)) and loss.n_rows <= MOST_GRAM
+
+
+def profiled(matrix: np.ndarray, weights: np.ndarray, pinned: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A Hessian on the penalized coordinates, in units of their ridge weights, with the free ones following.
+
+    The first `pinned` coordinates are held at zero. Also returned are the free coordinates, and how they follow.
+    """
+    free, held = np.flatnonzero(weights == 0)[pinned:], np.flatnonzero(weights)
+    root = 1 / np.sqrt(weights[held])
+    cross = matrix[np.ix_(free, held)] * root
+    unit = 1 / np.sqrt(np.maximum(matrix[free, free], 1e-300))[:, None]
+    follow = unit * np.linalg.lstsq(unit * matrix[np.ix_(free, free)] * unit.T, unit * cross, rcond=1e-12)[0]
+    return matrix[np.ix_(held, held)] * np.outer(root, root) - cross.T @ follow, free, follow
+
+
+def _spectral(working: WorkingSet, null: Null) -> Guess:
+    outputs, weights = working.objective.outputs, ridge_weights(working)
+    start, gradient = (values[working.entries].reshape(-1, outputs) for values in (null.coefs, null.gradient))
+    gram = working.loss.matrix(working.focus, start.ravel())
+    matrix, free, follow = profiled(gram, weights, 0 if working.objective.problem.intercept else 1)
+    values, vectors = np.linalg.eigh(matrix)
+    real = values > NEGLIGIBLE * values[-1]
+    values, vectors, root = values[real], vectors[:, real], 1 / np.sqrt(weights[weights > 0, None])
+    pull = vectors.T @ (-gradient[weights > 0] * root)
+
+    def solutions(_: WorkingSet, lambdas: np.ndarray) -> np.ndarray:
+        shrunk = pull[:, None] / (values[:, None] + lambdas)[:, :, None]
+        held = vectors @ shrunk.reshape(len(values), -1)
+        coefs = np.tile(start, len(lambdas))
+        coefs[weights > 0] = held * root
+        coefs[free] -= follow @ held
+        return np.ascontiguousarray(coefs.reshape(len(start), -1, outputs).transpose(1, 0, 2)).reshape(len(lambdas), -1)
+
+    return solutions
+
+
+class Rotation:
+    """A ridge part does not change when its columns are rotated, and n rotated columns span them all."""
+
+    def __init__(self, working: WorkingSet) -> None:
+        assert isinstance(working.loss, RowLoss) and isinstance(working.loss.rows, Sample)
+        self.working, self.source, self.weights = working, working.loss.rows, ridge_weights(working)
+        n, held = working.loss.n_rows, np.flatnonzero(self.weights)
+        self.free = np.flatnonzero(self.weights == 0)
+
+        def products(span: slice) -> np.ndarray:
+            return inner_products((self._columns(held[span]) / np.sqrt(self.weights[held[span], None])).T)
+
+        spans = parallel.spans(len(held), max(n, 2048))
+        values, vectors = np.linalg.eigh(parallel.total(products, spans, len(held) * n if n <= 512 else 0))
+        real = values > NEGLIGIBLE * values[-1]
+        self.dual = (vectors[:, real] / np.sqrt(values[real])).T
+        features = np.vstack([self._columns(self.free)[1:], self.dual * values[real, None]])
+        self.sample = replace(self.source, matrix=Dense.of(features.T))
+        factors = np.append(np.zeros(len(self.free) - 1), np.ones(len(self.dual)))
+        self.problem = Problem(Ridge(), working.objective.problem.intercept, standardize=False, factors=factors)
+
+    def _columns(self, some: np.ndarray) -> np.ndarray:
+        selection = self.working.loss.focus(self.working.focus.coordinates[some]).selection
+        values = self.source.matrix.tile(slice(None), selection.columns, selection.centre, selection.scale)
+        return values if selection.mixing is None else selection.mixing @ values
+
+    def coefficients(self, segment: Segment) -> np.ndarray:
+        """A segment of the smaller problem's path, over all its columns."""
+        coefs = np.zeros((len(segment.coefs), self.sample.shape[1], segment.coefs.shape[2]))
+        coefs[:, segment.columns] = segment.coefs
+        return coefs
+
+    def expand(self, reduced: np.ndarray) -> np.ndarray:
+        """From (fits, the smaller problem's columns, outputs) to the working set's coefficients."""
+        loss, (fits, _, outputs) = self.working.loss, reduced.shape
+        rotated = reduced[:, len(self.free) :].transpose(0, 2, 1).reshape(fits * outputs, -1)
+        products = self.source.matrix.cross(rotated @ self.dual, loss.basis.centre, loss.basis.scale, loss.basis.remoteness)
+        products = loss.basis.mix(passes.side_by_side(products, outputs)).take(self.working.entries, axis=1)
+        coefs = products.reshape(fits, -1, outputs)
+        coefs /= np.where(self.weights > 0, self.weights, 1.0)[:, None]
+        coefs[:, self.free] = reduced[:, : len(self.free)]
+        coefs[:, 0] -= loss.origin
+        return coefs.reshape(fits, -1)

@@ -1,0 +1,138 @@
+"""Rows in memory, and what the solver needs of rows held anywhere."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+
+from penreg import parallel
+from penreg.families.base import Family
+from penreg.matrices import Matrix, Sparse
+from penreg.matrices.tiles import DenseTile, Tile
+
+CHUNK_ROWS = 2048
+CHUNK_ENTRIES = 1 << 23
+KEPT_ENTRIES = 6 << 20  # of standardized columns held between passes; the rest are read again each time
+
+
+class Rows(Protocol):
+    """Training rows, all of positive weight. The solver reads them only through sums."""
+
+    @property
+    def family(self) -> Family: ...
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Rows, and columns counting the intercept's."""
+
+    @property
+    def outputs(self) -> int: ...
+
+    def total(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """One pass: the sum of `function(sample, *arguments)` over the Samples that hold the rows."""
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    """Some columns as the solver sees them: (x - centre) * scale, and then combined by `mixing`."""
+
+    columns: np.ndarray
+    centre: np.ndarray
+    scale: np.ndarray
+    origin: np.ndarray  # for each output, the part of the intercept that is taken out beforehand
+    mixing: Any = None  # sparse, with a row for each combination
+
+    @classmethod
+    def raw(cls, columns: np.ndarray, outputs: int) -> Selection:
+        return cls(columns, np.zeros(len(columns)), np.ones(len(columns)), np.zeros(outputs))
+
+    def __len__(self) -> int:
+        return len(self.columns) if self.mixing is None else self.mixing.shape[0]
+
+
+@dataclass(eq=False)
+class Chunk:
+    rows: slice
+    target: Any
+    offset: np.ndarray | None
+    keeps_tile: bool
+    tile: Tile | None = None
+
+
+@dataclass(eq=False)
+class Sample:
+    family: Family
+    matrix: Matrix
+    y: np.ndarray
+    weights: np.ndarray | None = None
+    offset: np.ndarray | None = None
+    strata: np.ndarray | None = None
+    _latest: tuple[Selection, list[Chunk]] | None = field(default=None, init=False, repr=False)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.matrix.shape
+
+    @property
+    def outputs(self) -> int:
+        return self.family.outputs(self.y)
+
+    @property
+    def weight(self) -> float:
+        return float(self.shape[0] if self.weights is None else self.weights.sum())
+
+    @cached_property
+    def target(self) -> Any:
+        return self.family.prepare(self.y, self.weights, self.strata)
+
+    def total(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return function(self, *arguments)
+
+    def subset(self, rows: np.ndarray) -> Sample:
+        by_row = (None if values is None else values[rows] for values in (self.weights, self.offset, self.strata))
+        return Sample(self.family, self.matrix.subset(rows), np.ascontiguousarray(self.y[:, rows]), *by_row)
+
+    def stays_sparse(self, selection: Selection) -> bool:
+        return isinstance(self.matrix, Sparse) and selection.mixing is None
+
+    def over_chunks(self, selection: Selection, visit: Callable[[Chunk, Tile], Any], cost: float) -> Any:
+        """The sum of `visit` over chunks of rows. `cost` is its work on one row, in array entries."""
+
+        def with_tile(chunk: Chunk) -> Any:
+            tile = chunk.tile or self._tile(selection, chunk.rows)
+            chunk.tile = tile if chunk.keeps_tile else None
+            with np.errstate(all="ignore"):  # a step that overflows is caught by its result
+                return visit(chunk, tile)
+
+        return parallel.total(with_tile, self._chunks(selection), cost * self.shape[0])
+
+    def _tile(self, selection: Selection, rows: slice) -> Tile:
+        scaling = selection.columns, selection.centre, selection.scale
+        if isinstance(self.matrix, Sparse) and selection.mixing is None:
+            return self.matrix.sparse_tile(*scaling)
+        values = self.matrix.tile(rows, *scaling)
+        return DenseTile(values if selection.mixing is None else selection.mixing @ values)
+
+    def _chunks(self, selection: Selection) -> list[Chunk]:
+        latest = self._latest
+        if latest and latest[0] is selection:
+            return latest[1]
+        n, width = self.shape[0], len(selection.columns)
+        whole = self.stays_sparse(selection) or not self.family.by_rows
+        count = 1 if whole else -(-n // max(min(CHUNK_ROWS, CHUNK_ENTRIES // width), 1))
+        count += count % 2 if count > 1 else 0  # an even number shares out better
+        y, offset = self.y, self.offset
+        if self.family.quadratic:  # a response far from zero would round every residual
+            y, offset = y - selection.origin[:, None] - (0 if offset is None else offset), None
+        chunks = []
+        for rows in parallel.spans(n, -(-n // count)):
+            weights = None if self.weights is None else self.weights[rows]
+            target = self.family.prepare(y[:, rows], weights, None) if self.family.by_rows else self.target
+            keep = whole or rows.stop * width <= KEPT_ENTRIES
+            chunks.append(Chunk(rows, target, None if offset is None else offset[rows], keep))
+        self._latest = selection, chunks
+        return chunks

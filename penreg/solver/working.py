@@ -1,0 +1,124 @@
+"""A working set: the blocks that may be nonzero, and the kernels applied to them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from penreg import parallel
+from penreg.penalties.piecewise import Pieces
+from penreg.solver.kernels import shapes
+from penreg.solver.kernels.active_set import empty_factor
+from penreg.solver.kernels.coordinates import Blocks, Singles, Terms, measure_each
+from penreg.solver.kernels.descent import Batch, descend
+from penreg.solver.kernels.hessians import Gram
+from penreg.solver.kernels.krylov import empty_krylov
+from penreg.solver.losses import MOST_GRAM, Evaluation, Hessian, Loss, entries_of
+from penreg.solver.problem import Problem
+
+
+class Objective:
+    """A loss and the penalty on each of its blocks."""
+
+    def __init__(self, loss: Loss, problem: Problem) -> None:
+        self.loss, self.problem, self.outputs = loss, problem, len(loss.origin)
+        basis, penalty = loss.basis, problem.penalty
+        self.sizes = np.diff(basis.starts)
+        self.singles = self.outputs == 1 and len(self.sizes) == basis.starts[-1]
+        self.rescales = problem.rescale and penalty._rescales and problem.selects and not loss.family.quadratic
+        factors = np.sqrt(self.sizes)
+        if problem.factors is not None:
+            factors *= np.append(0.0, problem.factors)[basis.leaders]
+        factors[0] = 0.0
+        self.usable = np.isfinite(factors) & (basis.scale[basis.leaders] > 0)
+        self.factors = factors = np.where(self.usable, factors, 0.0)
+        lower, upper = np.full(len(factors), -np.inf), np.full(len(factors), np.inf)
+        if problem.bounds is not None:
+            scale = np.where(self.usable, basis.scale[basis.leaders], 1.0)[1:]
+            lower[1:], upper[1:] = problem.bounds[:, basis.leaders[1:] - 1] / scale
+        if not problem.intercept:
+            lower[0] = upper[0] = 0.0
+        shape = penalty._shape
+        if not isinstance(shape, Pieces):
+            shapes.expose(shape)
+        l1, l2 = penalty.l1_ratio * factors, (1 - penalty.l1_ratio) * factors
+        self.terms = Terms(shape, l1, l2, lower, upper, basis.spread, loss.family.quadratic)
+        self.free = np.flatnonzero(self.usable & (factors == 0))
+
+    @property
+    def width(self) -> int:
+        return int(self.loss.basis.starts[-1]) * self.outputs
+
+
+class WorkingSet:
+    """`blocks` rise, and begin with the intercept's. Arrays of coefficients here hold only theirs."""
+
+    def __init__(self, objective: Objective, blocks: np.ndarray) -> None:
+        self.objective, self.blocks, self.loss = objective, blocks, objective.loss
+        sizes = objective.sizes[blocks]
+        starts = np.append(0, np.cumsum(sizes))
+        coordinates = blocks
+        if self.loss.basis.mixing is not None:
+            coordinates = np.repeat(self.loss.basis.starts[blocks] - starts[:-1], sizes) + np.arange(starts[-1])
+        self.focus = self.loss.focus(coordinates)
+        self.entries = entries_of(coordinates, objective.outputs)
+        self.layout = (Singles if objective.singles else Blocks)(starts * objective.outputs)
+        whole = objective.terms
+        self.terms = Terms(whole.shape, *(values[blocks] for values in whole[1:-1]), whole.exact)
+        self._factor: Any = None
+        self._factored: Any = None
+
+    def evaluate(self, coefs: np.ndarray, deviance: bool = False, everywhere: bool = False) -> Evaluation:
+        return self.loss.evaluate(self.focus, coefs, self.objective.rescales, deviance, everywhere)
+
+    def hessian(self, coefs: np.ndarray) -> Hessian:
+        return self.loss.hessian(self.focus, coefs)
+
+    def stretch(self, curvature: Any, fits: int) -> np.ndarray:
+        """Adaptive rescaling's factor for each fit and block."""
+        if not self.objective.rescales:
+            return np.ones((fits, len(self.blocks)))
+        if not self.objective.singles:
+            curvature = np.add.reduceat(curvature, self.layout.starts[:-1], axis=1) / np.diff(self.layout.starts)
+        return np.maximum(curvature, 1e-100)
+
+    def sizes(self, coefs: np.ndarray) -> np.ndarray:
+        """Each block's norm; or its signed value, where all blocks are single coefficients."""
+        if self.objective.singles:
+            return coefs
+        return np.sqrt(np.add.reduceat(coefs * coefs, self.layout.starts[:-1], axis=-1))
+
+    def penalty(self, coefs: np.ndarray, lambda_: float, stretch: np.ndarray) -> float:
+        sizes, terms = self.sizes(coefs), self.terms
+        shaped = terms.shape.value(np, stretch * sizes, terms.l1 * lambda_) / stretch
+        return float(shaped.sum() + lambda_ * (terms.l2 @ sizes**2) / 2)
+
+    def residuals(
+        self, coefs: np.ndarray, gradients: np.ndarray, lambdas: np.ndarray, stretch: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The signed optimality residuals of each fit, and the worst of them."""
+        residuals, worst = np.empty_like(coefs), np.empty(len(coefs))
+        measure_each(self.layout, self.terms, coefs, gradients, lambdas, stretch, residuals, worst)
+        return residuals, worst
+
+    def batch(self, lambdas: np.ndarray, coefs: np.ndarray, gradient: np.ndarray, stretch: np.ndarray) -> Batch:
+        """A batch whose every row starts at the same point."""
+        count = len(lambdas)
+        rows = (values.reshape(1, -1).repeat(count, axis=0) for values in (coefs, gradient, stretch))
+        return Batch(lambdas, *rows, np.zeros(count, dtype=np.int64))
+
+    def minimize(
+        self, hessian: Hessian, batch: Batch, rows: np.ndarray, targets: np.ndarray, max_iter: int, chain: bool = False
+    ) -> None:
+        """Minimize the penalized quadratic for these rows of the batch, in place."""
+        width = len(self.entries)
+        exactly = self.objective.singles and isinstance(self.terms.shape, Pieces) and width <= MOST_GRAM
+        if self._factored is not hessian:
+            self._factor = empty_factor(width) if exactly and isinstance(hessian, Gram) else empty_krylov(width)
+            self._factored = hessian
+        done, scratch = 0, np.empty(width)
+        while done < len(rows):
+            parallel.checkpoint()
+            problem = self.layout, hessian, self.terms, self._factor
+            done = descend(*problem, batch, rows, targets, done, chain, max_iter, scratch)

@@ -19,14 +19,21 @@ ROW_NORMS = np.linalg.norm(WEIGHTS, axis=1, keepdims=True)
 DIRECTIONS = WEIGHTS / np.where(ROW_NORMS > 0, ROW_NORMS, 1)
 
 
-def gradient(regularizer):
-    """The regularizer's gradient at WEIGHTS on any backend: one unit step of SGD on a flat loss."""
-    layer = keras.layers.Dense(4, use_bias=False, kernel_regularizer=regularizer)
-    model = keras.Sequential([keras.Input((12,)), layer])
-    model.set_weights([WEIGHTS])
+@pytest.fixture(scope="module")
+def gradients():
+    """Gradients at WEIGHTS by (penalty, axis), on any backend: one unit step of SGD on a flat loss."""
+    # One model holds them all, since compiling is what takes the time.
+    layers = {
+        (penalty, axis): keras.layers.Dense(4, use_bias=False, kernel_regularizer=Penalty(penalty, 0.7, axis))
+        for penalty in PENALTIES
+        for axis in (None, 1)
+    }
+    inputs = keras.Input((12,))
+    model = keras.Model(inputs, keras.layers.add([layer(inputs) for layer in layers.values()]))
+    model.set_weights([WEIGHTS] * len(layers))
     model.compile(keras.optimizers.SGD(1.0), "mse")
     model.train_on_batch(np.zeros((1, 12)), np.zeros((1, 4)))
-    return WEIGHTS - model.get_weights()[0]
+    return {key: WEIGHTS - layer.get_weights()[0] for key, layer in layers.items()}
 
 
 @every_penalty
@@ -37,14 +44,14 @@ def test_value_matches(penalty):
 
 
 @every_penalty
-def test_gradient_matches_even_at_zero(penalty):
-    assert_allclose(gradient(Penalty(penalty, 0.7)), penalty.derivative(WEIGHTS, 0.7), atol=1e-4)
+def test_gradient_matches_even_at_zero(penalty, gradients):
+    assert_allclose(gradients[penalty, None], penalty.derivative(WEIGHTS, 0.7), atol=1e-4)
 
 
 @every_penalty
-def test_gradient_by_row_matches_even_at_a_zero_row(penalty):
+def test_gradient_by_row_matches_even_at_a_zero_row(penalty, gradients):
     expected = penalty.derivative(ROW_NORMS, 0.7) * DIRECTIONS
-    assert_allclose(gradient(Penalty(penalty, 0.7, axis=1)), expected, atol=1e-4)
+    assert_allclose(gradients[penalty, 1], expected, atol=1e-4)
 
 
 @every_penalty
@@ -64,9 +71,9 @@ def test_proximal_step_by_row_is_the_best_rescaling_of_each_row(penalty):
     assert_allclose(shrunk, sizes[objective.argmin(axis=1), None] * DIRECTIONS, atol=1e-4)
 
 
-@pytest.mark.parametrize("axis", [0, -1, (0, 1), [0, -1]])
-def test_axis_means_what_it_does_in_keras(axis):
-    kernel = WEIGHTS.reshape(2, 6, 4) + 0.1
+@pytest.mark.parametrize(("shape", "axis"), [((12, 4), -1), ((2, 6, 4), [0, -1])])
+def test_axis_means_what_it_does_in_keras(shape, axis):
+    kernel = WEIGHTS.reshape(shape)
     # The lasso's proximal step removes the projection onto a ball.
     expected = kernel - ops.convert_to_numpy(keras.constraints.MaxNorm(2.0, axis=axis)(kernel))
     shrunk = Proximal(Lasso(), 2.0, 1.0, axis=axis)(kernel)

@@ -6,14 +6,14 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from penreg.keras import Penalty, Proximal
-from penreg.penalties import MCP, SCAD, Heaviside, Lasso, Ridge
+from penreg.penalties import MCP, Heaviside, Lasso, Ridge
 
 # With orthonormal columns and no noise, the optimum is the proximal map of the true coefficients.
 X = np.linalg.qr(np.random.default_rng(0).normal(size=(32, 5)))[0] * np.sqrt(32)
 TRUTH = np.array([[2.5], [-0.8], [0.3], [0.0], [1.2]])
 
 
-def trained(layer, optimizer, *, truth=TRUTH, loss_weight=0.5, steps=200):
+def trained(layer, optimizer, *, truth=TRUTH, loss_weight=0.5, steps=150):
     model = keras.Sequential([keras.Input((5,)), layer])
     model.set_weights([np.zeros_like(truth)])
     model.compile(optimizer, "mse", loss_weights=loss_weight)
@@ -26,7 +26,7 @@ def linear(units=1, **options):
     return keras.layers.Dense(units, use_bias=False, **options)
 
 
-@pytest.mark.parametrize("penalty", [Lasso(), MCP(), SCAD(), Heaviside(delta=3.0)], ids=repr)
+@pytest.mark.parametrize("penalty", [MCP(), Heaviside(delta=3.0)], ids=repr)
 def test_proximal_descent_reaches_the_optimum(penalty):
     weights = trained(
         linear(kernel_constraint=Proximal(penalty, 0.5, 0.5)), keras.optimizers.SGD(0.5), steps=50

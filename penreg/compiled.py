@@ -20,7 +20,11 @@ OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "fastmath": {"
 
 def _source_digest() -> str:
     package = Path(__file__).parent
-    sources = [Path(__file__), *sorted(package.glob("solver/kernels/*.py")), *sorted(package.glob("penalties/*.py"))]
+    sources = [
+        Path(__file__),
+        *sorted(package.glob("solver/kernels/*.py")),
+        *sorted(package.glob("penalties/*.py")),
+    ]
     return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()[:10]
 
 

@@ -46,7 +46,9 @@ class Adapted(Family):
     def start(self, mean: np.ndarray) -> np.ndarray:
         start = self.source.link(mean)
         if not np.isfinite(self._valid_mean(start)).all() or not np.allclose(self.mean(start), mean, atol=0):
-            raise ValueError(f"The {self.link} link cannot reach the response's mean, {mean[0]:g}. Use another link.")
+            raise ValueError(
+                f"The {self.link} link cannot reach the response's mean, {mean[0]:g}. Use another link."
+            )
         return start
 
     def mean(self, eta: np.ndarray) -> np.ndarray:
@@ -111,7 +113,9 @@ def from_settings(family: dict[str, Any], link: dict[str, Any]) -> Family:
 def _to_record(value: Any, module: Any, settings: dict[str, tuple[str, ...]]) -> dict[str, Any]:
     name = type(value).__name__
     if getattr(module, name, None) is not type(value) or name == "CDFLink":
-        raise ValueError(f"A fit with a {name} of your own cannot be saved; only statsmodels' families and links can.")
+        raise ValueError(
+            f"A fit with a {name} of your own cannot be saved; only statsmodels' families and links can."
+        )
     return {"class": name, **{key: np.asarray(getattr(value, key)).item() for key in settings.get(name, ())}}
 
 

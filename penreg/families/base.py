@@ -54,6 +54,7 @@ class Target(NamedTuple):
 class Family(ABC):
     name: ClassVar[str]
     link: ClassVar[str]
+    intercept: ClassVar[bool] = True  # whether the model can have one
     scores: ClassVar[tuple[str, ...]] = ("deviance", "mae")
     quadratic: ClassVar[bool] = False  # the loss is half the squared error
     separates: ClassVar[bool] = False  # a perfect fit has no finite coefficients
@@ -72,7 +73,9 @@ class Family(ABC):
     def numbers(self, outcome: Outcome, several: bool = False) -> np.ndarray:
         """The response of a family that takes plain numbers."""
         self.check_shape(outcome, several)
-        if outcome.levels is not None and not all(isinstance(level, bool | np.bool_) for level in outcome.levels):
+        if outcome.levels is not None and not all(
+            isinstance(level, bool | np.bool_) for level in outcome.levels
+        ):
             shown = ", ".join(map(repr, outcome.levels[:4])) + ", ..." * (len(outcome.levels) > 4)
             better = "binomial" if len(outcome.levels) <= 2 else "multinomial"
             raise ValueError(
@@ -90,8 +93,16 @@ class Family(ABC):
                 "for successes out of trials, give their ratio with weights=trials."
             )
 
+    def kinds(self, y: np.ndarray) -> np.ndarray:
+        """A small integer for each row, which made folds share out evenly."""
+        return np.zeros(y.shape[1], dtype=np.int8)
+
     def outputs(self, y: np.ndarray) -> int:
         return len(y)
+
+    def free_outputs(self, outputs: int) -> int:
+        """How many of the outputs' coefficients the data can tell apart."""
+        return outputs
 
     def prepare(self, y: np.ndarray, weights: np.ndarray | None, strata: np.ndarray | None) -> Any:
         """What the other methods need to know of these rows."""

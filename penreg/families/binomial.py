@@ -36,8 +36,13 @@ class Binomial(Family):
         y = outcome.values.T
         if outcome.levels is None and classes not in (None, (0, 1)):
             return (y == max(classes or ())).astype(float)
-        outcome.refuse_rows((y[0] < 0) | (y[0] > 1), "values outside 0 to 1", "For labels, write C(response).")
+        outcome.refuse_rows(
+            (y[0] < 0) | (y[0] > 1), "values outside 0 to 1", "For labels, write C(response)."
+        )
         return np.ascontiguousarray(y)
+
+    def kinds(self, y: np.ndarray) -> np.ndarray:
+        return (y[0] > 0).astype(np.int8) + (y[0] > 0.5)
 
     def start(self, mean: np.ndarray) -> np.ndarray:
         if not 0 < mean[0] < 1:

@@ -23,6 +23,7 @@ class Cox(Family):
     name = "cox"
     link = "log"
     scores = ("deviance", "concordance")
+    intercept = False
     separates = True
     coupled = True
     by_rows = False
@@ -39,10 +40,17 @@ class Cox(Family):
         if len(times) == 1:
             outcome.refuse_rows(times[0] < 0, "a negative time", "Measure time from each subject's start.")
             times.insert(0, np.full(len(event), -np.inf))
-        outcome.refuse_rows(times[0] >= times[1], "a start that is not before its stop", "Drop or correct them.")
+        outcome.refuse_rows(
+            times[0] >= times[1], "a start that is not before its stop", "Drop or correct them."
+        )
         if not event.any():
-            raise ValueError(f"The response {outcome.name} has no events: all {len(event)} rows are censored.")
+            raise ValueError(
+                f"The response {outcome.name} has no events: all {len(event)} rows are censored."
+            )
         return np.stack([*times, event])
+
+    def kinds(self, y: np.ndarray) -> np.ndarray:
+        return y[2].astype(np.int8)
 
     def outputs(self, y: np.ndarray) -> int:
         return 1
@@ -85,7 +93,9 @@ class Cox(Family):
         hazards(target, np.exp(relative), sums, totals)
         return float((target.weights * target.event) @ relative - target.masses @ np.log(totals))
 
-    def coupling(self, target: RiskSets, eta: np.ndarray, directions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def coupling(
+        self, target: RiskSets, eta: np.ndarray, directions: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         risk = np.exp(_relative(eta))[0]
         sums, totals = target.scratch()
         slope, means = np.empty_like(risk), np.empty((len(directions), len(totals)))

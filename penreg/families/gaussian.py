@@ -35,4 +35,6 @@ class Gaussian(Family):
 
     def log_likelihood(self, target: Target, eta: np.ndarray, scale: float) -> float:
         log_weights = 0.0 if target.weights is None else len(eta) * np.log(target.weights).sum()
-        return float(log_weights - eta.size * np.log(2 * np.pi * scale) - self.deviance(target, eta) / scale) / 2
+        return (
+            float(log_weights - eta.size * np.log(2 * np.pi * scale) - self.deviance(target, eta) / scale) / 2
+        )

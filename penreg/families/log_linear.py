@@ -14,9 +14,14 @@ from penreg.families.base import Family, Outcome, Target, log_gamma, x_log_x
 class LogLinear(Family):
     link = "log"
 
+    def kinds(self, y: np.ndarray) -> np.ndarray:
+        return (y[0] > 0).astype(np.int8)
+
     def start(self, mean: np.ndarray) -> np.ndarray:
         if not mean[0] > 0:
-            raise ValueError("The response is 0 in every row of positive weight, so its rate has no logarithm.")
+            raise ValueError(
+                "The response is 0 in every row of positive weight, so its rate has no logarithm."
+            )
         return np.log(mean)
 
     def mean(self, eta: np.ndarray) -> np.ndarray:
@@ -56,7 +61,9 @@ class Gamma(LogLinear):
 
     def encode(self, outcome: Outcome, classes: tuple[Any, ...] | None) -> np.ndarray:
         y = self.numbers(outcome)
-        cure = 'The gamma family needs positive amounts; use family="poisson", "gaussian" or a Tweedie family.'
+        cure = (
+            'The gamma family needs positive amounts; use family="poisson", "gaussian" or a Tweedie family.'
+        )
         outcome.refuse_rows(y[0] <= 0, "values that are not positive", cure)
         return y
 

@@ -35,9 +35,17 @@ class Multinomial(Family):
         codes = np.array(classes) if outcome.levels is None else np.arange(len(outcome.levels))
         return (codes[:, None] == outcome.values.T).astype(float)
 
+    def kinds(self, y: np.ndarray) -> np.ndarray:
+        return y.argmax(axis=0)
+
+    def free_outputs(self, outputs: int) -> int:
+        return outputs - 1
+
     def start(self, mean: np.ndarray) -> np.ndarray:
         if not mean.all():
-            raise ValueError(f"Class number {np.argmin(mean) + 1} has no row of positive weight; every class needs one.")
+            raise ValueError(
+                f"Class number {np.argmin(mean) + 1} has no row of positive weight; every class needs one."
+            )
         return np.log(mean) - np.log(mean).mean()
 
     def mean(self, eta: np.ndarray) -> np.ndarray:
@@ -54,7 +62,9 @@ class Multinomial(Family):
 
     def deviance(self, target: Target, eta: np.ndarray) -> np.ndarray:
         eta = eta - eta.max(axis=-2, keepdims=True)
-        return 2 * (target.total(np.log(np.exp(eta).sum(axis=-2, keepdims=True))) - target.total(target.y * eta))
+        return 2 * (
+            target.total(np.log(np.exp(eta).sum(axis=-2, keepdims=True))) - target.total(target.y * eta)
+        )
 
     def log_likelihood(self, target: Target, eta: np.ndarray, scale: float) -> float:
         return float(-self.deviance(target, eta) / 2)
@@ -62,7 +72,9 @@ class Multinomial(Family):
     def identify(self, coefs: np.ndarray) -> np.ndarray:
         return coefs - coefs.mean(axis=2, keepdims=True)
 
-    def coupling(self, target: Target, eta: np.ndarray, directions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def coupling(
+        self, target: Target, eta: np.ndarray, directions: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         chances = self.mean(eta)
         rooted = chances if target.weights is None else chances * np.sqrt(target.weights)
         return target.weigh(chances.copy()), (directions[:, None] * rooted).reshape(-1, eta.shape[-1])

@@ -34,13 +34,20 @@ def checked_family(family: Any, ties: str | None) -> Family:
             f"sm.families.Tweedie(); got {family!r}."
         )
     own = FAMILIES.get(type(family).__name__.lower())
-    if own and type(family.link).__name__.lower() == own.link and type(family).__module__.startswith("statsmodels"):
+    if (
+        own
+        and type(family.link).__name__.lower() == own.link
+        and type(family).__module__.startswith("statsmodels")
+    ):
         return own()
     return adapter.adapt(family)
 
 
 def family_to_record(family: Family) -> dict[str, Any]:
-    return {"name": "statsmodels" if isinstance(family, adapter.Adapted) else family.name, **family.settings()}
+    return {
+        "name": "statsmodels" if isinstance(family, adapter.Adapted) else family.name,
+        **family.settings(),
+    }
 
 
 def family_from_record(record: dict[str, Any]) -> Family:

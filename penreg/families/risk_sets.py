@@ -27,11 +27,15 @@ class RiskSets(NamedTuple):
     saturated: float
 
     @classmethod
-    def of(cls, y: np.ndarray, weights: np.ndarray | None, strata: np.ndarray | None, efron: bool) -> RiskSets:
+    def of(
+        cls, y: np.ndarray, weights: np.ndarray | None, strata: np.ndarray | None, efron: bool
+    ) -> RiskSets:
         start, stop, event = y
         weights = np.ones(len(stop)) if weights is None else np.array(weights)
         distinct, ranks = np.unique(stop, return_inverse=True)
-        base = np.zeros(len(stop), np.int64) if strata is None else strata.astype(np.int64) * (len(distinct) + 1)
+        base = (
+            np.zeros(len(stop), np.int64) if strata is None else strata.astype(np.int64) * (len(distinct) + 1)
+        )
         counted = (event > 0) & (weights > 0)
         keys, which, ties = np.unique((base + ranks + 1)[counted], return_inverse=True, return_counts=True)
         before, entry, last = (
@@ -62,7 +66,9 @@ class RiskSets(NamedTuple):
 
 
 @inner
-def denominators(sets: RiskSets, risk: np.ndarray, values: np.ndarray, sums: np.ndarray, out: np.ndarray) -> None:
+def denominators(
+    sets: RiskSets, risk: np.ndarray, values: np.ndarray, sums: np.ndarray, out: np.ndarray
+) -> None:
     """The sum of risk * values in each denominator. It uses the first two rows of `sums`."""
     arriving, tied = sums[0], sums[1]
     for time in range(len(arriving)):
@@ -112,7 +118,12 @@ def hazards(sets: RiskSets, risk: np.ndarray, sums: np.ndarray, totals: np.ndarr
 
 @kernel
 def row_derivatives(
-    sets: RiskSets, risk: np.ndarray, sums: np.ndarray, totals: np.ndarray, slope: np.ndarray, curvature: np.ndarray
+    sets: RiskSets,
+    risk: np.ndarray,
+    sums: np.ndarray,
+    totals: np.ndarray,
+    slope: np.ndarray,
+    curvature: np.ndarray,
 ) -> None:
     """Each row's expected less observed events, unweighted, and the weighted diagonal of the Hessian."""
     accumulate(sets, risk, sums, totals)
@@ -126,7 +137,12 @@ def row_derivatives(
 
 @kernel
 def column_means(
-    sets: RiskSets, risk: np.ndarray, columns: np.ndarray, scale: np.ndarray, sums: np.ndarray, out: np.ndarray
+    sets: RiskSets,
+    risk: np.ndarray,
+    columns: np.ndarray,
+    scale: np.ndarray,
+    sums: np.ndarray,
+    out: np.ndarray,
 ) -> None:
     """Each column's sum in each denominator, times `scale`."""
     for j in range(len(columns)):

@@ -34,7 +34,12 @@ class Dense:
         return Dense(self.values, self.rows[rows])
 
     def tile(
-        self, rows: slice | np.ndarray, columns: np.ndarray, centre: np.ndarray, scale: np.ndarray, spare: int = 0
+        self,
+        rows: slice | np.ndarray,
+        columns: np.ndarray,
+        centre: np.ndarray,
+        scale: np.ndarray,
+        spare: int = 0,
     ) -> np.ndarray:
         """(x - centre) * scale, with a row for each of `columns` and `spare` more left unset."""
         chosen = self.rows[rows]
@@ -53,7 +58,9 @@ class Dense:
 
         return self._scan(visit, 2, self.shape, TILE_ENTRIES)
 
-    def cross(self, vectors: np.ndarray, centre: np.ndarray, scale: np.ndarray, remoteness: float) -> np.ndarray:
+    def cross(
+        self, vectors: np.ndarray, centre: np.ndarray, scale: np.ndarray, remoteness: float
+    ) -> np.ndarray:
         """Each row of `vectors` times every column of (x - centre) * scale.
 
         `remoteness` is the largest ratio of a column's centre to its spread.
@@ -96,7 +103,9 @@ class Dense:
         height = min(n, max(entries // p, entries // (512 if by_rows else 32)))
         row_spans, column_spans = parallel.spans(n, height), parallel.spans(p, max(entries // height, 1))
         if n > p:
-            return parallel.total(lambda rows: np.hstack([visit(rows, s) for s in column_spans]), row_spans, n * p)
+            return parallel.total(
+                lambda rows: np.hstack([visit(rows, s) for s in column_spans]), row_spans, n * p
+            )
         result = np.empty((depth, p))
 
         def fill(share: slice) -> None:
@@ -116,7 +125,12 @@ def read_only(values: np.ndarray) -> np.ndarray:
 
 @kernel
 def gather(
-    values: np.ndarray, rows: np.ndarray, columns: np.ndarray, centre: np.ndarray, scale: np.ndarray, out: np.ndarray
+    values: np.ndarray,
+    rows: np.ndarray,
+    columns: np.ndarray,
+    centre: np.ndarray,
+    scale: np.ndarray,
+    out: np.ndarray,
 ) -> None:
     count = len(rows)
     gaps = 0

@@ -71,6 +71,17 @@ class Moments:
     def __add__(self, other: Moments) -> Moments:
         return Moments(self.centre, self.products + other.about(self.centre).products)
 
+    def squared_errors(self, columns: np.ndarray, coefs: np.ndarray) -> np.ndarray:
+        """The weighted sum of squared errors for each of (fits, columns, responses) coefficients."""
+        fits, _, outputs = coefs.shape
+        used = np.flatnonzero(coefs.any(axis=(0, 2)) | (columns == 0))
+        places = np.append(columns[used], np.arange(len(self.centre) - outputs, len(self.centre)))
+        weights = np.concatenate([coefs[:, used], np.tile(-np.eye(outputs), (fits, 1, 1))], axis=1)
+        weights = weights.transpose(0, 2, 1).reshape(fits * outputs, -1)
+        weights[:, 0] += weights @ self.centre[places]
+        squares = (weights @ self.products[places].take(places, axis=1) * weights).sum(axis=1)
+        return np.maximum(squares.reshape(fits, outputs).sum(axis=1), 0)
+
     def without(self, cell: Moments, others: Sequence[Moments]) -> Moments:
         """These moments less one cell's. All share a centre, and `others` are the remaining cells."""
         products = self.products - cell.products

@@ -51,7 +51,12 @@ class Sparse:
         return self.values.tocsr()
 
     def tile(
-        self, rows: slice | np.ndarray, columns: np.ndarray, centre: np.ndarray, scale: np.ndarray, spare: int = 0
+        self,
+        rows: slice | np.ndarray,
+        columns: np.ndarray,
+        centre: np.ndarray,
+        scale: np.ndarray,
+        spare: int = 0,
     ) -> np.ndarray:
         """(x - centre) * scale made dense, with a row for each of `columns` and `spare` more left unset."""
         stored = self._by_rows[rows][:, columns].T.toarray()
@@ -71,7 +76,9 @@ class Sparse:
         _sums_and_squares(values.data, values.indices, values.indptr, weights, centre - self.shift, sums)
         return sums
 
-    def cross(self, vectors: np.ndarray, centre: np.ndarray, scale: np.ndarray, remoteness: float) -> np.ndarray:
+    def cross(
+        self, vectors: np.ndarray, centre: np.ndarray, scale: np.ndarray, remoteness: float
+    ) -> np.ndarray:
         """Each row of `vectors` times every column of (x - centre) * scale."""
         values, middle, sums = self.values, centre - self.shift, vectors.sum(axis=1)
         by_row, result = np.ascontiguousarray(vectors.T), np.empty((len(vectors), self.shape[1]))
@@ -86,7 +93,12 @@ class Sparse:
 
 @kernel
 def _sums_and_squares(
-    data: np.ndarray, rows: np.ndarray, starts: np.ndarray, weights: np.ndarray, centre: np.ndarray, out: np.ndarray
+    data: np.ndarray,
+    rows: np.ndarray,
+    starts: np.ndarray,
+    weights: np.ndarray,
+    centre: np.ndarray,
+    out: np.ndarray,
 ) -> None:
     all_weight = 0.0
     for weight in weights:

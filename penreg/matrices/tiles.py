@@ -58,7 +58,9 @@ class SparseTile:
     def cross_squares(self, vectors: np.ndarray) -> np.ndarray:
         by_row = np.ascontiguousarray(vectors.T)
         squares, sums = (self._squares @ by_row).T, (self.stored @ by_row).T
-        return np.ascontiguousarray(squares - 2 * self.centre * sums + np.outer(vectors.sum(axis=1), self.centre**2))
+        return np.ascontiguousarray(
+            squares - 2 * self.centre * sums + np.outer(vectors.sum(axis=1), self.centre**2)
+        )
 
     def gram(self, weights: np.ndarray | None, some: np.ndarray | None = None) -> np.ndarray:
         """The weighted inner products of all the columns, or of `some` of them with all."""

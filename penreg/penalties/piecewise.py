@@ -49,7 +49,9 @@ class Pieces(NamedTuple):
         That is the least of curvature b / 2 + P(b) / b: the kink, unless the problem is not convex.
         """
         least = np.full_like(curvature, self.kink)
-        for start, end, level, linear, quadratic in zip(self.start, (*self.start[1:], np.inf), *self[1:], strict=True):
+        for start, end, level, linear, quadratic in zip(
+            self.start, (*self.start[1:], np.inf), *self[1:], strict=True
+        ):
             if start > 0:
                 bend = curvature + quadratic
                 b = np.clip(np.sqrt(2 * max(level, 0) / np.maximum(bend, 1e-300)), start, end)

@@ -40,7 +40,7 @@ class Basis:
         centre = moments.centre + drift
         variance = second - drift * drift
         variance[variance <= 1e-13 * second + (CONSTANT * centre) ** 2] = 0.0
-        if not problem.intercept:
+        if not problem.centred:
             variance += centre * centre
             centre[:] = 0.0
         centre[0], variance[0] = 0.0, 1.0
@@ -49,7 +49,9 @@ class Basis:
         divisor = spread if problem.standardize else 1.0
         remoteness = float(np.max(np.abs(centre) * varies / spread))
         count = len(centre)
-        basis = cls(centre, varies / divisor, remoteness, np.arange(count + 1), np.arange(count), spread / divisor)
+        basis = cls(
+            centre, varies / divisor, remoteness, np.arange(count + 1), np.arange(count), spread / divisor
+        )
         return basis if problem.groups is None else basis._grouped(problem.groups, products)
 
     def _grouped(self, groups: np.ndarray, products: GroupProducts) -> Basis:
@@ -66,9 +68,13 @@ class Basis:
             group, axis = np.nonzero(values > DEPENDENT * values[:, -1:])
             ranks[which] = np.bincount(group)
             weights = vectors[group, :, axis] / np.sqrt(values[group, axis])[:, None]
-            parts.append((np.repeat(which[group], size), np.repeat(size - 1 - axis, size), members[group], weights))
+            parts.append(
+                (np.repeat(which[group], size), np.repeat(size - 1 - axis, size), members[group], weights)
+            )
         starts = np.append(0, np.cumsum(ranks))
-        block, within, columns, weights = (np.concatenate([part[k].ravel() for part in parts]) for k in range(4))
+        block, within, columns, weights = (
+            np.concatenate([part[k].ravel() for part in parts]) for k in range(4)
+        )
         mixing = sp.csr_array((weights, (starts[block] + within, columns)), (starts[-1], len(self.scale)))
         return replace(self, starts=starts, leaders=order[firsts], spread=np.ones(len(ranks)), mixing=mixing)
 

@@ -38,7 +38,9 @@ def _top_with_leaps(objective: Objective, null: Null, guess: float) -> float:
     """Search for the top where a coordinate can leap from zero to a minimum further off."""
     working = WorkingSet(objective, np.flatnonzero(objective.usable))
     zero, ones = null.coefs[None, working.entries], np.ones((1, len(working.blocks)))
-    gradient = null.gradient[working.entries] * np.repeat(working.terms.l1 > 0, np.diff(working.layout.starts))
+    gradient = null.gradient[working.entries] * np.repeat(
+        working.terms.l1 > 0, np.diff(working.layout.starts)
+    )
 
     def moves(lambda_: float) -> bool:
         return working.residuals(zero.copy(), gradient[None], np.array([lambda_]), ones)[1][0] > 0

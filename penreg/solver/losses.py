@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
+from penreg import parallel
 from penreg.families.base import Family
 from penreg.matrices.dense import gather, read_only
 from penreg.matrices.moments import Moments
@@ -54,13 +57,22 @@ class Loss(ABC):
 
     @abstractmethod
     def evaluate(
-        self, focus: Focus, coefs: np.ndarray, curvature: bool = False, deviance: bool = False, everywhere: bool = False
+        self,
+        focus: Focus,
+        coefs: np.ndarray,
+        curvature: bool = False,
+        deviance: bool = False,
+        everywhere: bool = False,
     ) -> Evaluation:
         """With `everywhere`, the gradient covers all coordinates and not only those in focus."""
 
     @abstractmethod
     def matrix(self, focus: Focus, coefs: np.ndarray) -> np.ndarray:
         """The Hessian at one fit, whole. For a quadratic loss, that of one output."""
+
+    def matrices(self, focus: Focus, coefs: np.ndarray) -> Iterator[np.ndarray]:
+        """`matrix` at each of several fits."""
+        return repeat(self.matrix(focus, coefs[0]), len(coefs))
 
     def hessian(self, focus: Focus, coefs: np.ndarray) -> Hessian:
         """The Hessian at one fit, in the form that is cheapest to sweep."""
@@ -100,20 +112,35 @@ class MomentLoss(Loss):
         self.total_squares = about[p:, p:].trace() / self.weight
 
     def evaluate(
-        self, focus: Focus, coefs: np.ndarray, curvature: bool = False, deviance: bool = False, everywhere: bool = False
+        self,
+        focus: Focus,
+        coefs: np.ndarray,
+        curvature: bool = False,
+        deviance: bool = False,
+        everywhere: bool = False,
     ) -> Evaluation:
         fits, outputs = len(coefs), len(self.origin)
         stacked = coefs.reshape(fits, -1, outputs).transpose(0, 2, 1).reshape(fits * outputs, -1)
         used = np.flatnonzero(stacked.any(axis=0))
-        gradient = passes.side_by_side(stacked[:, used] @ self.gram[focus.coordinates[used]], outputs) - self.pull
+        gradient = (
+            passes.side_by_side(stacked[:, used] @ self.gram[focus.coordinates[used]], outputs) - self.pull
+        )
         entries = entries_of(focus.coordinates, outputs)
         own = gradient.take(entries, axis=1)
         squares = np.maximum(self.total_squares + (coefs * (own - self.pull[entries])).sum(axis=1), 0)
-        bend = np.tile(np.repeat(self.gram.diagonal()[focus.coordinates], outputs), (fits, 1)) if curvature else None
+        bend = (
+            np.tile(np.repeat(self.gram.diagonal()[focus.coordinates], outputs), (fits, 1))
+            if curvature
+            else None
+        )
         return Evaluation(gradient if everywhere else own, bend, squares)
 
     def matrix(self, focus: Focus, coefs: np.ndarray) -> np.ndarray:
-        return self.gram if len(focus.coordinates) == len(self.gram) else _submatrix(self.gram, focus.coordinates)
+        return (
+            self.gram
+            if len(focus.coordinates) == len(self.gram)
+            else _submatrix(self.gram, focus.coordinates)
+        )
 
 
 class RowLoss(Loss):
@@ -138,12 +165,19 @@ class RowLoss(Loss):
         return self.basis.scale / self.weight
 
     def evaluate(
-        self, focus: Focus, coefs: np.ndarray, curvature: bool = False, deviance: bool = False, everywhere: bool = False
+        self,
+        focus: Focus,
+        coefs: np.ndarray,
+        curvature: bool = False,
+        deviance: bool = False,
+        everywhere: bool = False,
     ) -> Evaluation:
         basis = self.basis
         beyond = everywhere and len(focus.coordinates) < basis.starts[-1]
         scaling = (basis.centre, self._mean_scale, basis.remoteness) if beyond else None
-        gradient, bend, loss = self.rows.total(passes.evaluate, focus.selection, coefs, curvature, deviance, scaling)
+        gradient, bend, loss = self.rows.total(
+            passes.evaluate, focus.selection, coefs, curvature, deviance, scaling
+        )
         return Evaluation(
             basis.mix(gradient) if beyond else gradient / self.weight,
             bend / self.weight if curvature else None,
@@ -152,7 +186,7 @@ class RowLoss(Loss):
 
     def matrix(self, focus: Focus, coefs: np.ndarray) -> np.ndarray:
         if not self.family.quadratic:
-            return self.rows.total(passes.hessian, focus.selection, coefs) / self.weight
+            return next(self.matrices(focus, coefs[None]))
         # The Gram matrix never changes, so only the rows of new coordinates are computed.
         (known, gram), wanted = self._known, focus.coordinates
         places = np.minimum(np.searchsorted(known, wanted), len(known) - 1)
@@ -166,6 +200,15 @@ class RowLoss(Loss):
                 gram[:, new] = fresh.T
         self._known = wanted, gram
         return gram
+
+    def matrices(self, focus: Focus, coefs: np.ndarray) -> Iterator[np.ndarray]:
+        if self.family.quadratic:
+            yield from super().matrices(focus, coefs)
+            return
+        # One pass serves as many fits as memory allows.
+        for some in parallel.spans(len(coefs), max(MOST_GRAM**2 // 16 // coefs.shape[1] ** 2, 1)):
+            for matrix in self.rows.total(passes.hessians, focus.selection, coefs[some]):
+                yield matrix / self.weight
 
     def hessian(self, focus: Focus, coefs: np.ndarray) -> Hessian:
         if not (isinstance(self.rows, Sample) and self._columns_are_cheaper(self.rows, focus, len(coefs))):
@@ -195,20 +238,19 @@ class RowLoss(Loss):
 
 
 def make_loss(rows: Rows, problem: Problem) -> Loss:
-    if prefers_moments(rows, 1):
+    if prefers_moments(rows):
         return MomentLoss(rows.family, rows.total(passes.moments)[0], rows.shape, problem)
     return RowLoss(rows, problem)
 
 
-def prefers_moments(rows: Rows, fits: int) -> bool:
-    """Whether all the inner products cost less than the passes of this many paths."""
+def prefers_moments(rows: Rows) -> bool:
+    """Whether all the inner products, which the folds of a CV can share, cost less than passes."""
     n, p = rows.shape
     if not rows.family.quadratic or p * rows.outputs > MOST_GRAM:
         return False
     if not isinstance(rows, Sample):
         return True  # any pass over partitions costs more than the arithmetic
-    # A path by passes multiplies each entry of X some 600 times; the moments do so p / 2 times.
-    return not sp.issparse(rows.matrix.values) and p <= min(1200 * fits, max(2 * n, 200))
+    return not sp.issparse(rows.matrix.values) and p <= max(1.5 * n, 200)
 
 
 def entries_of(coordinates: np.ndarray, outputs: int) -> np.ndarray:
@@ -218,7 +260,9 @@ def entries_of(coordinates: np.ndarray, outputs: int) -> np.ndarray:
 
 def _submatrix(symmetric: np.ndarray, chosen: np.ndarray, row_scale: np.ndarray | None = None) -> np.ndarray:
     result, ones = np.empty((len(chosen), len(chosen))), np.ones(len(chosen))
-    gather(read_only(symmetric.T), chosen, chosen + 1, 0 * ones, ones if row_scale is None else row_scale, result)
+    gather(
+        read_only(symmetric.T), chosen, chosen + 1, 0 * ones, ones if row_scale is None else row_scale, result
+    )
     return result
 
 

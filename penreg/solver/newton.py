@@ -68,7 +68,9 @@ def _chase(working: WorkingSet, hessian: Gram, batch: Batch, targets: np.ndarray
         count = min(count, live[lost][0]) if lost.any() else count
         keep = (worst > 0.9 * targets[live]) & (live < count)
         if not keep.all():
-            live, worst, residuals, gradients, stretch = (a[keep] for a in (live, worst, residuals, gradients, stretch))
+            live, worst, residuals, gradients, stretch = (
+                a[keep] for a in (live, worst, residuals, gradients, stretch)
+            )
             if not len(live):
                 return count
         rate = np.exp(np.log(worst / least[live]).mean()) if age >= 2 else 0.0
@@ -112,7 +114,9 @@ def solve_guarded(
                 # The deviance is rounded, so near the solution only the gradient can tell a good step.
                 change = (here.gradient[0] + there.gradient[0]) @ (trial.coefs[0] - coefs) / 2
                 by_slope = here.deviance[0] / 2 + change + reached - there.deviance[0] / 2
-            if reached <= height * (1 + 1e-14) or max(by_slope, reached - 1e-9 * height) <= height * (1 + 1e-15):
+            if reached <= height * (1 + 1e-14) or max(by_slope, reached - 1e-9 * height) <= height * (
+                1 + 1e-15
+            ):
                 coefs, here = trial.coefs[0], there
                 break
         else:

@@ -26,7 +26,9 @@ def fit_null(objective: Objective, max_iter: int) -> Null:
     working = WorkingSet(objective, np.zeros(1, dtype=np.int64))
     coefs = np.zeros(objective.width)
     coefs[working.entries] = loss.start
-    at = loss.evaluate(working.focus, coefs[None, working.entries], curvature=True, deviance=True, everywhere=True)
+    at = loss.evaluate(
+        working.focus, coefs[None, working.entries], curvature=True, deviance=True, everywhere=True
+    )
     if not np.isfinite(at.deviance[0]):
         raise ValueError(
             f"The {loss.family.name} loss is not finite at the null model. Check that the offset is on the scale "
@@ -37,7 +39,9 @@ def fit_null(objective: Objective, max_iter: int) -> Null:
         nonlocal at
         scale = np.sqrt(at.curvature[0, 0] * at.deviance[0])
         start = coefs[working.entries]
-        worst = working.residuals(start[None], at.gradient[:, working.entries].copy(), np.zeros(1), _ones(working))[1]
+        worst = working.residuals(
+            start[None], at.gradient[:, working.entries].copy(), np.zeros(1), _ones(working)
+        )[1]
         if worst[0] > 1e-13 * scale:
             coefs[working.entries] = solve_guarded(working, start, 0.0, 1e-13 * scale, max(max_iter, 1000))[0]
             at = loss.evaluate(working.focus, coefs[None, working.entries], True, True, True)
@@ -57,7 +61,9 @@ def fit_null(objective: Objective, max_iter: int) -> Null:
         # With nothing left for the penalized columns to explain, the intercept-only model sets the scale.
         pull = largest_pull() if largest_pull() > 1e-7 * plain_pull else plain_pull
     flat = plain_pull <= noise
-    return Null(coefs, at.gradient[0], deviance, curvature, 0.0 if flat else pull, 1e-15 * residual_size, flat)
+    return Null(
+        coefs, at.gradient[0], deviance, curvature, 0.0 if flat else pull, 1e-15 * residual_size, flat
+    )
 
 
 def _ones(working: WorkingSet) -> np.ndarray:

@@ -5,6 +5,8 @@ Coefficients come as (fits, columns * outputs), with a column's outputs side by 
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ import numpy as np
 from penreg import parallel
 from penreg.matrices.moments import ColumnMoments, Moments, moments_by_cell
 from penreg.matrices.tiles import Tile, inner_products
+from penreg.solver.record import Segment
 from penreg.solver.sample import Chunk, Sample, Selection
 
 
@@ -29,7 +32,11 @@ def side_by_side(products: np.ndarray, outputs: int) -> np.ndarray:
     """From a row for each fit and output to the coefficients' layout."""
     if outputs == 1:
         return products
-    return products.reshape(-1, outputs, products.shape[1]).transpose(0, 2, 1).reshape(len(products) // outputs, -1)
+    return (
+        products.reshape(-1, outputs, products.shape[1])
+        .transpose(0, 2, 1)
+        .reshape(len(products) // outputs, -1)
+    )
 
 
 def column_moments(sample: Sample) -> tuple[ColumnMoments, np.ndarray, float]:
@@ -65,7 +72,12 @@ def group_products(sample: Sample, groups: np.ndarray, centre: np.ndarray, scale
 
 
 def evaluate(
-    sample: Sample, selection: Selection, coefs: np.ndarray, curvature: bool, deviance: bool, everywhere: Any = None
+    sample: Sample,
+    selection: Selection,
+    coefs: np.ndarray,
+    curvature: bool,
+    deviance: bool,
+    everywhere: Any = None,
 ) -> tuple[np.ndarray, Any, Any]:
     """The gradient in the selected columns and, where asked, their curvature and the deviance.
 
@@ -97,11 +109,14 @@ def gram(sample: Sample, selection: Selection, some: np.ndarray | None) -> np.nd
     return sample.over_chunks(selection, lambda chunk, tile: tile.gram(chunk.target.weights, some), cost)
 
 
-def hessian(sample: Sample, selection: Selection, coefs: np.ndarray) -> np.ndarray:
-    family, outputs, width = sample.family, sample.outputs, len(coefs)
+def hessians(sample: Sample, selection: Selection, coefs: np.ndarray) -> tuple[np.ndarray, ...]:
+    family, outputs, width = sample.family, sample.outputs, coefs.shape[1]
 
-    def visit(chunk: Chunk, tile: Tile) -> np.ndarray:
-        eta = predictor(tile, coefs[None], outputs, chunk.offset)
+    def visit(chunk: Chunk, tile: Tile) -> tuple[np.ndarray, ...]:
+        return tuple(at_one(fit, chunk, tile) for fit in coefs)
+
+    def at_one(fit: np.ndarray, chunk: Chunk, tile: Tile) -> np.ndarray:
+        eta = predictor(tile, fit[None], outputs, chunk.offset)
         if not family.coupled:
             return tile.gram(family.derivatives(chunk.target, eta, True)[1][0, 0])
         weights, coupling = family.coupling(chunk.target, eta[0], tile.dense())
@@ -122,3 +137,35 @@ def weighted_tiles(sample: Sample, selection: Selection, coefs: np.ndarray) -> l
         return [(tile, sample.family.derivatives(chunk.target, eta, True)[1][0])]
 
     return sample.over_chunks(selection, visit, 0)
+
+
+def linear_predictors(sample: Sample, segments: Sequence[Segment]) -> Iterator[np.ndarray]:
+    """The linear predictor on every row, as (fits, outputs, rows), for a few of the segments' fits at a time."""
+    for segment in segments:
+        used = np.flatnonzero(segment.coefs.any(axis=(0, 2)) | (segment.columns == 0))
+        selection = Selection.raw(segment.columns[used], sample.outputs)
+        for some in parallel.spans(
+            len(segment.coefs), max((1 << 20) // (sample.shape[0] * sample.outputs), 1)
+        ):
+            coefs = segment.coefs[some, used].reshape(some.stop - some.start, -1)
+            parts = sample.over_chunks(
+                selection, partial(_listed_predictor, coefs, sample.outputs), len(selection)
+            )
+            eta = np.concatenate(parts, axis=-1)
+            yield eta if sample.offset is None else eta + sample.offset
+
+
+def _listed_predictor(coefs: np.ndarray, outputs: int, _: Chunk, tile: Tile) -> list[np.ndarray]:
+    return [predictor(tile, coefs, outputs, None)]
+
+
+def along_path(
+    sample: Sample, segments: Sequence[Segment], measure: Callable[[Sample, np.ndarray], Any]
+) -> Any:
+    """`measure(sample, eta)`, which gives a value for each fit, at all of the segments' fits."""
+    with np.errstate(all="ignore"):
+        return np.concatenate([measure(sample, eta) for eta in linear_predictors(sample, segments)], axis=-1)
+
+
+def deviance(sample: Sample, eta: np.ndarray) -> np.ndarray:
+    return sample.family.deviance(sample.target, eta)

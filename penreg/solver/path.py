@@ -65,7 +65,9 @@ def walk(
         lambdas, reported = with_stepping_stones(lambdas, top)
     goal = effort.tol * null.pull if null.pull else np.inf
     targets = np.full(len(lambdas), max(goal, null.rounding))
-    aims = np.append(targets[:-1], max(min(goal, max(LAST_DIGITS * goal, 1e3 * null.rounding)), null.rounding))
+    aims = np.append(
+        targets[:-1], max(min(goal, max(LAST_DIGITS * goal, 1e3 * null.rounding)), null.rounding)
+    )
     screen, recorder = Screen(objective, max(top, lambdas[0])), _Recorder(objective, null, goal, max_df)
     largest = size = _batch_size(objective, screen, len(lambdas))
     here = before = Point(top if objective.problem.selects else np.inf, null.coefs, null.gradient)
@@ -76,7 +78,9 @@ def walk(
         parallel.checkpoint()
         ahead = lambdas[done : done + size]
         expected = _expected_gradients(before, here, ahead[-1], missed)
-        blocks = screen.choose(keep, expected, ahead[-1], max(48, len(keep) if missed is None else len(keep) // 2))
+        blocks = screen.choose(
+            keep, expected, ahead[-1], max(48, len(keep) if missed is None else len(keep) // 2)
+        )
         if working is None or not np.array_equal(blocks, working.blocks):
             working = WorkingSet(objective, blocks)
 
@@ -84,7 +88,9 @@ def walk(
         spent = np.zeros(len(ahead), dtype=bool)
         if coefs is None:
             anchor = _anchor(before, here, working.entries)
-            coefs, iterations = newton.solve(working, anchor, ahead, aims[done : done + size], effort.max_iter)
+            coefs, iterations = newton.solve(
+                working, anchor, ahead, aims[done : done + size], effort.max_iter
+            )
             spent = iterations >= effort.max_iter
         size = min(2 * size, largest) if len(coefs) == len(ahead) else max(len(coefs), size // 2)
         checked = _check(working, screen, coefs, ahead[: len(coefs)])
@@ -171,11 +177,17 @@ class _Recorder:
         if self.max_df is not None:
             crowded = np.count_nonzero(raw[:, 1:].any(axis=2), axis=1) > self.max_df
             if crowded.any():
-                count, self.stop = _first(crowded), f"more than max_df={self.max_df} columns would be selected"
+                count, self.stop = (
+                    _first(crowded),
+                    f"more than max_df={self.max_df} columns would be selected",
+                )
         if family.separates and count and self.null.pull:
             saturated = checked.deviance[:count] < SATURATED * self.null.deviance
             if saturated.any():
-                count, self.stop = _first(saturated) + 1, "the data are separated: 99.9% of the deviance is explained"
+                count, self.stop = (
+                    _first(saturated) + 1,
+                    "the data are separated: 99.9% of the deviance is explained",
+                )
             while count and runs_away(working, self.null, coefs[count - 1], lambdas[count - 1]):
                 count, self.stop = count - 1, "the data are separated: some coefficient has no finite value"
         self.solved += count
@@ -198,4 +210,12 @@ class _Recorder:
         weight, pull = self.objective.loss.weight, self.null.pull
         kkt = worst / pull if pull else np.zeros_like(worst)
         stop = self.stop if ended_early else None
-        return Path(lambdas, self.segments, deviance * weight, kkt, worst <= self.goal, self.null.deviance * weight, stop)
+        return Path(
+            lambdas,
+            self.segments,
+            deviance * weight,
+            kkt,
+            worst <= self.goal,
+            self.null.deviance * weight,
+            stop,
+        )

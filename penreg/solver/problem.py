@@ -15,6 +15,7 @@ class Problem:
 
     penalty: Penalty
     intercept: bool = True
+    centred: bool = True  # the columns are: with an intercept, or under a loss that ignores one
     standardize: bool = True
     rescale: bool = False
     factors: np.ndarray | None = None

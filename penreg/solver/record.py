@@ -47,3 +47,11 @@ class Path:
         for segment in self.segments:
             yield slice(start, start + len(segment.coefs)), segment
             start += len(segment.coefs)
+
+    def at(self, position: int) -> Path:
+        """The path of one of these lambdas alone."""
+        span, segment = next(pair for pair in self.spans() if position < pair[0].stop)
+        one, own = slice(position, position + 1), slice(position - span.start, position - span.start + 1)
+        segment = segment._replace(coefs=segment.coefs[own], standardized=segment.standardized[own])
+        figures = self.deviance[one], self.kkt[one], self.converged[one]
+        return Path(self.lambdas[one], [segment], *figures, self.null_deviance, None)

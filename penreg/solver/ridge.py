@@ -31,13 +31,20 @@ def ridge_guess(
 ) -> Guess | None:
     """`solve` gives the path at `lambdas` for a smaller problem."""
     problem, loss = objective.problem, objective.loss
-    if problem.penalty.l1_ratio > 0 or problem.bounds is not None or not objective.factors.any() or not null.pull:
+    if (
+        problem.penalty.l1_ratio > 0
+        or problem.bounds is not None
+        or not objective.factors.any()
+        or not null.pull
+    ):
         return None
     working = WorkingSet(objective, np.flatnonzero(objective.usable))
     if is_wide(working):
         rotation = Rotation(working)
         solved = solve(rotation.sample, rotation.problem)
-        reduced = np.concatenate([rotation.coefficients(segment) for segment in solved.segments] or [np.zeros(0)])
+        reduced = np.concatenate(
+            [rotation.coefficients(segment) for segment in solved.segments] or [np.zeros(0)]
+        )
 
         def expand(_: WorkingSet, ahead: np.ndarray) -> np.ndarray | None:
             first = np.count_nonzero(lambdas > ahead[0])
@@ -60,7 +67,9 @@ def is_wide(working: WorkingSet) -> bool:
     return in_memory and loss.n_rows < np.count_nonzero(ridge_weights(working)) and loss.n_rows <= MOST_GRAM
 
 
-def profiled(matrix: np.ndarray, weights: np.ndarray, pinned: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def profiled(
+    matrix: np.ndarray, weights: np.ndarray, pinned: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """A Hessian on the penalized coordinates, in units of their ridge weights, with the free ones following.
 
     The first `pinned` coordinates are held at zero. Also returned are the free coordinates, and how they follow.
@@ -89,7 +98,9 @@ def _spectral(working: WorkingSet, null: Null) -> Guess:
         coefs = np.tile(start, len(lambdas))
         coefs[weights > 0] = held * root
         coefs[free] -= follow @ held
-        return np.ascontiguousarray(coefs.reshape(len(start), -1, outputs).transpose(1, 0, 2)).reshape(len(lambdas), -1)
+        return np.ascontiguousarray(coefs.reshape(len(start), -1, outputs).transpose(1, 0, 2)).reshape(
+            len(lambdas), -1
+        )
 
     return solutions
 
@@ -113,7 +124,8 @@ class Rotation:
         features = np.vstack([self._columns(self.free)[1:], self.dual * values[real, None]])
         self.sample = replace(self.source, matrix=Dense.of(features.T))
         factors = np.append(np.zeros(len(self.free) - 1), np.ones(len(self.dual)))
-        self.problem = Problem(Ridge(), working.objective.problem.intercept, standardize=False, factors=factors)
+        source = working.objective.problem
+        self.problem = Problem(Ridge(), source.intercept, source.centred, standardize=False, factors=factors)
 
     def _columns(self, some: np.ndarray) -> np.ndarray:
         selection = self.working.loss.focus(self.working.focus.coordinates[some]).selection
@@ -130,10 +142,27 @@ class Rotation:
         """From (fits, the smaller problem's columns, outputs) to the working set's coefficients."""
         loss, (fits, _, outputs) = self.working.loss, reduced.shape
         rotated = reduced[:, len(self.free) :].transpose(0, 2, 1).reshape(fits * outputs, -1)
-        products = self.source.matrix.cross(rotated @ self.dual, loss.basis.centre, loss.basis.scale, loss.basis.remoteness)
+        products = self.source.matrix.cross(
+            rotated @ self.dual, loss.basis.centre, loss.basis.scale, loss.basis.remoteness
+        )
         products = loss.basis.mix(passes.side_by_side(products, outputs)).take(self.working.entries, axis=1)
         coefs = products.reshape(fits, -1, outputs)
         coefs /= np.where(self.weights > 0, self.weights, 1.0)[:, None]
         coefs[:, self.free] = reduced[:, : len(self.free)]
         coefs[:, 0] -= loss.origin
         return coefs.reshape(fits, -1)
+
+    def reduce(self, coefs: np.ndarray, smaller: WorkingSet) -> np.ndarray:
+        """The coefficients that give the same fits on `smaller`, which holds all of the smaller problem."""
+        loss, outputs = self.working.loss, self.working.objective.outputs
+        coefs = coefs.reshape(len(coefs), -1, outputs)
+        held = (coefs * (self.weights > 0)[:, None]).reshape(len(coefs), -1)
+        parts = self.source.over_chunks(
+            self.working.focus.selection,
+            lambda _, tile: [passes.predictor(tile, held, outputs, None)],
+            len(self.weights),
+        )
+        rotated = (np.concatenate(parts, axis=-1) @ self.dual.T).transpose(0, 2, 1)
+        reduced = np.concatenate([coefs[:, self.free], rotated], axis=1)
+        reduced[:, 0] += loss.origin - smaller.loss.origin + smaller.loss.basis.centre @ reduced
+        return reduced.reshape(len(coefs), -1)

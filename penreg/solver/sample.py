@@ -93,7 +93,9 @@ class Sample:
         return function(self, *arguments)
 
     def subset(self, rows: np.ndarray) -> Sample:
-        by_row = (None if values is None else values[rows] for values in (self.weights, self.offset, self.strata))
+        by_row = (
+            None if values is None else values[rows] for values in (self.weights, self.offset, self.strata)
+        )
         return Sample(self.family, self.matrix.subset(rows), np.ascontiguousarray(self.y[:, rows]), *by_row)
 
     def stays_sparse(self, selection: Selection) -> bool:

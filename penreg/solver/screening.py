@@ -30,7 +30,7 @@ class Screen:
         self.rising, self.falling = inverse * (terms.upper > 0), inverse * (terms.lower < 0)
         # Where sweeping every block is as cheap as choosing among them, nothing is screened.
         few = min(400, max(4 * loss.n_rows, 32)) if terms.exact else 24
-        if objective.width <= few:
+        if objective.width <= few or (loss.stored and objective.singles):
             self.always = objective.usable
         self.usable_count = np.count_nonzero(objective.usable)
 

@@ -36,7 +36,9 @@ def runs_away(working: WorkingSet, null: Null, coefs: np.ndarray, lambda_: float
         if not (isinstance(hessian, Gram) and isinstance(reference, Gram)):
             return float((hessian.diagonal[entries] / reference.diagonal[entries]).min())
         scale = 1 / np.sqrt(reference.diagonal[entries])
-        before, now = (h.matrix[np.ix_(entries, entries)] * np.outer(scale, scale) for h in (reference, hessian))
+        before, now = (
+            h.matrix[np.ix_(entries, entries)] * np.outer(scale, scale) for h in (reference, hessian)
+        )
         values, vectors = np.linalg.eigh(before)
         whiten = vectors[:, values > COLLAPSED] / np.sqrt(values[values > COLLAPSED])
         return float(np.linalg.eigvalsh(whiten.T @ now @ whiten).min(initial=1.0))

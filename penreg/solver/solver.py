@@ -28,7 +28,9 @@ class Solver:
         ratio = ratio or grid.default_ratio(self.objective, self.null, self.top)
         return self.top * ratio ** np.linspace(0, 1, count)
 
-    def path(self, lambdas: np.ndarray, max_df: int | None = None, report: Callable[[int], object] | None = None) -> Path:
+    def path(
+        self, lambdas: np.ndarray, max_df: int | None = None, report: Callable[[int], object] | None = None
+    ) -> Path:
         """Solve at the falling, distinct `lambdas`. `report` is told how many more are done."""
 
         def solve_smaller(sample: Sample, problem: Problem) -> Path:

@@ -26,7 +26,9 @@ class Objective:
         basis, penalty = loss.basis, problem.penalty
         self.sizes = np.diff(basis.starts)
         self.singles = self.outputs == 1 and len(self.sizes) == basis.starts[-1]
-        self.rescales = problem.rescale and penalty._rescales and problem.selects and not loss.family.quadratic
+        self.rescales = (
+            problem.rescale and penalty._rescales and problem.selects and not loss.family.quadratic
+        )
         factors = np.sqrt(self.sizes)
         if problem.factors is not None:
             factors *= np.append(0.0, problem.factors)[basis.leaders]
@@ -60,7 +62,9 @@ class WorkingSet:
         starts = np.append(0, np.cumsum(sizes))
         coordinates = blocks
         if self.loss.basis.mixing is not None:
-            coordinates = np.repeat(self.loss.basis.starts[blocks] - starts[:-1], sizes) + np.arange(starts[-1])
+            coordinates = np.repeat(self.loss.basis.starts[blocks] - starts[:-1], sizes) + np.arange(
+                starts[-1]
+            )
         self.focus = self.loss.focus(coordinates)
         self.entries = entries_of(coordinates, objective.outputs)
         self.layout = (Singles if objective.singles else Blocks)(starts * objective.outputs)
@@ -80,7 +84,9 @@ class WorkingSet:
         if not self.objective.rescales:
             return np.ones((fits, len(self.blocks)))
         if not self.objective.singles:
-            curvature = np.add.reduceat(curvature, self.layout.starts[:-1], axis=1) / np.diff(self.layout.starts)
+            curvature = np.add.reduceat(curvature, self.layout.starts[:-1], axis=1) / np.diff(
+                self.layout.starts
+            )
         return np.maximum(curvature, 1e-100)
 
     def sizes(self, coefs: np.ndarray) -> np.ndarray:
@@ -102,20 +108,30 @@ class WorkingSet:
         measure_each(self.layout, self.terms, coefs, gradients, lambdas, stretch, residuals, worst)
         return residuals, worst
 
-    def batch(self, lambdas: np.ndarray, coefs: np.ndarray, gradient: np.ndarray, stretch: np.ndarray) -> Batch:
+    def batch(
+        self, lambdas: np.ndarray, coefs: np.ndarray, gradient: np.ndarray, stretch: np.ndarray
+    ) -> Batch:
         """A batch whose every row starts at the same point."""
         count = len(lambdas)
         rows = (values.reshape(1, -1).repeat(count, axis=0) for values in (coefs, gradient, stretch))
         return Batch(lambdas, *rows, np.zeros(count, dtype=np.int64))
 
     def minimize(
-        self, hessian: Hessian, batch: Batch, rows: np.ndarray, targets: np.ndarray, max_iter: int, chain: bool = False
+        self,
+        hessian: Hessian,
+        batch: Batch,
+        rows: np.ndarray,
+        targets: np.ndarray,
+        max_iter: int,
+        chain: bool = False,
     ) -> None:
         """Minimize the penalized quadratic for these rows of the batch, in place."""
         width = len(self.entries)
         exactly = self.objective.singles and isinstance(self.terms.shape, Pieces) and width <= MOST_GRAM
         if self._factored is not hessian:
-            self._factor = empty_factor(width) if exactly and isinstance(hessian, Gram) else empty_krylov(width)
+            self._factor = (
+                empty_factor(width) if exactly and isinstance(hessian, Gram) else empty_krylov(width)
+            )
             self._factored = hessian
         done, scratch = 0, np.empty(width)
         while done < len(rows):

@@ -47,7 +47,20 @@ def empty_factor(count: int) -> Factor:
     lower = np.empty((count + 1, count + 1))
     size, integers = np.zeros(1, dtype=np.int64), np.zeros(3, dtype=np.int64)
     return Factor(
-        lower, size, members, position, piece, bend, factored, slope, moved, sign, queue, direction, spare, integers
+        lower,
+        size,
+        members,
+        position,
+        piece,
+        bend,
+        factored,
+        slope,
+        moved,
+        sign,
+        queue,
+        direction,
+        spare,
+        integers,
     )
 
 
@@ -59,7 +72,10 @@ def survey(work: Factor, terms: Terms, coefs: np.ndarray, lambda_: float, stretc
         b, t = coefs[j], terms.l1[j] * lambda_
         work.piece[j] = OFF_FACE
         if (b != 0 or t == 0) and terms.lower[j] < b < terms.upper[j]:
-            work.piece[j], work.sign[j] = shapes.piece_at(terms.shape, stretch[j] * abs(b), t), 1 if b > 0 else -1
+            work.piece[j], work.sign[j] = (
+                shapes.piece_at(terms.shape, stretch[j] * abs(b), t),
+                1 if b > 0 else -1,
+            )
             work.bend[j] = terms.l2[j] * lambda_ + stretch[j] * terms.shape.quadratic[work.piece[j]]
             on_face += 1
             missing += work.position[j] == OUTSIDE or work.bend[j] != work.factored_bend[j]
@@ -132,7 +148,13 @@ def append(work: Factor, hessian: Gram, count: int) -> float:
 
 @inner
 def advance(
-    work: Factor, terms: Terms, coefs: np.ndarray, lambda_: float, stretch: np.ndarray, count: int, step: float
+    work: Factor,
+    terms: Terms,
+    coefs: np.ndarray,
+    lambda_: float,
+    stretch: np.ndarray,
+    count: int,
+    step: float,
 ) -> tuple[float, int]:
     """Move the first `count` members along `direction`, by `step` or to the edge of the face.
 

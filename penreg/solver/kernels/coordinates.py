@@ -150,7 +150,14 @@ def _measure_blocks(
 
 @inner
 def update_single(
-    hessian: Any, terms: Terms, k: int, j: int, coefs: np.ndarray, gradient: np.ndarray, lambda_: float, stretch: float
+    hessian: Any,
+    terms: Terms,
+    k: int,
+    j: int,
+    coefs: np.ndarray,
+    gradient: np.ndarray,
+    lambda_: float,
+    stretch: float,
 ) -> None:
     b, ridge = coefs[j], terms.l2[k] * lambda_
     g, a, t = current(hessian, gradient, j) + ridge * b, hessian.diagonal[j] + ridge, terms.l1[k] * lambda_

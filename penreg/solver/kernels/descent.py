@@ -41,15 +41,21 @@ def finish_is_due(work: Any, terms: Terms, at: Point, sweeps: int, spent: float,
 
 
 @variant(finish_is_due, active_set.Factor)
-def _factor_is_due(work: active_set.Factor, terms: Terms, at: Point, sweeps: int, spent: float, rate: float) -> bool:
+def _factor_is_due(
+    work: active_set.Factor, terms: Terms, at: Point, sweeps: int, spent: float, rate: float
+) -> bool:
     # Sweeping until that has cost as much as factoring is never worse than twice the better choice.
     return active_set.survey(work, terms, at.coefs, at.lambda_, at.stretch) <= spent
 
 
 @by_type
-def finish(work: Any, layout: Any, hessian: Any, terms: Terms, at: Point, target: float, worst: float) -> float:
+def finish(
+    work: Any, layout: Any, hessian: Any, terms: Terms, at: Point, target: float, worst: float
+) -> float:
     reduction = max(0.2 * target / worst, 1e-3)
-    return krylov.finish(work, layout.starts, hessian, terms, at.coefs, at.gradient, at.lambda_, at.stretch, reduction)
+    return krylov.finish(
+        work, layout.starts, hessian, terms, at.coefs, at.gradient, at.lambda_, at.stretch, reduction
+    )
 
 
 @variant(finish, active_set.Factor)
@@ -103,8 +109,14 @@ def descend(
                 spent, sweeps = 0.0, 0
             else:
                 ignore = targets[done] / 4
-                visits = sweep(layout, hessian, terms, at.coefs, at.gradient, at.lambda_, at.stretch, residuals, ignore)
-                spent, cost, sweeps = spent + visits * per_visit, cost + visits * per_visit + 30 * width, sweeps + 1
+                visits = sweep(
+                    layout, hessian, terms, at.coefs, at.gradient, at.lambda_, at.stretch, residuals, ignore
+                )
+                spent, cost, sweeps = (
+                    spent + visits * per_visit,
+                    cost + visits * per_visit + 30 * width,
+                    sweeps + 1,
+                )
             previous = worst
         if chain and done + 1 < len(rows):
             for j in range(width):

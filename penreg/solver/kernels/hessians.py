@@ -46,7 +46,9 @@ class Columns(NamedTuple):
         return cls(diagonal, *arrays, centre, weights, sums, weights.sum(axis=1), *state)
 
     def times(self, factor: float) -> Columns:
-        return self._replace(**{name: getattr(self, name) * factor for name in ("diagonal", "weights", "sums", "mass")})
+        return self._replace(
+            **{name: getattr(self, name) * factor for name in ("diagonal", "weights", "sums", "mass")}
+        )
 
 
 @inner
@@ -109,7 +111,11 @@ def _current_from_columns(hessian: Columns, gradient: np.ndarray, j: int) -> flo
     for entry in range(hessian.starts[column], hessian.starts[column + 1]):
         total += hessian.data[np.uint64(entry)] * pending[hessian.rows[np.uint64(entry)]]
     total += hessian.level[k] * hessian.sums[k, column]
-    return gradient[j] + total - hessian.centre[column] * (hessian.pending_sum[k] + hessian.level[k] * hessian.mass[k])
+    return (
+        gradient[j]
+        + total
+        - hessian.centre[column] * (hessian.pending_sum[k] + hessian.level[k] * hessian.mass[k])
+    )
 
 
 @variant(move, Columns)

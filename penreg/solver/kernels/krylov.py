@@ -50,7 +50,11 @@ def apply_blocks(work: Krylov, starts: np.ndarray, vector: np.ndarray, out: np.n
         first, last = starts[k], starts[k + 1]
         radial, around, keep = work.radial[k], work.around[k], work.free[k]
         if invert:
-            radial, around, keep = 1 / (work.typical[k] + max(radial, 0.0)), 1 / (work.typical[k] + around), 0.0
+            radial, around, keep = (
+                1 / (work.typical[k] + max(radial, 0.0)),
+                1 / (work.typical[k] + around),
+                0.0,
+            )
         along = 0.0
         for j in range(first, last):
             along += work.unit[j] * vector[j]
@@ -74,7 +78,9 @@ def linearize(
         first, last, t, ridge = starts[k], starts[k + 1], terms.l1[k] * lambda_, terms.l2[k] * lambda_
         single = last - first == 1
         size = coefs[first] if single else norm(coefs, first, last)
-        work.free[k] = (size != 0 or shapes.kink(terms.shape) * t == 0) and terms.lower[k] < size < terms.upper[k]
+        work.free[k] = (size != 0 or shapes.kink(terms.shape) * t == 0) and terms.lower[
+            k
+        ] < size < terms.upper[k]
         pull = shapes.slope(terms.shape, stretch[k] * size, t)
         work.radial[k] = ridge + stretch[k] * shapes.curvature(terms.shape, stretch[k] * size, t)
         work.around[k] = ridge + (pull / size if size and not single else 0.0)
@@ -114,7 +120,9 @@ def take_step(
                 trial[j] = min(max(new, terms.lower[k]), terms.upper[k])
                 change[j] = trial[j] - coefs[j]
                 penalty += terms.l2[k] * lambda_ * change[j] * (coefs[j] + change[j] / 2)
-            old, new = (coefs[first], trial[first]) if last - first == 1 else (before, norm(trial, first, last))
+            old, new = (
+                (coefs[first], trial[first]) if last - first == 1 else (before, norm(trial, first, last))
+            )
             if new != old:
                 height = shapes.value(terms.shape, stretch[k] * old, t) / stretch[k]
                 penalty += shapes.value(terms.shape, stretch[k] * new, t) / stretch[k] - height

@@ -1,0 +1,230 @@
+"""A model's options, and how they become the solver's problem."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, TypedDict
+
+import numpy as np
+import pandas as pd
+
+from penreg import checks
+from penreg.design import Design
+from penreg.design.messages import suggestion
+from penreg.families.base import Family
+from penreg.penalties import Penalty
+from penreg.solver.problem import Problem
+
+MOST_IN_A_GROUP = 2000
+
+
+class Options(TypedDict, total=False):
+    family: Any
+    weights: Any
+    offset: Any
+    penalty_factor: Any
+    standardize: bool
+    missing: Literal["drop", "raise"]
+    bounds: Any
+    groups: Any
+    ties: Literal["efron", "breslow"] | None
+    rescale: bool
+
+
+DEFAULTS: Options = {
+    "family": "gaussian",
+    "weights": None,
+    "offset": None,
+    "penalty_factor": None,
+    "standardize": True,
+    "missing": "drop",
+    "bounds": None,
+    "groups": None,
+    "ties": None,
+    "rescale": True,
+}
+
+DESCRIPTIONS = """\
+family : str or statsmodels family, default "gaussian"
+    Also "binomial", "poisson", "gamma" (log link), "multinomial" or "cox". A response with two
+    levels models its second.
+weights : str or array_like, optional
+    A column's name, or a relative weight for each row.
+offset : str or array_like, optional
+    A column's name, or a value for each row, added to the linear predictor.
+penalty_factor : dict or array_like, optional
+    ``{term or column: factor}``, or one for each column. 0 leaves it unpenalized; inf keeps it out.
+standardize : bool
+    Penalize the coefficients of standardized columns. Results are in the data's units either way.
+missing : {"drop", "raise"}
+    What to do with incomplete rows.
+bounds : dict or (low, high), optional
+    ``{term or column: (low, high)}`` in the data's units, or one pair for all. None is open.
+    Each pair must contain zero.
+groups : "terms" or array_like, optional
+    Select each term whole; or a label for each column.
+ties : {"efron", "breslow"}, optional
+    For Cox; Efron's rule by default.
+rescale : bool, default True
+    Outside the gaussian family, measure MCP's and SCAD's concavity against the loss's curvature."""
+
+FIT_ARGUMENTS = (
+    "lambda_",
+    "lambdas",
+    "n_lambdas",
+    "lambda_min_ratio",
+    "max_df",
+    "cv",
+    "scoring",
+    "select",
+    "tol",
+)
+
+
+def with_defaults(options: Mapping[str, Any], **defaults: Any) -> Any:
+    for name in options:
+        if name in FIT_ARGUMENTS:
+            raise TypeError(
+                f"{name} is an argument of fit(), not an option of the model: write .fit({name}=...)."
+            )
+        if name not in DEFAULTS:
+            raise TypeError(f"There is no option {name!r}.{suggestion(name, DEFAULTS)}")
+    return {**DEFAULTS, **defaults, **options}
+
+
+def make_problem(options: Options, penalty: Penalty, design: Design, family: Family, outputs: int) -> Problem:
+    problem = Problem(
+        penalty,
+        design.intercept,
+        design.intercept or not family.intercept,
+        checks.flag("standardize", options["standardize"]),
+        checks.flag("rescale", options["rescale"]),
+        _factors(options["penalty_factor"], design),
+        _bounds(options["bounds"], design),
+        _groups(options["groups"], design),
+    )
+    _check_blocks(problem, design, outputs)
+    return problem
+
+
+def _by_name(
+    name: str, given: Any, design: Design, values: np.ndarray, read: Callable[[str, Any], Any]
+) -> np.ndarray:
+    """Fill in `values`, whose last axis is the columns. A column's own entry overrides its term's."""
+    try:
+        entries = [(design.columns_of(key), key, value) for key, value in given.items()]
+    except (ValueError, TypeError) as error:
+        raise type(error)(f"{name}: {error}") from None
+    for columns, key, value in sorted(entries, key=lambda entry: -len(entry[0])):
+        values[..., columns] = read(f"{name}[{key!r}]", value)
+    return values
+
+
+def _is_named(given: Any) -> bool:
+    return isinstance(given, Mapping) or (isinstance(given, pd.Series) and given.index.dtype.kind not in "iu")
+
+
+def _per_column(name: str, given: Any, design: Design, alternative: str) -> np.ndarray:
+    values = np.asarray(given)
+    if values.shape != (design.n_columns,):
+        error = ValueError if values.ndim else TypeError
+        raise error(
+            f"{name} must be {alternative}, or have one entry for each of the {design.n_columns} columns "
+            f"(not counting the intercept); got {values.shape if values.ndim else repr(given)}."
+        )
+    return values
+
+
+def _factors(given: Any, design: Design) -> np.ndarray | None:
+    if given is None:
+        return None
+    if _is_named(given):
+        return _by_name("penalty_factor", given, design, np.ones(design.n_columns), _factor)
+    values = _per_column("penalty_factor", given, design, "a dict")
+    if values.dtype.kind not in "fiub":
+        raise TypeError("penalty_factor must hold numbers.")
+    if not (values >= 0).all():
+        wrong = int(np.argmin(values >= 0))
+        _factor(f"penalty_factor for {design.names[wrong]!r}", values[wrong])
+    return values.astype(float)
+
+
+def _factor(name: str, value: Any) -> float:
+    return np.inf if value == np.inf else checks.number(name, value, at_least=0)
+
+
+def _bounds(given: Any, design: Design) -> np.ndarray | None:
+    if given is None:
+        return None
+    values = np.repeat([[-np.inf], [np.inf]], design.n_columns, axis=1)
+    if isinstance(given, Mapping):
+        return _by_name("bounds", given, design, values, _pair)
+    values[:] = _pair("bounds", given)
+    return values
+
+
+def _pair(name: str, pair: Any) -> np.ndarray:
+    if isinstance(pair, str) or not hasattr(pair, "__len__") or len(pair) != 2:
+        raise TypeError(f"{name} must be a pair (low, high), with None for an open side; got {pair!r}.")
+    low, high = (
+        limit if value is None or np.array_equal(value, limit) else checks.number(name, value)
+        for value, limit in zip(pair, (-np.inf, np.inf), strict=True)
+    )
+    if not low <= 0 <= high:
+        raise ValueError(f"{name} must contain zero, where every path starts; got ({low:g}, {high:g}).")
+    return np.array([[low], [high]])
+
+
+def _groups(given: Any, design: Design) -> np.ndarray | None:
+    if given is None:
+        return None
+    if isinstance(given, str):
+        checks.choice("groups", given, ["terms"])
+        codes = np.empty(design.n_columns, dtype=np.int64)
+        for code, columns in enumerate(design.terms.values()):
+            codes[columns.start : columns.stop] = code
+        return codes
+    if isinstance(given, pd.Series) and _is_named(given):
+        given = given.reindex(design.names)
+    codes = pd.factorize(_per_column("groups", given, design, '"terms"'))[0]
+    if (codes < 0).any():
+        raise ValueError(f"groups has no label for the column {design.names[np.argmin(codes)]!r}.")
+    return codes.astype(np.int64)
+
+
+def _check_blocks(problem: Problem, design: Design, outputs: int) -> None:
+    """Refuse what has no meaning for coefficients that are selected together."""
+    together = np.full(design.n_columns, outputs > 1) if problem.groups is None else None
+    if problem.groups is not None:
+        sizes = np.bincount(problem.groups)[problem.groups]
+        together = (sizes > 1) | (outputs > 1)
+        if outputs > 1:
+            raise ValueError(
+                "groups needs a single response: with several, a column's coefficients are already a group."
+            )
+        if not problem.standardize:
+            raise ValueError("groups are orthonormalized, so they cannot be used with standardize=False.")
+        if sizes.max(initial=0) > MOST_IN_A_GROUP:
+            name = design.names[np.argmax(sizes)]
+            raise ValueError(
+                f"The group of {name!r} has {sizes.max():,} columns, and the limit is {MOST_IN_A_GROUP:,}. "
+                "Split it with groups=labels, or merge rare levels."
+            )
+        if problem.factors is not None:
+            leaders = np.unique(problem.groups, return_index=True)[1][problem.groups]
+            if (differs := problem.factors != problem.factors[leaders]).any():
+                name = design.names[np.argmax(differs)]
+                raise ValueError(
+                    f"penalty_factor must be the same within a group, but that of {name!r} differs."
+                )
+    assert together is not None
+    if together.any() and problem.penalty._shape.kink == 0:
+        raise ValueError(
+            f"{type(problem.penalty).__name__} acts on single coefficients, so it cannot be used with groups, "
+            "several responses or a multinomial one."
+        )
+    if problem.bounds is not None and (bounded := together & np.isfinite(problem.bounds).any(axis=0)).any():
+        raise ValueError(
+            f"bounds cannot hold {design.names[np.argmax(bounded)]!r}, whose coefficients are selected together "
+            "with others (in a group, or for several responses or classes). Leave out those bounds."
+        )

@@ -1,0 +1,48 @@
+"""A progress bar that stays out of the way of short fits."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import time
+from typing import Any, Self
+
+from penreg import checks
+
+QUIET_SECONDS = 1.0
+
+
+class Progress:
+    """Counts solved lambdas, from any thread. tqdm is not even imported until the bar is due."""
+
+    def __init__(self, setting: Any) -> None:
+        automatic = isinstance(setting, str) and checks.choice("progress", setting, ["auto"])
+        self.shown = _is_watched() if automatic else checks.flag("progress", setting)
+        self.due = time.monotonic() + (QUIET_SECONDS if automatic else 0.0)
+        self.total = self.done = 0
+        self.bar: Any = None
+        self.lock = threading.Lock()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.bar is not None:
+            self.bar.close()
+
+    def advance(self, count: int) -> None:
+        with self.lock:
+            self.done += count
+            if self.bar is None and self.shown and time.monotonic() >= self.due:
+                from tqdm.auto import tqdm
+
+                self.bar = tqdm(
+                    desc="penreg", total=self.total, initial=self.done, unit=" lambdas", leave=False
+                )
+            elif self.bar is not None:
+                self.bar.total = self.total
+                self.bar.update(count)
+
+
+def _is_watched() -> bool:
+    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())

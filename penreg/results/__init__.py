@@ -1,0 +1,1 @@
+"""A fitted path, and everything that is read from it."""

@@ -1,0 +1,58 @@
+"""Predictions of one fit on coded rows."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from penreg import checks
+from penreg.design import NewRows
+from penreg.results.fit import Description
+
+
+def checked_which(about: Description, which: str) -> str:
+    checks.choice("which", which, ("mean", "linear", "class"))
+    if which == "class" and about.classes is None:
+        raise ValueError(
+            f'which="class" needs a binomial or multinomial fit, not {about.family.name}. Use "mean".'
+        )
+    return which
+
+
+def linear_predictor(coefs: np.ndarray, exog: Any, offset: np.ndarray | None) -> np.ndarray:
+    """As outputs by rows. `coefs` is columns by outputs, the intercept's first. Only selected columns are read."""
+    used = np.flatnonzero(coefs[1:].any(axis=1))
+    eta = np.tile(coefs[0], (exog.shape[0], 1))
+    if isinstance(exog, np.ndarray):
+        step = max((1 << 20) // max(len(used), 1), 1)  # rows at a time, so that no copy of X is made
+        for top in range(0, len(exog), step):
+            eta[top : top + step] += exog[top : top + step, used] @ coefs[used + 1]
+    else:
+        eta += exog[:, used] @ coefs[used + 1]
+    return eta.T if offset is None else eta.T + offset
+
+
+def predict(about: Description, coefs: np.ndarray, rows: NewRows, which: str) -> pd.Series | pd.DataFrame:
+    values = linear_predictor(coefs, rows.exog, rows.offset)
+    if which != "linear":
+        with np.errstate(over="ignore"):
+            values = about.family.mean(values)
+    if which != "class":
+        return labelled(about, values, rows.complete, rows.index)
+    codes = np.full(len(rows.index), -1)
+    codes[rows.complete] = values.argmax(axis=0) if len(values) > 1 else values[0] > 0.5
+    classes = pd.Index(list(about.classes or ()))
+    return pd.Series(pd.api.extensions.take(classes.to_numpy(), codes, allow_fill=True), rows.index)
+
+
+def labelled(
+    about: Description, values: np.ndarray, complete: Any, index: pd.Index
+) -> pd.Series | pd.DataFrame:
+    """From outputs by complete rows to a table of all rows."""
+    table = np.full((len(index), len(values)), np.nan)
+    table[complete] = values.T
+    if about.output_labels is None:
+        return pd.Series(table[:, 0], index)
+    return pd.DataFrame(table, index, list(about.output_labels))

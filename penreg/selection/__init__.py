@@ -1,0 +1,1 @@
+"""Choosing lambda: folds, scores, cross-validation and information criteria."""

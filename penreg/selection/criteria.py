@@ -1,0 +1,26 @@
+"""Information criteria, and the rules that choose a lambda."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+CV_RULES = ("min", "1se")
+CRITERIA = ("aic", "bic", "ebic")
+
+
+def information_criteria(
+    llf: np.ndarray, parameters: np.ndarray, selected: np.ndarray, n: int, p: int
+) -> dict[str, np.ndarray]:
+    subsets = [math.lgamma(p + 1) - math.lgamma(s + 1) - math.lgamma(p - s + 1) for s in selected]
+    bic = -2 * llf + math.log(n) * parameters
+    return {"aic": -2 * llf + 2 * parameters, "bic": bic, "ebic": bic + 2 * np.array(subsets)}
+
+
+def best_by_criterion(values: np.ndarray, df: np.ndarray, n: int, p: int) -> int:
+    """The position of the least value. Where p >= n every criterion favours a saturated fit, so df is capped."""
+    allowed = np.isfinite(values)
+    if p >= n > 1:
+        allowed &= df <= max(n / math.log(n), df.min())
+    return int(np.argmin(np.where(allowed, values, np.inf)))

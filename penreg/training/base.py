@@ -1,0 +1,85 @@
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from penreg.design import Design, Observations
+from penreg.families.base import Family, Outcome
+from penreg.matrices import wrap
+from penreg.selection.folds import Folds
+from penreg.solver.sample import Rows, Sample
+
+
+class Census(NamedTuple):
+    """What became of the rows."""
+
+    used: int
+    incomplete: int
+    weightless: int
+    missing: dict[str, int]  # the number of rows in which each column was missing
+    log_weights: float  # their sum over the rows used
+
+
+class Training(ABC):
+    family: Family
+    design: Design
+    response_names: tuple[str, ...]
+    classes: tuple[Any, ...] | None
+    outputs: int
+
+    @abstractmethod
+    def rows(self) -> Rows:
+        """The rows of positive weight, for one fit."""
+
+    @abstractmethod
+    def split(self, rows: Rows, cv: Any, scoring: str, generator: np.random.Generator) -> Folds | None:
+        """The folds that `cv` asks for. None only if it is "auto" and the rows are too few."""
+
+    @abstractmethod
+    def fold_labels(self, folds: Folds) -> pd.Series | None: ...
+
+    @abstractmethod
+    def census(self) -> Census:
+        """Known once a fit has read the rows."""
+
+    @abstractmethod
+    def check_finite(self) -> None:
+        """Name a NaN or infinity among the predictors, if there is one."""
+
+    def check_fold_column(self, name: str) -> None:
+        if name in self.design.variables:
+            raise ValueError(
+                f"The fold column {name!r} is also a predictor. Take it out of the formula (y ~ . - {name})."
+            )
+
+
+def outcome_of(observations: Observations) -> Outcome:
+    response = observations.response
+    return Outcome(response.values, response.names, response.levels, response.survival, observations.index)
+
+
+def sample_of(observations: Observations, family: Family, y: np.ndarray) -> Sample:
+    """All the complete rows, those of zero weight too."""
+    return Sample(
+        family, wrap(observations.exog), y, observations.weights, observations.offset, observations.strata
+    )
+
+
+def with_weight(sample: Sample) -> Sample:
+    return (
+        sample
+        if sample.weights is None or sample.weights.all()
+        else sample.subset(np.flatnonzero(sample.weights))
+    )
+
+
+def census_of(observations: Observations) -> Census:
+    weights, complete = observations.weights, len(observations.index)
+    used = complete if weights is None else np.count_nonzero(weights)
+    log_weights = 0.0 if weights is None else float(np.log(weights[weights > 0]).sum())
+    return Census(
+        int(used), len(observations.kept) - complete, complete - int(used), observations.dropped, log_weights
+    )

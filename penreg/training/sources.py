@@ -1,0 +1,42 @@
+"""From what a user passes to a model's training data."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from penreg import design
+from penreg.families.base import Family
+from penreg.training.base import Training
+from penreg.training.in_memory import InMemory
+
+BY_ROW = ("weights", "offset", "missing")
+
+
+def from_formula(
+    formula: str, data: Any, environment: dict[str, object], family: Family, options: Mapping[str, Any]
+) -> Training:
+    by_row = {name: options[name] for name in BY_ROW}
+    observations = design.from_formula(
+        formula, data, environment=environment, intercept_absorbed=not family.intercept, **by_row
+    )
+    return _checked(InMemory(observations, family), observations.offset is not None)
+
+
+def from_arrays(
+    endog: Any, exog: Any, family: Family, intercept: bool, strata: Any, options: Mapping[str, Any]
+) -> Training:
+    by_row = {name: options[name] for name in BY_ROW}
+    observations = design.from_arrays(endog, exog, intercept=intercept, strata=strata, **by_row)
+    return _checked(InMemory(observations, family), observations.offset is not None)
+
+
+def _checked(training: Training, has_offset: bool) -> Training:
+    family = training.family
+    if training.design.strata_levels is not None and family.by_rows:
+        raise ValueError(f'strata apply only to family="cox". For {family.name}, use the column as a factor.')
+    if has_offset and family.free_outputs(training.outputs) < training.outputs:
+        raise ValueError(
+            "An offset would add the same to every class of a multinomial fit, and do nothing. Leave it out."
+        )
+    return training

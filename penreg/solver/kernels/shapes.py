@@ -5,6 +5,7 @@ A table of `Pieces` is read directly. Any other shape brings its own methods, co
 
 from __future__ import annotations
 
+from functools import wraps
 from typing import Any
 
 import numpy as np
@@ -23,11 +24,15 @@ def expose(shape: Any) -> None:
         if callable(member) and not name.startswith("_") and name not in _exposed:
             _exposed.add(name)
             for kind in (types.NamedTuple, types.NamedUniTuple):
-                overload_method(kind, name, jit_options=OPTIONS, strict=False)(_finder(name))
+                overload_method(kind, name, jit_options=OPTIONS, strict=False)(_finder(member))
 
 
-def _finder(name: str) -> Any:
-    return lambda shape, *arguments: getattr(shape.instance_class, name, None)
+def _finder(method: Any) -> Any:
+    @wraps(method, assigned=())  # Numba reads the method's signature from here
+    def find(shape: Any, *arguments: Any) -> Any:
+        return getattr(shape.instance_class, method.__name__, None)
+
+    return find
 
 
 @by_type

@@ -9,7 +9,7 @@ import numpy as np
 from penreg import parallel
 from penreg.penalties.piecewise import Pieces
 from penreg.solver.kernels import shapes
-from penreg.solver.kernels.active_set import empty_factor
+from penreg.solver.kernels.factor import empty_factor
 from penreg.solver.kernels.coordinates import Blocks, Singles, Terms, measure_each
 from penreg.solver.kernels.descent import Batch, descend
 from penreg.solver.kernels.hessians import Gram

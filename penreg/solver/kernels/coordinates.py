@@ -27,6 +27,15 @@ class Terms(NamedTuple):
     exact: bool
 
 
+class Point(NamedTuple):
+    """The state of the descent at one lambda."""
+
+    coefs: np.ndarray
+    gradient: np.ndarray  # the quadratic's
+    lambda_: float
+    stretch: np.ndarray  # by block
+
+
 class Singles(NamedTuple):
     """Every block is one coefficient."""
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from penreg.compiled import by_type, kernel, variant
 from penreg.solver.kernels import active_set, krylov
-from penreg.solver.kernels.coordinates import Terms, measure, sweep
+from penreg.solver.kernels.coordinates import Point, Terms, measure, sweep
+from penreg.solver.kernels.factor import Factor
 from penreg.solver.kernels.hessians import sweep_cost
 
 TIME_SLICE = 3e8  # multiplications between returns to Python, where Ctrl-C is heard
@@ -25,27 +26,16 @@ class Batch(NamedTuple):
     iterations: np.ndarray
 
 
-class Point(NamedTuple):
-    """One row of a batch."""
-
-    coefs: np.ndarray
-    gradient: np.ndarray
-    lambda_: float
-    stretch: np.ndarray
-
-
 @by_type
 def finish_is_due(work: Any, terms: Terms, at: Point, sweeps: int, spent: float, rate: float) -> bool:
     """Whether to finish now, after `sweeps` that each kept `rate` of the residual and in all cost `spent`."""
     return sweeps >= 3 and rate > 0.4
 
 
-@variant(finish_is_due, active_set.Factor)
-def _factor_is_due(
-    work: active_set.Factor, terms: Terms, at: Point, sweeps: int, spent: float, rate: float
-) -> bool:
+@variant(finish_is_due, Factor)
+def _factor_is_due(work: Factor, terms: Terms, at: Point, sweeps: int, spent: float, rate: float) -> bool:
     # Sweeping until that has cost as much as factoring is never worse than twice the better choice.
-    return active_set.survey(work, terms, at.coefs, at.lambda_, at.stretch) <= spent
+    return active_set.survey(work, terms, at) <= spent
 
 
 @by_type
@@ -58,11 +48,11 @@ def finish(
     )
 
 
-@variant(finish, active_set.Factor)
+@variant(finish, Factor)
 def _finish_by_factor(
-    work: active_set.Factor, layout: Any, hessian: Any, terms: Terms, at: Point, target: float, worst: float
+    work: Factor, layout: Any, hessian: Any, terms: Terms, at: Point, target: float, worst: float
 ) -> float:
-    return active_set.finish(work, hessian, terms, at.coefs, at.gradient, at.lambda_, at.stretch, target)
+    return active_set.finish(work, hessian, terms, at, target)
 
 
 @kernel

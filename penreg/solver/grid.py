@@ -25,7 +25,7 @@ def top_lambda(objective: Objective, null: Null) -> float:
     if not objective.problem.selects:
         # No coefficient can gain from crossing a step that is higher than the whole loss.
         return null.deviance / float(objective.factors[penalized].min())
-    levels = Screen(objective, 0.0).levels(null.gradient[None])[0]
+    levels = Screen(objective, 0.0).levels(null.gradient[None], np.ones(1))
     top = float(levels.max())
     if top * terms.l1.max() <= 1e-12 * null.pull * terms.spread.min():
         return 1.0

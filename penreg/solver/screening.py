@@ -8,7 +8,8 @@ from penreg.compiled import kernel
 from penreg.penalties.piecewise import Pieces
 from penreg.solver.working import Objective, WorkingSet
 
-NEARLY = 0.9  # a block is taken on when its pull is expected to reach this share of its threshold
+NEARLY = 0.7  # a block is taken on when its pull is expected to reach this share of its threshold
+TINY = 1e-100  # stands in for a lambda of zero as a divisor
 
 
 class Screen:
@@ -33,62 +34,84 @@ class Screen:
         if objective.width <= few or (loss.stored and objective.singles):
             self.always = objective.usable
         self.usable_count = np.count_nonzero(objective.usable)
+        # The more columns a failed check must read again, the more it is worth taking on to avoid one.
+        self.room = max(
+            48, int((2.0 if terms.exact else 1.0) * np.sqrt(objective.width) / objective.sizes.mean())
+        )
 
-    def levels(self, gradients: np.ndarray, skip: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
-        """The lambda at which each block would enter, at its highest over the fits; and each fit's highest."""
-        by_block, by_fit = np.zeros(len(self.rising)), np.empty(len(gradients))
+    def levels(
+        self, gradients: np.ndarray, lambdas: np.ndarray, skip: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Each block's pull over its threshold, at its highest over these fits. Blocks in `skip` get 0."""
+        by_block = np.zeros(len(self.rising))
         rising, falling = self.rising, self.falling
         if skip is not None:
             rising, falling = rising.copy(), falling.copy()
             rising[skip] = falling[skip] = 0.0
-        _levels(gradients, self.starts, rising, falling, by_block, by_fit)
-        return by_block, by_fit
+        _levels(gradients, 1 / np.maximum(lambdas, TINY), self.starts, rising, falling, by_block)
+        return by_block
 
-    def choose(self, keep: np.ndarray, gradients: np.ndarray, lambda_: float, room: int) -> np.ndarray:
-        """`keep`, and up to `room` more blocks that these expected gradients would bring in by `lambda_`."""
+    def choose(self, keep: np.ndarray, gradients: np.ndarray, lambda_: float) -> np.ndarray:
+        """`keep`, and the blocks that these expected gradients would bring in, or nearly, by `lambda_`."""
         chosen = self.always.copy()
         chosen[keep] = True
         if np.count_nonzero(chosen) < self.usable_count:
-            levels = self.levels(gradients)[0]
+            levels = self.levels(gradients, np.full(len(gradients), lambda_))
             levels[chosen] = 0.0
-            wanted = np.flatnonzero(levels > NEARLY * lambda_)
-            if len(wanted) > room:
-                wanted = wanted[np.argpartition(-levels[wanted], room)[:room]]
-            chosen[wanted] = True
+            chosen[_highest(levels, NEARLY, max(self.room, len(keep)))] = True
         if np.count_nonzero(chosen) > 0.85 * self.usable_count:
             chosen = self.objective.usable
         return np.flatnonzero(chosen)
 
+    def violators(self, working: WorkingSet, gradients: np.ndarray, lambdas: np.ndarray) -> np.ndarray:
+        """The blocks left out that most want in at the first of these fits, and at the rest."""
+        most = max(self.room, len(working.blocks)) // 2
+        found = (
+            self.levels(gradients[:count], lambdas[:count], working.blocks) for count in (1, len(gradients))
+        )
+        return np.concatenate([_highest(levels, 1.0, most) for levels in found])
+
     def excess(self, working: WorkingSet, gradients: np.ndarray, lambdas: np.ndarray) -> np.ndarray:
         """For each fit, the worst optimality residual among the blocks outside the working set."""
-        excess = np.zeros(len(lambdas))
-        if len(working.blocks) < self.usable_count:
-            for fit in np.flatnonzero(~(self.levels(gradients, working.blocks)[1] <= lambdas)):
-                beyond = self.levels(gradients[fit : fit + 1], working.blocks)[0] - lambdas[fit]
-                excess[fit] = np.max(beyond * self.threshold / self.objective.terms.spread)
-        return excess
+        if len(working.blocks) == self.usable_count:
+            return np.zeros(len(lambdas))
+        over = np.flatnonzero(self.levels(gradients, lambdas, working.blocks) > 1)
+        sizes = self.starts[over + 1] - self.starts[over]
+        starts = np.append(0, np.cumsum(sizes))
+        slopes = gradients.take(
+            np.repeat(self.starts[over] - starts[:-1], sizes) + np.arange(starts[-1]), axis=1
+        )
+        allowed = np.where(slopes[:, starts[:-1]] < 0, self.rising[over], self.falling[over]) > 0
+        pulls = np.sqrt(np.add.reduceat(slopes * slopes, starts[:-1], axis=1)) * allowed
+        beyond = (pulls - np.outer(lambdas, self.threshold[over])) / self.objective.terms.spread[over]
+        return beyond.max(axis=1, initial=0.0)
+
+
+def _highest(levels: np.ndarray, above: float, most: int) -> np.ndarray:
+    found = np.flatnonzero(levels > above)
+    return found if len(found) <= most else found[np.argpartition(-levels[found], most)[:most]]
 
 
 @kernel
 def _levels(
     gradients: np.ndarray,
+    per_lambda: np.ndarray,
     starts: np.ndarray,
     rising: np.ndarray,
     falling: np.ndarray,
     by_block: np.ndarray,
-    by_fit: np.ndarray,
 ) -> None:
     for fit in range(len(gradients)):
-        gradient, highest = gradients[fit], 0.0
+        gradient, scale = gradients[fit], per_lambda[fit]
+        if len(gradient) == len(rising):
+            for k in range(len(rising)):
+                level = scale * max(-gradient[k] * rising[k], gradient[k] * falling[k])
+                by_block[k] = max(by_block[k], level)
+            continue
         for k in range(len(rising)):
-            if len(gradient) == len(rising):
-                level = max(-gradient[k] * rising[k], gradient[k] * falling[k])
-            elif starts[k + 1] - starts[k] == 1:
-                level = max(-gradient[starts[k]] * rising[k], gradient[starts[k]] * falling[k])
-            else:
-                squares = 0.0
-                for j in range(starts[k], starts[k + 1]):
-                    squares += gradient[j] * gradient[j]
-                level = np.sqrt(squares) * rising[k]
-            by_block[k], highest = max(by_block[k], level), max(highest, level)
-        by_fit[fit] = highest
+            squares = 0.0
+            for j in range(starts[k], starts[k + 1]):
+                squares += gradient[j] * gradient[j]
+            by_block[k] = max(
+                by_block[k], scale * np.sqrt(squares) * (rising if gradient[starts[k]] < 0 else falling)[k]
+            )

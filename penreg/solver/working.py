@@ -9,9 +9,9 @@ import numpy as np
 from penreg import parallel
 from penreg.penalties.piecewise import Pieces
 from penreg.solver.kernels import shapes
-from penreg.solver.kernels.factor import empty_factor
 from penreg.solver.kernels.coordinates import Blocks, Singles, Terms, measure_each
 from penreg.solver.kernels.descent import Batch, descend
+from penreg.solver.kernels.factor import empty_factor
 from penreg.solver.kernels.hessians import Gram
 from penreg.solver.kernels.krylov import empty_krylov
 from penreg.solver.losses import MOST_GRAM, Evaluation, Hessian, Loss, entries_of

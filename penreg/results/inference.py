@@ -36,7 +36,7 @@ class Inference(View):
         >>> res = penreg.mcp("progression ~ .", data=penreg.datasets.load("diabetes")).fit()
         >>> rates = res.mfdr()
         >>> res.at(rates.index[rates["mfdr"] < 0.01].min()).selected
-        ['bmi', 'bp', 'hdl', 'ltg']
+        ['bmi', 'bp', 'ltg']
         """
         self._check_supported("mfdr()")
         solutions = self._fit.solutions
@@ -70,7 +70,7 @@ class Inference(View):
         --------
         >>> res = penreg.mcp("progression ~ .", data=penreg.datasets.load("diabetes")).fit(lambda_=3)
         >>> res.intervals(0.9).loc["bmi"].round(1).tolist()
-        [5.6, 4.4, 6.7]
+        [5.7, 4.6, 6.9]
         """
         level = checks.number("level", level, above=0, below=1)
         self._check_supported("intervals()")

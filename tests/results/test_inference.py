@@ -1,0 +1,246 @@
+"""The mFDR and the intervals, against their definitions written out densely, statsmodels and simulation."""
+
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+import statsmodels.api as sm
+from numpy.testing import assert_allclose
+from scipy.stats import norm
+
+import penreg
+from penreg.penalties import MCP, ElasticNet, Lasso, Ridge
+from penreg.results import intervals, mfdr
+
+FAMILIES = ["gaussian", "binomial", "poisson", "cox"]
+SIGNAL = np.array([0.6, -0.5, 0.4])
+
+
+def respond(family, eta, rng):
+    if family == "gaussian":
+        return eta + rng.normal(size=len(eta))
+    if family == "binomial":
+        return rng.binomial(1, 1 / (1 + np.exp(-eta)))
+    if family == "poisson":
+        return rng.poisson(np.exp(eta))
+    return np.column_stack([rng.exponential(np.exp(-eta)), rng.random(len(eta)) < 0.8])
+
+
+def simulate(family, n=120, p=8, seed=0):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(n, p))
+    return respond(family, x[:, :3] @ SIGNAL, rng), x
+
+
+def fit(y, x, lambda_=0.08, penalty=None, **options):
+    return penreg.Model(y, x, penalty=penalty or Lasso(), **options).fit(lambda_, tol=1e-10)
+
+
+def fisher_weights(family, y, eta, weights):
+    mu = np.exp(eta)
+    if family == "cox":
+        shares = (y[None, :, 0] >= y[:, None, 0]) * weights * mu
+        shares /= shares.sum(axis=1, keepdims=True)
+        return (weights * y[:, 1]) @ (shares * (1 - shares))
+    return weights * {"gaussian": 1, "binomial": mu / (1 + mu) ** 2, "poisson": mu}[family]
+
+
+@pytest.mark.parametrize("standardize", [True, False])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_expected_false_follows_its_definition(family, standardize):
+    y, x = simulate(family)
+    rng, n = np.random.default_rng(1), len(x)
+    x = x * rng.uniform(0.5, 2, 8) + 3
+    x[:, 7] = 5
+    weights, factors = rng.uniform(1, 9, n), np.array([1, 0.5, 1, 0, 2, np.inf, 1, 1])
+    options = {"weights": weights, "offset": rng.normal(size=n) / 5, "penalty_factor": factors}
+    res = fit(y, x, 0.2, ElasticNet(0.6), family=family, standardize=standardize, **options)
+    weights, counted = weights / weights.mean(), [0, 1, 2, 4, 6]
+    z = (x - weights @ x / n)[:, counted]
+    z /= np.sqrt(weights @ z**2 / n) if standardize else 1
+    variance = fisher_weights(family, y, res.predict(which="linear").to_numpy(), weights) @ z**2 / n
+    if family == "gaussian":
+        variance *= weights @ res.resid**2 / (n - len(res.selected) - 1)
+    expected = 2 * norm.cdf(-0.2 * 0.6 * factors[counted] * np.sqrt(n / variance)).sum()
+    selected = len(res.selected) - 1
+    assert 0 < expected < selected
+    assert res._mfdr_here() == pytest.approx(expected / selected)
+    assert_allclose(res.mfdr().iloc[-1], [selected, expected, expected / selected])
+
+
+def test_mfdr_runs_from_zero_to_one():
+    rates = fit(*simulate("gaussian"), 0).mfdr()
+    assert list(rates) == ["n_selected", "expected_false", "mfdr"]
+    assert rates.iloc[[0, -1]].to_numpy().tolist() == [[0, 0, 0], [8, 8, 1]]
+
+
+def test_a_bound_at_zero_halves_the_chance():
+    y, x = simulate("gaussian")
+    x[:, 1] *= -1
+    free, bounded = fit(y, x, 0.25), fit(y, x, 0.25, bounds=(0, None))
+    assert_allclose(free.params, bounded.params)
+    assert bounded._mfdr_here() == pytest.approx(free._mfdr_here() / 2)
+
+
+def test_a_hard_threshold_lets_more_noise_in():
+    res = fit(*simulate("gaussian"), 0.4, MCP(r=0.25))
+    sigma = np.sqrt(res.deviance / res.df_resid)
+    expected = 8 * 2 * norm.cdf(-np.sqrt(120) * 0.4 * np.sqrt(0.25) / sigma)
+    assert res.mfdr()["expected_false"].iloc[-1] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("family", FAMILIES[:3])
+def test_intervals_follow_their_definition(family, intercept):
+    y, x = simulate(family, n=40, p=60)
+    x, weights = 3 * x + 1, np.random.default_rng(1).uniform(1, 9, 40)
+    res = fit(y, x, 0.15, family=family, weights=weights, intercept=intercept)
+    weights, b, resid = weights / weights.mean(), res.params.to_numpy()[-60:], res.resid.to_numpy()
+    root = np.sqrt(fisher_weights(family, y, res.predict(which="linear").to_numpy(), weights))
+    sigma = np.sqrt(weights @ resid**2 / (40 - np.count_nonzero(b))) if family == "gaussian" else 1
+
+    def leftover(j, others):
+        basis = np.column_stack([np.full(40, intercept), x[:, others]]) * root[:, None]
+        return np.linalg.norm(root * x[:, j] - basis @ np.linalg.lstsq(basis, root * x[:, j])[0])
+
+    estimate = b + (weights * resid) @ x / [leftover(j, []) ** 2 for j in range(60)]
+    margin = (
+        norm.ppf(0.9) * sigma / np.array([leftover(j, (b != 0) & (np.arange(60) != j)) for j in range(60)])
+    )
+    assert 1 < np.count_nonzero(b) < 30
+    expected = np.column_stack([estimate, estimate - margin, estimate + margin])
+    assert_allclose(res.intervals(0.8), expected, atol=1e-8)
+
+
+@pytest.mark.parametrize("family", FAMILIES[1:])
+def test_unpenalized_intervals_are_walds(family):
+    y, x = simulate(family)
+    offset, options = x[:, 0] ** 2 / 5, {}
+    if family == "cox":
+        y[:, 0], options = np.ceil(4 * y[:, 0]), {"strata": x[:, 1] > 0}
+        truth = sm.PHReg(y[:, 0], x, y[:, 1], offset=offset, ties="efron", **options).fit()
+    else:
+        truth = sm.GLM(y, sm.add_constant(x), getattr(sm.families, family.title())(), offset).fit(tol=1e-13)
+    limits = fit(y, x, 0, family=family, offset=offset, **options).intervals()
+    assert_allclose(limits[["lower", "upper"]], truth.conf_int()[-8:], atol=1e-6)
+
+
+def test_proportions_count_their_trials():
+    y, x = simulate("binomial")
+    x = np.repeat(x[:30, :4], 4, axis=0)
+    y = respond("binomial", x[:, :3] @ SIGNAL, np.random.default_rng(2))
+    single = fit(y, x, 0.06, family="binomial")
+    pooled = fit(y.reshape(30, 4).mean(axis=1), x[::4], 0.06, family="binomial", weights=np.full(30, 4))
+    assert_allclose(pooled.intervals(), single.intervals(), atol=1e-7)
+    assert pooled._mfdr_here() == pytest.approx(single._mfdr_here())
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_storage_units_blocks_and_weightless_rows_change_nothing(family, monkeypatch):
+    y, x = simulate(family, p=20)
+    x[np.abs(x) < 0.8] = 0
+    plain = fit(y[:100], x[:100], family=family)
+    limits, rates = plain.intervals(), plain.mfdr()
+    monkeypatch.setattr(intervals, "BLOCK_ENTRIES", 20)
+    monkeypatch.setattr(mfdr, "BLOCK_ENTRIES", 200)
+    units, weights = np.logspace(-9, 9, 20), 7.0 * (np.arange(120) < 100)
+    for exog in (sp.csr_array(x * units), (x + 1e4) * units):
+        other = fit(y, exog, family=family, weights=weights)
+        assert_allclose(other.intervals().mul(units, axis=0), limits, atol=1e-6)
+        assert_allclose(other.mfdr(), rates, atol=1e-6)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_columns_that_cannot_be_told_apart_have_no_limits(family):
+    y, x = simulate(family)
+    x[:, 6], x[:, 7] = 2 * x[:, 0], 1
+    for penalty in (Lasso(), ElasticNet()):
+        limits = fit(y, x, penalty=penalty, family=family).intervals()
+        assert np.isfinite(limits["estimate"]).all() and np.isfinite(limits.iloc[1:6]).all(axis=None)
+        assert limits.loc["x8"].tolist() == [0, -np.inf, np.inf]
+        assert limits.loc[["x1", "x7"], "upper"].max() == np.inf
+
+
+def test_a_column_that_only_names_the_stratum_has_no_limits():
+    y, x = simulate("cox")
+    x[:, 7] = x[:, 7] > 0
+    limits = fit(y, x, family="cox", strata=x[:, 7]).intervals()
+    assert limits.loc["x8"].tolist() == [0, -np.inf, np.inf]
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_an_empty_selection(family):
+    res = fit(*simulate(family), 10, family=family)
+    assert res._mfdr_here() == 0
+    assert np.isfinite(res.intervals()).all(axis=None)
+
+
+def test_a_large_sparse_matrix_stays_sparse():
+    rng = np.random.default_rng(0)
+    x = sp.random_array((10_000, 10_000), density=0.002, format="csc", rng=rng)
+    y = respond("poisson", x[:, :3] @ np.full(3, 3.0), rng)
+    res = penreg.Model(y, x, penalty=Lasso(), family="poisson").fit(
+        n_lambdas=4, lambda_min_ratio=0.5, cv=None
+    )
+    tracemalloc.start()
+    limits, rates = res.intervals(), res.mfdr()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert limits.shape == (10_000, 3) and rates["mfdr"].max() < 0.01
+    assert peak < 40e6  # the dense matrix would take 800 MB
+
+
+def test_off_the_grid():
+    y, x = simulate("binomial")
+    moved, direct = fit(y, x, 0.01, family="binomial").at(0.07), fit(y, x, 0.07, family="binomial")
+    assert moved._mfdr_here() == pytest.approx(direct.mfdr()["mfdr"].iloc[-1])
+    pd.testing.assert_frame_equal(moved.intervals(), direct.intervals())
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"penalty": Ridge()}, "selects no columns"),
+        ({"family": "gamma"}, "gamma family"),
+        ({"family": sm.families.Tweedie(var_power=1.5)}, "Tweedie family"),
+        ({"groups": [0, 0, 1, 1, 2, 2, 3, 3]}, "groups"),
+        ({"outputs": 2}, "several responses"),
+    ],
+)
+def test_unsupported_fits_say_why(options, message):
+    y, x = simulate("poisson")
+    options = dict(options)
+    res = fit(np.column_stack([y + 1] * options.pop("outputs", 1)), x, **options)
+    assert res._mfdr_here() is None
+    for method in (res.mfdr, res.intervals):
+        with pytest.raises(ValueError, match=message):
+            method()
+
+
+def test_a_saturated_fit():
+    res = fit(*simulate("gaussian", n=10, p=40), 1e-3)
+    assert res._mfdr_here() == 1
+    with pytest.raises(ValueError, match="rows to spare"):
+        res.intervals()
+
+
+@pytest.mark.parametrize("level", [0, 1, 95, np.nan])
+def test_bad_levels(level):
+    with pytest.raises(ValueError, match="level"):
+        fit(*simulate("gaussian")).intervals(level)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_coverage_and_false_share_on_independent_columns(family):
+    truth, covered, expected, false = np.append(SIGNAL, np.zeros(37)), [], 0, 0
+    for seed in range(40):
+        lambda_ = 0.06 if family == "binomial" else 0.12
+        res = fit(*simulate(family, 200, 40, seed), lambda_, MCP(), family=family)
+        limits = res.intervals(0.9)
+        covered.append((limits["lower"] <= truth) & (truth <= limits["upper"]))
+        expected += res._mfdr_here() * len(res.selected)
+        false += np.count_nonzero(res.params.iloc[-37:])
+    assert 0.87 <= np.mean(covered) <= 0.95
+    assert expected / 2 < false <= expected + 2 * np.sqrt(expected)  # the count is about Poisson

@@ -1,0 +1,112 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_allclose
+from sklearn.feature_selection import SelectFromModel
+from sklearn.linear_model import Lasso, LogisticRegression
+from sklearn.model_selection import GridSearchCV, KFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import penreg
+from penreg.penalties import MCP, SCAD, ElasticNet
+from penreg.sklearn import PenalizedClassifier, PenalizedRegressor
+
+
+def split(name, response):
+    x = penreg.datasets.load(name)
+    y = x.pop(response)
+    return x, y
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")  # the checks' data are often separable, or pure noise
+@parametrize_with_checks([PenalizedRegressor(), PenalizedClassifier("lasso", alpha=0.01)])
+def test_scikit_learns_own_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "penalty"),
+    [
+        ({}, MCP()),
+        ({"penalty": "scad", "r": 4, "l1_ratio": 0.9}, SCAD(4, 0.9)),
+        ({"penalty": "elastic_net"}, ElasticNet(0.5)),
+        ({"penalty": MCP(r=2), "r": 9}, MCP(r=2)),
+    ],
+)
+def test_it_is_the_same_fit_as_a_models(arguments, penalty):
+    x, y = split("diabetes", "progression")
+    estimator = PenalizedRegressor(**arguments, penalty_factor={"age": 0}).fit(x, y)
+    res = penreg.Model(y, x, penalty=penalty, penalty_factor={"age": 0}).fit()
+    assert estimator.alpha_ == pytest.approx(res.lambda_) and estimator.results_.selected == res.selected
+    assert_allclose([estimator.intercept_, *estimator.coef_], res.params)
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_the_lasso_is_scikit_learns(fit_intercept):
+    rng = np.random.default_rng(0)
+    x, weights = rng.normal(size=(60, 5)), rng.uniform(0, 2, 60)
+    y = x[:, 0] + 2 + rng.normal(size=60)
+    peer = Lasso(0.1, fit_intercept=fit_intercept, tol=1e-12).fit(x, y, weights)
+    ours = PenalizedRegressor("lasso", 0.1, fit_intercept=fit_intercept, standardize=False)
+    assert_allclose(ours.fit(sp.csr_array(x), y, weights).coef_, peer.coef_, atol=1e-7)
+    assert_allclose(ours.predict(x), peer.predict(x), atol=1e-7)
+
+
+@pytest.mark.parametrize("rows", [slice(None), slice(50, None)], ids=["three classes", "two"])
+def test_ridge_classification_is_scikit_learns(rows):
+    x, y = (part[rows] for part in split("iris", "species"))
+    peer = LogisticRegression(C=1 / (0.1 * len(y)), solver="newton-cg", tol=1e-12).fit(x, y)
+    ours = PenalizedClassifier("ridge", 0.1, standardize=False).fit(x, y)
+    assert_allclose(ours.coef_, peer.coef_, atol=1e-6)
+    assert_allclose(ours.predict_proba(x), peer.predict_proba(x), atol=1e-6)
+    assert_allclose(ours.decision_function(x), x @ ours.coef_.T.squeeze() + ours.intercept_, atol=1e-9)
+    assert ours.predict(x).tolist() == peer.predict(x).tolist()
+
+
+def test_folds_as_a_splitter_a_list_or_a_generator():
+    x, y = split("diabetes", "progression")
+    truth = penreg.Model(y, x, penalty=MCP()).fit(cv=np.arange(442) >= 221).path["cv_mean"]
+    for cv in (KFold(2), list(KFold(2).split(x)), KFold(2).split(x)):
+        assert_allclose(PenalizedRegressor(cv=cv).fit(x, y).results_.path["cv_mean"], truth)
+
+
+def test_in_a_pipeline_a_search_and_a_selector():
+    x, y = split("diabetes", "progression")
+    pipeline = make_pipeline(StandardScaler(), PenalizedRegressor())
+    search = GridSearchCV(pipeline, {"penalizedregressor__alpha": [30, 2, 100]}, cv=3).fit(x, y)
+    assert search.best_estimator_[-1].alpha_ == 2
+    selector = SelectFromModel(PenalizedRegressor(alpha=10), threshold=1e-12).fit(x, y)
+    assert list(selector.get_feature_names_out()) == penreg.Model(y, x, penalty=MCP()).fit(10).selected
+
+
+def test_separable_classes_stop_early_with_a_warning():
+    x, y = np.arange(20.0)[:, None], np.arange(20) >= 10
+    with pytest.warns(UserWarning, match="ends early"):
+        estimator = PenalizedClassifier("lasso", alpha=0).fit(100 * y[:, None] + x, y)
+    assert estimator.alpha_ > 0 and estimator.score(100 * y[:, None] + x, y) == 1
+
+
+@pytest.mark.parametrize(
+    ("estimator", "message"),
+    [
+        (PenalizedRegressor("l1"), "penalty must be one of"),
+        (PenalizedRegressor(alpha=-1), "alpha must be at least 0"),
+        (PenalizedRegressor(alpha=1, tol=-1), "tol"),
+        (PenalizedRegressor(family="cox"), "penreg.Model for survival"),
+        (PenalizedClassifier(family="poisson"), "family must be one of"),
+    ],
+)
+def test_bad_arguments(estimator, message):
+    with pytest.raises(ValueError, match=message):
+        estimator.fit(np.eye(4), [0, 1, 0, 1])
+
+
+def test_without_scikit_learn_the_error_says_how_to_install_it():
+    code = "import sys; sys.modules['sklearn'] = None; import penreg.sklearn"
+    run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert "pip install 'penreg[sklearn]'" in run.stderr

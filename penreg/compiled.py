@@ -13,9 +13,8 @@ from numba.extending import overload
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Kernels work in arrays that their callers own, so reference counting is off: it would cost an
-# atomic operation for every array handed to an inner function. Reassociation lets sums vectorize;
-# the other fastmath flags would break the tests for NaN and inf.
-OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
+# atomic operation for every array handed to an inner function.
+OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "fastmath": {"contract"}}
 
 
 def _source_digest() -> str:
@@ -45,6 +44,15 @@ def kernel(function: Function) -> Function:
 def inner(function: Function) -> Function:
     """Compile a function that only kernels call."""
     return numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)(function)
+
+
+def summing(function: Function) -> Function:
+    """`inner`, for a sum over contiguous entries, which vectorizes only if it may be reordered.
+
+    Other loops are not given that freedom: over indexed entries it brings in slow gather instructions.
+    """
+    options = OPTIONS | {"fastmath": {"contract", "reassoc"}}
+    return numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **options)(function)
 
 
 def by_type(default: Function) -> Function:

@@ -19,6 +19,8 @@ LINK_SETTINGS = {"Power": ("power",), "NegativeBinomial": ("alpha",)}
 class Adapted(Family):
     source: Any
 
+    single_precision = False
+
     @property
     def name(self) -> str:  # type: ignore[override]
         return type(self.source).__name__

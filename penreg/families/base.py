@@ -59,6 +59,7 @@ class Family(ABC):
     quadratic: ClassVar[bool] = False  # the loss is half the squared error
     separates: ClassVar[bool] = False  # a perfect fit has no finite coefficients
     estimates_scale: ClassVar[bool] = False
+    single_precision: ClassVar[bool] = False  # `derivatives` keeps float32 arguments in float32
     coupled: ClassVar[bool] = False  # the Hessian in eta is not diagonal: see `coupling`
     by_rows: ClassVar[bool] = True  # the loss is a sum over rows, so they can be taken in chunks
 

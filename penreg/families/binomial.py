@@ -14,6 +14,7 @@ class Binomial(Family):
     link = "logit"
     scores = ("deviance", "mae", "class", "auc")
     separates = True
+    single_precision = True
 
     def classes(self, outcome: Outcome) -> tuple[Any, ...]:
         self.check_shape(outcome)
@@ -64,13 +65,12 @@ class Binomial(Family):
         return target.weigh(np.subtract(1 - target.y, rest, out=rest)), weight
 
     def deviance(self, target: Target, eta: np.ndarray) -> np.ndarray:
-        size = np.abs(eta)
-        loss = np.exp(-size)
+        loss = np.exp(eta)
         np.log1p(loss, out=loss)
-        size *= 0.5
-        size += (0.5 - target.y) * eta  # exactly 0 for a 0/1 row on its own side
-        loss += size
-        return 2 * (target.total(loss) + target.total(_entropy(target.y)))
+        if not np.isfinite(total := target.total(loss)).all():
+            total = target.total(np.logaddexp(0, eta))  # safe from overflow, but many times slower
+        y = target.y if target.weights is None else target.y * target.weights
+        return 2 * (total - eta[..., 0, :] @ y[0] + target.total(_entropy(target.y)))
 
     def log_likelihood(self, target: Target, eta: np.ndarray, scale: float) -> float:
         saturated = _entropy(target.y) - log_gamma(1 + target.y) - log_gamma(2 - target.y)

@@ -13,6 +13,7 @@ from penreg.families.base import Family, Outcome, Target, log_gamma, x_log_x
 @dataclass(frozen=True)
 class LogLinear(Family):
     link = "log"
+    single_precision = True
 
     def kinds(self, y: np.ndarray) -> np.ndarray:
         return (y[0] > 0).astype(np.int8)

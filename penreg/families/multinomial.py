@@ -17,6 +17,7 @@ class Multinomial(Family):
     link = "softmax"
     scores = ("deviance", "mae", "class")
     separates = True
+    single_precision = True
     coupled = True
 
     def classes(self, outcome: Outcome) -> tuple[Any, ...]:

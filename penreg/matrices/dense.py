@@ -8,9 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from penreg import parallel
-from penreg.compiled import kernel
+from penreg.compiled import kernel, summing
 
 TILE_ENTRIES = 1 << 16  # half a megabyte, which stays in a core's own cache
+SMALL_PRODUCT = 10**6  # multiplications up to which BLAS may skip copying its operands
 FAR_FROM_ZERO = 1e3  # a mean this many spreads out cancels too many digits unless it is removed first
 
 
@@ -47,6 +48,11 @@ class Dense:
         gather(self.values, chosen, columns, centre, scale, tile)
         return tile
 
+    def central_row(self, probes: np.ndarray) -> np.ndarray:
+        """A value that each column takes: its median over these rows."""
+        p = self.shape[1]
+        return np.sort(self.tile(probes, np.arange(p), np.zeros(p), np.ones(p)))[:, len(probes) // 2]
+
     def column_sums(self, weights: np.ndarray, centre: np.ndarray) -> np.ndarray:
         """The weighted sums of x - centre and of its square, as two rows."""
         columns, ones = np.arange(self.shape[1]), np.ones(self.shape[1])
@@ -56,7 +62,7 @@ class Dense:
             _sums_and_squares(self.tile(rows, columns[span], centre[span], ones[span]), weights[rows], sums)
             return sums
 
-        return self._scan(visit, 2, self.shape, TILE_ENTRIES)
+        return self._scan(visit, 2)
 
     def cross(
         self, vectors: np.ndarray, centre: np.ndarray, scale: np.ndarray, remoteness: float
@@ -68,14 +74,19 @@ class Dense:
         flags = self.values.flags
         blas_ready = self.values.dtype == float and (flags.c_contiguous or flags.f_contiguous)
         # Held-out rows are multiplied by zero, so they must be few. They are finite: the full fit checked.
-        if blas_ready and remoteness < FAR_FROM_ZERO and 2 * len(self.rows) > len(self.values):
+        if (
+            blas_ready
+            and self.shape[1] > 1
+            and remoteness < FAR_FROM_ZERO
+            and 2 * len(self.rows) > len(self.values)
+        ):
             return self._cross_in_place(vectors, centre, scale)
         columns = np.arange(self.shape[1])
 
         def visit(rows: slice, span: slice) -> np.ndarray:
             return vectors[:, rows] @ self.tile(rows, columns[span], centre[span], scale[span]).T
 
-        return self._scan(visit, len(vectors), self.shape, TILE_ENTRIES)
+        return self._scan(visit, len(vectors))
 
     def _cross_in_place(self, vectors: np.ndarray, centre: np.ndarray, scale: np.ndarray) -> np.ndarray:
         if len(self.rows) < len(self.values):
@@ -83,22 +94,30 @@ class Dense:
             padded[:, self.rows] = vectors
             vectors = padded
 
-        def visit(rows: slice, span: slice) -> np.ndarray:
-            part, sums = vectors[:, rows], vectors[:, rows].sum(axis=1)[:, None]
-            products = part @ self.values[rows, max(span.start - 1, 0) : span.stop - 1]
-            if span.start == 0:
-                products = np.hstack([sums, products])
-            products -= sums * centre[span]
-            products *= scale[span]
-            return products
+        (n, p), sums = self.values.shape, vectors.sum(axis=1)
+        result = np.empty((len(vectors), p + 1))
+        result[:, 0] = sums * scale[0]
 
-        return self._scan(visit, len(vectors), (len(self.values), self.shape[1]), 16 * TILE_ENTRIES)
+        if n > p:
+            spans = parallel.spans(n, max(16 * TILE_ENTRIES // p, 256))
+            products = parallel.total(lambda rows: self.values[rows].T @ vectors[:, rows].T, spans, n * p)
+            _standardize(products, sums, centre, scale, 1, result)
+            return result
+        by_row, width = np.ascontiguousarray(vectors.T), max(SMALL_PRODUCT // vectors.size, 32)
 
-    def _scan(
-        self, visit: Callable[[slice, slice], np.ndarray], depth: int, shape: tuple[int, int], entries: int
-    ) -> np.ndarray:
+        def fill(share: slice) -> None:
+            parallel.checkpoint()
+            for span in parallel.spans(
+                share.stop, width if self.values.flags.f_contiguous else 2048, share.start
+            ):
+                _standardize(self.values[:, span].T @ by_row, sums, centre, scale, span.start + 1, result)
+
+        parallel.run(fill, parallel.shares(p, n * p))
+        return result
+
+    def _scan(self, visit: Callable[[slice, slice], np.ndarray], depth: int) -> np.ndarray:
         """Sum `visit` down the rows for every span of columns, with threads along the longer side."""
-        n, p = shape
+        (n, p), entries = self.shape, TILE_ENTRIES
         by_rows = abs(self.values.strides[0]) > abs(self.values.strides[1])
         height = min(n, max(entries // p, entries // (512 if by_rows else 32)))
         row_spans, column_spans = parallel.spans(n, height), parallel.spans(p, max(entries // height, 1))
@@ -155,12 +174,27 @@ def gather(
                     target[i] = (column[np.uint64(some[i])] - middle) * factor
 
 
+@summing
+def _weighted_sums(values: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
+    total = squares = 0.0
+    for i in range(len(weights)):
+        total += weights[i] * values[i]
+        squares += weights[i] * values[i] * values[i]
+    return total, squares
+
+
 @kernel
 def _sums_and_squares(tile: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
     for k in range(len(tile)):
-        total = squares = 0.0
-        for i in range(len(weights)):
-            weighted = weights[i] * tile[k, i]
-            total += weighted
-            squares += weighted * tile[k, i]
-        out[0, k], out[1, k] = total, squares
+        out[0, k], out[1, k] = _weighted_sums(tile[k], weights)
+
+
+@kernel
+def _standardize(
+    products: np.ndarray, sums: np.ndarray, centre: np.ndarray, scale: np.ndarray, first: int, out: np.ndarray
+) -> None:
+    """From products with raw columns, a row for each from column `first` on, to standardized ones."""
+    for k in range(len(sums)):
+        target, middle, factor = out[k, first:], centre[first:], scale[first:]
+        for j in range(len(products)):
+            target[j] = (products[j, k] - sums[k] * middle[j]) * factor[j]

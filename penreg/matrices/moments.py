@@ -123,8 +123,5 @@ def moments_by_cell(
 
 
 def _central_row(matrix: Matrix, probes: np.ndarray) -> np.ndarray:
-    """A value of each column, so that a constant column becomes exactly zero: its median over some rows."""
-    p = matrix.shape[1]
-    centre = np.sort(matrix.tile(probes, np.arange(p), np.zeros(p), np.ones(p)))[:, len(probes) // 2].copy()
-    centre[0] = 0.0
-    return centre
+    """A value of each column, so that a constant column becomes exactly zero."""
+    return np.append(0.0, matrix.central_row(probes)[1:])

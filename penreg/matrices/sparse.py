@@ -69,6 +69,10 @@ class Sparse:
         stored.data *= np.repeat(scale, np.diff(stored.indptr))
         return SparseTile(stored, (centre - self.shift[columns]) * scale)
 
+    def central_row(self, probes: np.ndarray) -> np.ndarray:
+        """A value that each column takes."""
+        return self.shift
+
     def column_sums(self, weights: np.ndarray, centre: np.ndarray) -> np.ndarray:
         """The weighted sums of x - centre and of its square, as two rows."""
         sums = np.empty((2, self.shape[1]))
@@ -81,13 +85,20 @@ class Sparse:
     ) -> np.ndarray:
         """Each row of `vectors` times every column of (x - centre) * scale."""
         values, middle, sums = self.values, centre - self.shift, vectors.sum(axis=1)
-        by_row, result = np.ascontiguousarray(vectors.T), np.empty((len(vectors), self.shape[1]))
+        count = len(vectors)
+        # Eight vectors at a time, interleaved, so that one cache line serves them all.
+        padded = np.zeros((-(-count // 8), self.shape[0], 8))
+        for k, eight in enumerate(padded):
+            eight[:, : count - 8 * k] = vectors[8 * k : 8 * k + 8].T
+        result = np.empty((count, self.shape[1]))
 
-        def fill(span: slice) -> None:
-            arrays = values.data, values.indices, values.indptr
-            _cross(*arrays, span.start, span.stop, by_row, sums, middle, scale, np.empty(len(sums)), result)
+        def fill(task: tuple[int, slice]) -> None:
+            (k, span), arrays = task, (values.data, values.indices, values.indptr)
+            some = slice(8 * k, 8 * k + 8)
+            _cross(*arrays, span.start, span.stop, padded[k], sums[some], middle, scale, result[some])
 
-        parallel.run(fill, parallel.shares(self.shape[1], values.nnz * len(vectors) / 8))
+        spans = parallel.shares(self.shape[1], values.nnz)
+        parallel.run(fill, [(k, span) for k in range(len(padded)) for span in spans])
         return result
 
 
@@ -125,15 +136,14 @@ def _cross(
     sums: np.ndarray,
     centre: np.ndarray,
     scale: np.ndarray,
-    totals: np.ndarray,
     out: np.ndarray,
 ) -> None:
     for j in range(first, last):
-        for q in range(len(sums)):
-            totals[q] = -centre[j] * sums[q]
+        a = b = c = d = e = f = g = h = 0.0
         for k in range(starts[j], starts[j + 1]):
-            value, row = data[k], vectors[rows[k]]
-            for q in range(len(sums)):
-                totals[q] += value * row[q]
+            x, row = data[np.uint64(k)], vectors[np.uint64(rows[np.uint64(k)])]
+            a, b, c, d = a + x * row[0], b + x * row[1], c + x * row[2], d + x * row[3]
+            e, f, g, h = e + x * row[4], f + x * row[5], g + x * row[6], h + x * row[7]
+        totals = a, b, c, d, e, f, g, h
         for q in range(len(sums)):
-            out[q, j] = totals[q] * scale[j]
+            out[q, j] = (totals[q] - centre[j] * sums[q]) * scale[j]

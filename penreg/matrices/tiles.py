@@ -18,7 +18,7 @@ class DenseTile:
     values: np.ndarray
 
     def times(self, coefs: np.ndarray) -> np.ndarray:
-        return coefs @ self.values
+        return coefs.astype(self.values.dtype, copy=False) @ self.values
 
     def cross(self, vectors: np.ndarray) -> np.ndarray:
         return vectors @ self.values.T
@@ -83,7 +83,7 @@ def inner_products(vectors: np.ndarray) -> np.ndarray:
     """vectors @ vectors.T, in panels that threads share when there are many vectors."""
     if len(vectors) <= PANEL:
         return vectors @ vectors.T
-    result = np.empty((len(vectors), len(vectors)))
+    result = np.empty((len(vectors), len(vectors)), vectors.dtype)
     panels = parallel.spans(len(vectors), PANEL)
 
     def fill(pair: tuple[slice, slice]) -> None:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from penreg.solver.losses import Evaluation
 from penreg.solver.screening import Screen
 from penreg.solver.working import WorkingSet
 
@@ -15,13 +16,16 @@ class Checked(NamedTuple):
 
     coefs: np.ndarray  # on the working set
     gradients: np.ndarray  # over all coordinates
+    stretch: np.ndarray
     deviance: np.ndarray
     inside: np.ndarray  # the worst optimality residual in the working set
     outside: np.ndarray
 
 
-def check(working: WorkingSet, screen: Screen, coefs: np.ndarray, lambdas: np.ndarray) -> Checked:
-    gradients, curvature, deviance = working.evaluate(coefs, deviance=True, everywhere=True)
-    own = gradients.take(working.entries, axis=1)
-    inside = working.residuals(coefs, own, lambdas, working.stretch(curvature, len(coefs)))[1]
-    return Checked(coefs, gradients, deviance, inside, screen.excess(working, gradients, lambdas))
+def check(
+    working: WorkingSet, screen: Screen, coefs: np.ndarray, lambdas: np.ndarray, known: Evaluation | None
+) -> Checked:
+    gradients, curvature, deviance = known or working.evaluate(coefs, deviance=True, everywhere=True)
+    stretch = working.stretch(curvature, len(coefs))
+    inside = working.residuals(coefs, gradients.take(working.entries, axis=1), lambdas, stretch)[1]
+    return Checked(coefs, gradients, stretch, deviance, inside, screen.excess(working, gradients, lambdas))

@@ -42,6 +42,11 @@ class Focus:
     coordinates: np.ndarray
     selection: Selection
 
+    @property
+    def rough(self) -> Focus:
+        """The same, for passes in float32: twice as fast, and good to about seven digits."""
+        return Focus(self.coordinates, self.selection.rough)
+
 
 class Loss(ABC):
     stored = False  # whether it is known without reading rows
@@ -179,8 +184,8 @@ class RowLoss(Loss):
             passes.evaluate, focus.selection, coefs, curvature, deviance, scaling
         )
         return Evaluation(
-            basis.mix(gradient) if beyond else gradient / self.weight,
-            bend / self.weight if curvature else None,
+            basis.mix(gradient) if beyond else np.divide(gradient, self.weight, dtype=float),
+            np.divide(bend, self.weight, dtype=float) if curvature else None,
             np.maximum(loss, 0) / self.weight if deviance else None,
         )
 
@@ -208,7 +213,10 @@ class RowLoss(Loss):
         # One pass serves as many fits as memory allows.
         for some in parallel.spans(len(coefs), max(MOST_GRAM**2 // 16 // coefs.shape[1] ** 2, 1)):
             for matrix in self.rows.total(passes.hessians, focus.selection, coefs[some]):
-                yield matrix / self.weight
+                matrix = matrix.astype(float, copy=False) / self.weight
+                if focus.selection.precise is not None:  # rounding must not make it indefinite
+                    matrix.flat[:: len(matrix) + 1] *= 1 + 1e-6
+                yield matrix
 
     def hessian(self, focus: Focus, coefs: np.ndarray) -> Hessian:
         if not (isinstance(self.rows, Sample) and self._columns_are_cheaper(self.rows, focus, len(coefs))):
@@ -218,7 +226,7 @@ class RowLoss(Loss):
                     f"{4 * MOST_GRAM:,}. Stop the path earlier with max_df or lambda_min_ratio."
                 )
             return super().hessian(focus, coefs)
-        tiles = passes.weighted_tiles(self.rows, focus.selection, coefs)
+        tiles = passes.weighted_tiles(self.rows, focus.selection.precise or focus.selection, coefs)
         weights = np.hstack([weight for _, weight in tiles]) / self.weight
         diagonal = sum(tile.cross_squares(weight) for tile, weight in tiles) / self.weight
         tile = tiles[0][0]

@@ -1,4 +1,4 @@
-"""From a quadratic model to the loss itself, on one working set."""
+"""From a quadratic model to the loss itself, for a batch of lambdas on one working set."""
 
 from __future__ import annotations
 
@@ -6,135 +6,130 @@ from typing import NamedTuple
 
 import numpy as np
 
+from penreg.solver.guarded import INEXACT, solve_guarded
 from penreg.solver.kernels.descent import Batch
 from penreg.solver.kernels.hessians import Gram
 from penreg.solver.kernels.mixing import empty_history, mix
+from penreg.solver.losses import Evaluation, Hessian
 from penreg.solver.working import WorkingSet
 
 MOST_ROUNDS = 16
-MOST_GUARDED_STEPS = 400
-INEXACT = 0.01  # a model is solved until it keeps this share of the residual: it is wrong by more
+SINGLE_PRECISION = 3e-6  # of the null model's pull: a step from a smaller residual needs float64
 
 
 class Anchor(NamedTuple):
-    """The last solution, on the working set."""
+    """Where a batch starts, on the working set."""
 
     lambda_: float
     coefs: np.ndarray
     gradient: np.ndarray
+    stretch: np.ndarray  # NaN for a block that has just joined
     trend: np.ndarray  # the coefficients' recent change per unit of lambda
 
 
+class Solved(NamedTuple):
+    coefs: np.ndarray
+    iterations: np.ndarray
+    evaluation: Evaluation | None = None  # at `coefs` and over all columns, if that came for free
+
+
 def solve(
-    working: WorkingSet, anchor: Anchor, lambdas: np.ndarray, targets: np.ndarray, max_iter: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """The coefficients and iteration counts at the first of `lambdas`, and at as many more as come easily."""
-    quadratic = working.terms.exact
-    midway = anchor.coefs
-    if not quadratic and np.isfinite(anchor.lambda_):
-        midway = midway + anchor.trend * (lambdas[len(lambdas) // 2] - anchor.lambda_)
-    hessian = working.hessian(midway)
-    batch = working.batch(lambdas, anchor.coefs, anchor.gradient, working.stretch(hessian.diagonal[None], 1))
+    working: WorkingSet, anchor: Anchor, lambdas: np.ndarray, targets: np.ndarray, pull: float, max_iter: int
+) -> Solved:
+    """Solve the first of `lambdas`, and as many more as come easily."""
     rows = np.arange(len(lambdas))
-    if quadratic:
+    if working.terms.exact:
         # The model is the loss. With a Gram matrix, digits beyond the target cost next to nothing.
+        hessian = working.hessian(anchor.coefs)
+        batch = working.batch(lambdas, anchor.coefs, anchor.gradient, np.ones(len(working.blocks)))
         margin = 0.01 if isinstance(hessian, Gram) else 0.5
         working.minimize(hessian, batch, rows, margin * targets, max_iter, chain=True)
-        return batch.coefs, batch.iterations
-    rough = np.maximum(1e-3 * lambdas * working.terms.l1.max(), targets)
-    working.minimize(hessian, batch, rows, rough, max_iter, chain=True)
-    count = _chase(working, hessian, batch, targets, max_iter)
-    if count:
-        return batch.coefs[:count], batch.iterations[:count]
+        return Solved(batch.coefs, batch.iterations)
+    # The Hessian is taken where the middle of the batch is expected to be.
+    middle, midway = len(lambdas) // 2, anchor.coefs
+    if anchor.trend.any():
+        move = anchor.trend * (lambdas[middle] - anchor.lambda_)
+        reach = np.linalg.norm(move * working.spread) / (np.linalg.norm(midway * working.spread) + 1e-300)
+        midway = midway + move / max(2 * reach, 1.0)
+    hessian = working.hessian(midway, rough=working.affords_rough)
+    stretch = working.stretch(hessian.diagonal[None], 1)
+    batch = working.batch(lambdas, anchor.coefs, anchor.gradient, stretch)
+    if working.objective.rescales:
+        drift = np.where(np.isnan(anchor.stretch), 1.0, anchor.stretch / stretch)
+        batch.stretch[:] *= drift ** (1 - (rows[:, None] + 1) / (middle + 1))
+    loose = np.maximum(1e-3 * lambdas * working.terms.l1.max(), targets)
+    working.minimize(hessian, batch, rows, loose, max_iter, chain=True)
+    if solved := _Chase(working, hessian, batch, targets, max_iter).run(SINGLE_PRECISION * pull):
+        return solved
     coefs, iterations = solve_guarded(working, anchor.coefs, lambdas[0], targets[0], max_iter)
-    return coefs[None], np.array([iterations])
+    return Solved(coefs[None], np.array([iterations]))
 
 
-def _chase(working: WorkingSet, hessian: Gram, batch: Batch, targets: np.ndarray, max_iter: int) -> int:
-    """Correct all the lambdas together, with exact gradients and one shared Hessian.
+class _Chase:
+    """Corrects all the lambdas together, with true gradients and one shared Hessian.
 
-    A pass over the rows then serves the whole batch. Nothing guarantees that this converges, so it
-    returns how many lambdas, from the first on, did.
+    A pass over the rows then serves the whole batch. Nothing guarantees that this converges, so
+    `count` is cut back to the lambdas before the first that does not.
     """
-    count, width = batch.coefs.shape
-    live, history, age = np.arange(count), empty_history(count, width), 0
-    least, refreshes = np.full(count, np.inf), 0
-    for _ in range(MOST_ROUNDS):
-        coefs = batch.coefs[live]
-        gradients, curvature, _ = working.evaluate(coefs)
-        stretch = working.stretch(curvature, len(live))
-        residuals, worst = working.residuals(coefs, gradients, batch.lambdas[live], stretch)
-        lost = ~(worst < 30 * least[live]) | (batch.iterations[live] >= max_iter) & (worst > targets[live])
-        count = min(count, live[lost][0]) if lost.any() else count
-        keep = (worst > 0.9 * targets[live]) & (live < count)
-        if not keep.all():
-            live, worst, residuals, gradients, stretch = (
-                a[keep] for a in (live, worst, residuals, gradients, stretch)
-            )
+
+    def __init__(
+        self, working: WorkingSet, hessian: Hessian, batch: Batch, targets: np.ndarray, max_iter: int
+    ):
+        self.working, self.hessian, self.batch, self.targets = working, hessian, batch, targets
+        self.max_iter, self.count, self.refreshes, self.age = max_iter, len(targets), 0, 0
+        self.history, self.least = empty_history(*batch.coefs.shape), np.full(self.count, np.inf)
+
+    def run(self, single_precision: float) -> Solved | None:
+        working, batch, everywhere = self.working, self.batch, None
+        if working.affords_rough:
+            live = np.arange(self.count)
+            for _ in range(MOST_ROUNDS // 2):
+                live = self._correct(live, working.evaluate(batch.coefs[live], rough=True), single_precision)
+                if not len(live):
+                    break
+            # Few float64 rounds are left, so the certificate's pass may as well be one of them.
+            if 3 * len(working.entries) > working.objective.width:
+                everywhere = _empty_evaluation(self.count, working)
+        live = np.arange(self.count)
+        for _ in range(MOST_ROUNDS):
             if not len(live):
-                return count
-        rate = np.exp(np.log(worst / least[live]).mean()) if age >= 2 else 0.0
-        least[live] = np.minimum(worst, least[live])
-        if rate > 0.3 and refreshes < 2:
-            hessian, age, refreshes = working.hessian(batch.coefs[live[len(live) // 2]]), 0, refreshes + 1
-        mix(history, age, batch, live, residuals, gradients, stretch)
-        age += 1
-        working.minimize(hessian, batch, live, np.maximum(INEXACT * worst, 0.1 * targets[live]), max_iter)
-    return int(live[0])
-
-
-def solve_guarded(
-    working: WorkingSet, coefs: np.ndarray, lambda_: float, target: float, max_iter: int
-) -> tuple[np.ndarray, int]:
-    """Proximal Newton steps at one lambda, each shortened until it lowers the objective."""
-    lambdas, only = np.array([lambda_], dtype=float), np.zeros(1, dtype=np.int64)
-    here = working.evaluate(coefs[None], deviance=True)
-    stretch = working.stretch(here.curvature, 1)
-    relaxation, iterations, stalled, least = _Relaxation(), 0, 0, np.inf
-    for _ in range(MOST_GUARDED_STEPS):
-        true_stretch = working.stretch(here.curvature, 1)
-        worst = working.residuals(coefs[None], here.gradient, lambdas, true_stretch)[1][0]
-        least, stalled = (worst, 0) if worst < least else (least, stalled + 1)
-        if worst <= 0.9 * target or iterations >= max_iter or stalled > (3 if least < 1e3 * target else 60):
-            break
-        if working.objective.rescales:
-            stretch = relaxation.step(stretch, true_stretch, working.sizes(coefs) != 0)
-        hessian = working.hessian(coefs)
-        height = here.deviance[0] / 2 + working.penalty(coefs, lambda_, stretch[0])
-        # Stiffening the model halves the step, and unlike a line search it keeps the zeros exact.
-        for halvings in (0, 1, 2, 3, 5, 8, 12, 18, 26, 40, 80, 200):
-            trial = working.batch(lambdas, coefs, here.gradient, stretch)
-            model = hessian.times(2.0**halvings) if halvings else hessian
-            aim = np.array([max(INEXACT * worst, 0.1 * target)])
-            working.minimize(model, trial, only, aim, min(max_iter - iterations, 2000))
-            iterations += int(trial.iterations[0])
-            there = working.evaluate(trial.coefs, deviance=True)
-            with np.errstate(all="ignore"):
-                reached = there.deviance[0] / 2 + working.penalty(trial.coefs[0], lambda_, stretch[0])
-                # The deviance is rounded, so near the solution only the gradient can tell a good step.
-                change = (here.gradient[0] + there.gradient[0]) @ (trial.coefs[0] - coefs) / 2
-                by_slope = here.deviance[0] / 2 + change + reached - there.deviance[0] / 2
-            if reached <= height * (1 + 1e-14) or max(by_slope, reached - 1e-9 * height) <= height * (
-                1 + 1e-15
-            ):
-                coefs, here = trial.coefs[0], there
                 break
-        else:
-            break
-    return coefs, iterations
+            found = working.evaluate(batch.coefs[live], bool(everywhere), bool(everywhere))
+            if everywhere:
+                for kept, values in zip(everywhere, found, strict=True):
+                    kept[live] = 0.0 if values is None else values
+                found = found._replace(gradient=found.gradient.take(working.entries, axis=1))
+            live = self._correct(live, found, 0.0)
+        count = int(live[0]) if len(live) else self.count
+        everywhere = everywhere and Evaluation(*(values[:count] for values in everywhere))
+        return Solved(batch.coefs[:count], batch.iterations[:count], everywhere) if count else None
+
+    def _correct(self, live: np.ndarray, found: Evaluation, floor: float) -> np.ndarray:
+        """Step every lambda that needs it. Return those to evaluate again: the ones that were above `floor`."""
+        working, batch, targets, least = self.working, self.batch, self.targets[live], self.least[live]
+        gradients, stretch = found.gradient, working.stretch(found.curvature, len(live))
+        residuals, worst = working.residuals(batch.coefs[live], gradients, batch.lambdas[live], stretch)
+        unsolved = ~(worst <= 0.9 * targets)
+        lost = unsolved & (~(worst < 30 * least + 1e3 * targets) | (batch.iterations[live] >= self.max_iter))
+        if lost.any():
+            self.count = int(live[lost][0])
+            unsolved &= live < self.count
+        if not unsolved.all():
+            by_lambda = live, worst, least, targets, residuals, gradients, stretch
+            live, worst, least, targets, residuals, gradients, stretch = (a[unsolved] for a in by_lambda)
+            if not len(live):
+                return live
+        self.least[live] = np.minimum(worst, least)
+        if self.age >= 2 and self.refreshes < 2 and 2 * np.count_nonzero(worst > 0.3 * least) > len(live):
+            self.hessian = working.hessian(batch.coefs[live[len(live) // 2]])
+            self.age, self.refreshes, self.history.ages[:] = 0, self.refreshes + 1, 0
+        mix(self.history, batch, live, residuals, gradients, stretch)
+        self.age += 1
+        working.minimize(self.hessian, batch, live, np.maximum(INEXACT * worst, 0.1 * targets), self.max_iter)
+        return live[worst > floor]
 
 
-class _Relaxation:
-    """Aitken's rule for how far the stretch should follow the curvature. All the way can oscillate."""
-
-    def __init__(self) -> None:
-        self.share = 1.0
-        self.gap: np.ndarray | None = None
-
-    def step(self, stretch: np.ndarray, wanted: np.ndarray, active: np.ndarray) -> np.ndarray:
-        gap = np.log(wanted / stretch)[0]
-        if self.gap is not None and (change := (gap - self.gap) * active).any():
-            estimate = -self.share * (self.gap @ change) / (change @ change)
-            self.share = float(np.clip(estimate if estimate > 0 else 1.0, 0.02, min(1.5 * self.share, 1.0)))
-        self.gap = gap
-        return stretch * np.exp(np.where(active, self.share, 1.0) * gap)
+def _empty_evaluation(fits: int, working: WorkingSet) -> Evaluation:
+    return Evaluation(
+        np.empty((fits, working.objective.width)), np.empty((fits, len(working.entries))), np.empty(fits)
+    )

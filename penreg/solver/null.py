@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from penreg.solver.newton import solve_guarded
+from penreg.solver.guarded import solve_guarded
 from penreg.solver.working import Objective, WorkingSet
 
 

@@ -23,6 +23,7 @@ from penreg.solver.screening import Screen
 from penreg.solver.working import Objective, WorkingSet
 
 BATCH = 16
+SMALL_PROBLEM = 50_000  # entries of X
 BATCH_ENTRIES = 1 << 24  # of residuals or gradients held at once
 RETRIES = 2  # from a fresh gradient, for a lambda that the check finds short of its target
 LAST_DIGITS = 1e-3  # the last lambda may be the one that was asked for, or zero, so it is solved further
@@ -36,6 +37,7 @@ class Point(NamedTuple):
     lambda_: float
     coefs: np.ndarray
     gradient: np.ndarray
+    stretch: np.ndarray  # by block; NaN where it is not known
 
 
 def walk(
@@ -59,7 +61,12 @@ def walk(
     )
     screen, recorder = Screen(objective, max(top, lambdas[0])), Recorder(objective, null, goal, max_df)
     largest = size = _batch_size(objective, screen, len(lambdas))
-    here = before = start = Point(top if objective.problem.selects else np.inf, null.coefs, null.gradient)
+    here = before = start = Point(
+        top if objective.problem.selects else np.inf,
+        null.coefs,
+        null.gradient,
+        np.full(len(objective.sizes), np.nan),
+    )
     working, keep = None, objective.free
     done = retries = 0
     while done < len(lambdas) and not recorder.stop:
@@ -69,17 +76,20 @@ def walk(
         if working is None or not np.array_equal(blocks, working.blocks):
             working = WorkingSet(objective, blocks)
 
-        coefs = guess(working, ahead) if guess and not retries else None
-        spent = np.zeros(len(ahead), dtype=bool)
-        if coefs is None:
-            anchor, aim = _anchor(before, here, start, working.entries), aims[done : done + size]
-            coefs, iterations = newton.solve(working, anchor, ahead, aim, effort.max_iter)
-            spent = iterations >= effort.max_iter
-        checked = check(working, screen, coefs, ahead[: len(coefs)])
+        offered = guess(working, ahead) if guess and not retries else None
+        if offered is None:
+            anchor = _anchor(before if size == largest else here, here, start, working)
+            solved = newton.solve(
+                working, anchor, ahead, aims[done : done + size], null.pull, effort.max_iter
+            )
+        else:
+            solved = newton.Solved(offered, np.zeros(len(offered)))
+        coefs = solved.coefs
+        checked = check(working, screen, coefs, ahead[: len(coefs)], solved.evaluation)
 
         wanted = targets[done : done + len(coefs)]
         escaped = checked.outside > wanted / 2
-        settled = (checked.inside <= wanted) | spent[: len(coefs)]
+        settled = (checked.inside <= wanted) | (solved.iterations >= effort.max_iter)
         settled[0] |= retries >= RETRIES
         count = first_true(escaped | ~settled)
         size = min(2 * size, largest) if count == len(ahead) else min(size, max(size // 2, 2 * count, 2))
@@ -104,7 +114,9 @@ def _batch_size(objective: Objective, screen: Screen, count: int) -> int:
     room = max(BATCH_ENTRIES // max(loss.n_rows * objective.outputs, objective.width), 2)
     if loss.family.quadratic and screen.always is objective.usable:
         return count if loss.stored else room  # nothing can be missed, so nothing can be wasted
-    return min(BATCH, room)
+    # On a small problem a round's fixed cost matters more than how well one Hessian fits the batch.
+    small = loss.n_rows * objective.width <= SMALL_PROBLEM
+    return min(-(-count // -(-count // (2 * BATCH if small else BATCH))), room)
 
 
 def _expected_gradients(before: Point, here: Point, start: Point, lambda_: float) -> np.ndarray:
@@ -119,14 +131,17 @@ def _expected_gradients(before: Point, here: Point, start: Point, lambda_: float
     return expected
 
 
-def _anchor(before: Point, here: Point, start: Point, entries: np.ndarray) -> newton.Anchor:
+def _anchor(before: Point, here: Point, start: Point, working: WorkingSet) -> newton.Anchor:
+    entries = working.entries
     trend = np.zeros(len(entries))
     if np.isfinite(before.lambda_) and before.lambda_ > here.lambda_:
         trend = (here.coefs[entries] - before.coefs[entries]) / (here.lambda_ - before.lambda_)
-    return newton.Anchor(start.lambda_, start.coefs[entries], start.gradient[entries], trend)
+    return newton.Anchor(
+        start.lambda_, start.coefs[entries], start.gradient[entries], start.stretch[working.blocks], trend
+    )
 
 
 def _point(working: WorkingSet, checked: Checked, row: int, lambda_: float) -> Point:
-    coefs = np.zeros(working.objective.width)
-    coefs[working.entries] = checked.coefs[row]
-    return Point(lambda_, coefs, checked.gradients[row].copy())
+    coefs, stretch = np.zeros(working.objective.width), np.full(len(working.objective.sizes), np.nan)
+    coefs[working.entries], stretch[working.blocks] = checked.coefs[row], checked.stretch[row]
+    return Point(lambda_, coefs, checked.gradients[row].copy(), stretch)

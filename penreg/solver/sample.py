@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any, Protocol
 
 import numpy as np
 
 from penreg import parallel
-from penreg.families.base import Family
+from penreg.families.base import Family, Target
 from penreg.matrices import Matrix, Sparse
 from penreg.matrices.tiles import DenseTile, Tile
 
 CHUNK_ROWS = 2048
 CHUNK_ENTRIES = 1 << 23
-KEPT_ENTRIES = 6 << 20  # of standardized columns held between passes; the rest are read again each time
+KEPT_ENTRIES = 5 << 20  # of standardized columns held between passes; the rest are read again each time
 
 
 class Rows(Protocol):
@@ -45,6 +45,11 @@ class Selection:
     scale: np.ndarray
     origin: np.ndarray  # for each output, the part of the intercept that is taken out beforehand
     mixing: Any = None  # sparse, with a row for each combination
+    precise: Selection | None = None  # for a float32 selection, the one that it rounds
+
+    @cached_property
+    def rough(self) -> Selection:
+        return replace(self, precise=self)
 
     @classmethod
     def raw(cls, columns: np.ndarray, outputs: int) -> Selection:
@@ -61,6 +66,14 @@ class Chunk:
     offset: np.ndarray | None
     keeps_tile: bool
     tile: Tile | None = None
+
+    @cached_property
+    def rough(self) -> Chunk:
+        """Its float32 twin, with a tile of its own."""
+        y, weights, offset = (
+            None if each is None else each.astype(np.float32) for each in (*self.target, self.offset)
+        )
+        return Chunk(self.rows, Target(y, weights), offset, self.keeps_tile)
 
 
 @dataclass(eq=False)
@@ -104,11 +117,22 @@ class Sample:
     def over_chunks(self, selection: Selection, visit: Callable[[Chunk, Tile], Any], cost: float) -> Any:
         """The sum of `visit` over chunks of rows. `cost` is its work on one row, in array entries."""
 
-        def with_tile(chunk: Chunk) -> Any:
-            tile = chunk.tile or self._tile(selection, chunk.rows)
+        rough = selection.precise is not None and not self.stays_sparse(selection)
+        selection = selection.precise or selection
+
+        def tile_of(chunk: Chunk, make: Callable[[], Tile]) -> Tile:
+            tile = chunk.tile or make()
             chunk.tile = tile if chunk.keeps_tile else None
+            return tile
+
+        def with_tile(chunk: Chunk) -> Any:
+            precise = partial(tile_of, chunk, partial(self._tile, selection, chunk.rows))
             with np.errstate(all="ignore"):  # a step that overflows is caught by its result
-                return visit(chunk, tile)
+                if not rough:
+                    return visit(chunk, precise())
+                return visit(
+                    chunk.rough, tile_of(chunk.rough, lambda: DenseTile(precise().dense().astype(np.float32)))
+                )
 
         return parallel.total(with_tile, self._chunks(selection), cost * self.shape[0])
 

@@ -76,6 +76,8 @@ class Screen:
         if len(working.blocks) == self.usable_count:
             return np.zeros(len(lambdas))
         over = np.flatnonzero(self.levels(gradients, lambdas, working.blocks) > 1)
+        if not len(over):
+            return np.zeros(len(lambdas))
         sizes = self.starts[over + 1] - self.starts[over]
         starts = np.append(0, np.cumsum(sizes))
         slopes = gradients.take(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from penreg.solver.kernels.hessians import Gram
-from penreg.solver.newton import solve_guarded
+from penreg.solver.guarded import solve_guarded
 from penreg.solver.null import Null
 from penreg.solver.working import WorkingSet
 

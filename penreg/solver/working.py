@@ -17,6 +17,8 @@ from penreg.solver.kernels.krylov import empty_krylov
 from penreg.solver.losses import MOST_GRAM, Evaluation, Hessian, Loss, entries_of
 from penreg.solver.problem import Problem
 
+ROUGH_ENTRIES = 40_000
+
 
 class Objective:
     """A loss and the penalty on each of its blocks."""
@@ -73,11 +75,24 @@ class WorkingSet:
         self._factor: Any = None
         self._factored: Any = None
 
-    def evaluate(self, coefs: np.ndarray, deviance: bool = False, everywhere: bool = False) -> Evaluation:
-        return self.loss.evaluate(self.focus, coefs, self.objective.rescales, deviance, everywhere)
+    @property
+    def spread(self) -> np.ndarray:
+        """By entry."""
+        return np.repeat(self.terms.spread, np.diff(self.layout.starts))
 
-    def hessian(self, coefs: np.ndarray) -> Hessian:
-        return self.loss.hessian(self.focus, coefs)
+    @property
+    def affords_rough(self) -> bool:
+        """Whether float32 passes are allowed here, and large enough to repay a second copy of the tiles."""
+        return self.loss.family.single_precision and self.loss.n_rows * len(self.entries) > ROUGH_ENTRIES
+
+    def evaluate(
+        self, coefs: np.ndarray, deviance: bool = False, everywhere: bool = False, rough: bool = False
+    ) -> Evaluation:
+        focus = self.focus.rough if rough else self.focus
+        return self.loss.evaluate(focus, coefs, self.objective.rescales, deviance, everywhere)
+
+    def hessian(self, coefs: np.ndarray, rough: bool = False) -> Hessian:
+        return self.loss.hessian(self.focus.rough if rough else self.focus, coefs)
 
     def stretch(self, curvature: Any, fits: int) -> np.ndarray:
         """Adaptive rescaling's factor for each fit and block."""
@@ -97,8 +112,9 @@ class WorkingSet:
 
     def penalty(self, coefs: np.ndarray, lambda_: float, stretch: np.ndarray) -> float:
         sizes, terms = self.sizes(coefs), self.terms
-        shaped = terms.shape.value(np, stretch * sizes, terms.l1 * lambda_) / stretch
-        return float(shaped.sum() + lambda_ * (terms.l2 @ sizes**2) / 2)
+        with np.errstate(all="ignore"):  # a step that overflows is caught by its result
+            shaped = terms.shape.value(np, stretch * sizes, terms.l1 * lambda_) / stretch
+            return float(shaped.sum() + lambda_ * (terms.l2 @ sizes**2) / 2)
 
     def residuals(
         self, coefs: np.ndarray, gradients: np.ndarray, lambdas: np.ndarray, stretch: np.ndarray

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from penreg.compiled import by_type, inner, variant
+from penreg.compiled import by_type, inner, summing, variant
 
 
 class Gram(NamedTuple):
@@ -51,7 +51,7 @@ class Columns(NamedTuple):
         )
 
 
-@inner
+@summing
 def dot(first: np.ndarray, second: np.ndarray, count: int) -> float:
     total = 0.0
     for i in range(count):

@@ -25,28 +25,31 @@ class History(NamedTuple):
     """
 
     rounds: np.ndarray
+    ages: np.ndarray  # the rounds that each lambda has had
     scratch: np.ndarray
 
 
 def empty_history(lambdas: int, width: int) -> History:
-    return History(np.zeros((lambdas, DEPTH + 1, 3 * width)), np.zeros(3 * width))
+    return History(
+        np.zeros((lambdas, DEPTH + 1, 3 * width)), np.zeros(lambdas, dtype=np.int64), np.zeros(3 * width)
+    )
 
 
 @kernel
 def mix(
     history: History,
-    age: int,
     batch: Batch,
     rows: np.ndarray,
     residuals: np.ndarray,
     gradients: np.ndarray,
     stretch: np.ndarray,
 ) -> None:
-    """Replace the batch's modelled gradients and stretches, given the true ones. `age` counts earlier rounds."""
+    """Replace the batch's modelled gradients and stretches, given the true ones."""
     width, blocks, now = gradients.shape[1], stretch.shape[1], history.scratch
     length = 2 * width + blocks
     for i in range(len(rows)):
         k = rows[i]
+        age, history.ages[k] = history.ages[k], history.ages[k] + 1
         past, last = history.rounds[k], history.rounds[k, DEPTH]
         # The middle row is the true gradient less the modelled one. `last` holds what mixing added
         # to the model, negated, so the difference is the change in the part that the Hessian misses.

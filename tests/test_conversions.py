@@ -91,8 +91,8 @@ def test_ncvreg_mfdr():
          lambda n: 9),
         (linear_model.GammaRegressor(alpha=0.5, solver="newton-cholesky", **TIGHT), Y, "gamma", Ridge(),
          lambda n: 0.5),
-        (linear_model.LogisticRegression(C=0.05, solver="newton-cholesky", **TIGHT), Y > 150, "binomial", Ridge(),
-         lambda n: 1 / (0.05 * n)),
+        (linear_model.LogisticRegression(C=0.05, solver="newton-cholesky", **TIGHT), Y > 150, "binomial",
+         Ridge(), lambda n: 1 / (0.05 * n)),
     ],
 )  # fmt: skip
 def test_scikit_learn(peer, y, family, penalty, lambda_, weights):

@@ -105,7 +105,7 @@ class Inference(View):
         return refit.refit(self._about, self._training_rows("refit()"), selected)
 
     def _mfdr_here(self) -> float | None:
-        """The mFDR at the lambda in view. None if there is none, or if it would take a pass over Dask data."""
+        """The mFDR at the lambda in view. None if there is none, or if it costs a pass over Dask data."""
         if obstacle(self._about):
             return None
         solutions, position = self._place

@@ -56,7 +56,7 @@ def _check_size(selected: int, intercept: bool, n: float) -> None:
         )
     if selected > MOST_SELECTED:
         raise ValueError(
-            f"intervals() takes at most {MOST_SELECTED:,} selected columns, and there are {selected:,}. {cure}"
+            f"intervals() takes at most {MOST_SELECTED:,} selected columns; got {selected:,}. {cure}"
         )
 
 
@@ -79,9 +79,8 @@ class Projection:
         alone = diagonal - products[0] ** 2 * self.inverse_total
         explained = self.whitening.T @ (products[1:] - np.outer(self.means, products[0]))
         left = alone - np.square(explained).sum(axis=0)
-        return np.where(alone > DEPENDENT * diagonal, alone, 0), np.where(
-            left > DEPENDENT * diagonal, left, 0
-        )
+        floor = DEPENDENT * diagonal
+        return np.where(alone > floor, alone, 0), np.where(left > floor, left, 0)
 
     def own_leftovers(self) -> np.ndarray:
         """The curvature that each selected column keeps after all the others."""
@@ -89,7 +88,7 @@ class Projection:
 
 
 def _derivatives(sampling: Sampling, fit: Path, held: np.ndarray, others: np.ndarray) -> list[np.ndarray]:
-    """The mean loss's gradient and Hessian diagonal in both sets of columns, and the Hessian's rows for `held`."""
+    """In both sets of columns: the mean loss's gradient, its Hessian's diagonal, and the rows for `held`."""
     selection = sampling.select(np.append(held, others))
     sums = sampling.rows.total(_sum_derivatives, fit.segments, selection, len(held))
     return [part / sampling.objective.loss.weight for part in sums]

@@ -31,7 +31,7 @@ def expected_false(solutions: Solutions, sampling: Sampling, position: int | Non
     path, some = solutions.path, slice(None)
     if position is not None:
         path, some = path.at(position), slice(position, position + 1)
-    objective, penalty = sampling.objective, solutions.description.problem.penalty
+    objective = sampling.objective
     terms = objective.terms
     sides = (terms.lower < 0).astype(float) + (terms.upper > 0)  # a bound at zero shuts one of them
     penalized = np.flatnonzero((objective.factors > 0) & (sides > 0))

@@ -1,0 +1,169 @@
+"""What designs from formulas and from arrays have in common."""
+
+from __future__ import annotations
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from penreg.design.columns import Level
+from penreg.design.messages import suggestion
+
+
+@dataclass(frozen=True, eq=False)
+class NewRows:
+    """New data, coded like the training data.
+
+    Attributes
+    ----------
+    exog : ndarray or csc_array
+        The complete rows, without an intercept column.
+    complete : ndarray of bool
+        Which rows those are.
+    index : pandas.Index
+        The labels of all rows.
+    offset, strata : ndarray or None
+        For the complete rows. Strata are positions in `Design.strata_levels`.
+    """
+
+    exog: Any
+    complete: np.ndarray
+    index: pd.Index
+    offset: np.ndarray | None
+    strata: np.ndarray | None
+
+
+class Design(ABC):
+    """How data becomes the columns of a model. It holds no training rows.
+
+    Attributes
+    ----------
+    n_columns : int
+        The number of columns, not counting the intercept.
+    intercept : bool
+    formula : str or None
+    strata_levels : tuple or None
+    needs_offset : bool
+        Whether the offset was given as values, so that `transform` must be given one too.
+    """
+
+    n_columns: int
+    intercept: bool
+    formula: str | None
+    strata_levels: tuple[Level, ...] | None
+    needs_offset: bool
+
+    @property
+    @abstractmethod
+    def names(self) -> list[str]:
+        """The columns' labels, without the intercept."""
+
+    @property
+    @abstractmethod
+    def terms(self) -> dict[str, range]:
+        """The positions of each term's columns, by its label."""
+
+    @property
+    @abstractmethod
+    def variables(self) -> list[str]:
+        """The columns of the data that the predictors use."""
+
+    @abstractmethod
+    def transform(self, data: Any, offset: Any = None, strata: Any = None) -> NewRows:
+        """Code new rows as the training rows were coded.
+
+        Parameters
+        ----------
+        data : table or array
+        offset : str or array_like, optional
+            Required if the fit's offset was given as values. It replaces one that was given as a column's
+            name, and adds to the formula's ``offset()`` terms.
+        strata : array_like, optional
+            A label per row, for a model made from arrays. A formula reads its strata from `data`.
+
+        Returns
+        -------
+        NewRows
+        """
+
+    def to_record(self) -> dict[str, Any]:
+        """Return the design as strict JSON values, which `design_from_record` reads.
+
+        Raises
+        ------
+        ValueError
+            If a term uses something that a saved design cannot hold.
+        """
+        return {
+            "version": 1,
+            "intercept": self.intercept,
+            "needs_offset": self.needs_offset,
+            **self._record(),
+        }
+
+    @abstractmethod
+    def _record(self) -> dict[str, Any]: ...
+
+    def columns_of(self, key: str) -> list[int]:
+        """Return the positions of the columns that a user means by `key`.
+
+        Parameters
+        ----------
+        key : str
+            A term's label or a column's, however it is spaced. Failing those, the name of a variable, for
+            the terms made from it alone: ``"race"`` finds ``C(race)``.
+
+        Returns
+        -------
+        list of int
+        """
+        if isinstance(key, bool) or not isinstance(key, str | int | np.integer):
+            raise TypeError(f"A term or column is named by a string, not by {key!r}.")
+        key = str(key)
+        if key in self.terms:
+            return list(self.terms[key])
+        if key in self._positions:
+            return [self._positions[key]]
+        matches = self._respelled.get(_respell(key), [])
+        if len(matches) == 1:
+            return list(matches[0])
+        if columns := [position for term in self._terms_made_from(key.strip("`")) for position in term]:
+            return columns
+        if key == "Intercept":
+            raise ValueError("The intercept is always free: it takes no penalty factor, bound or group.")
+        raise ValueError(
+            f"The model has no term or column {key!r}.{suggestion(key, [*self.terms, *self.names])}"
+        )
+
+    def _terms_made_from(self, variable: str) -> Iterable[range]:
+        return ()
+
+    def _check_offset_given(self, offset: Any) -> None:
+        if self.needs_offset and offset is None:
+            raise ValueError(
+                "The model was fitted with an offset given as values. Pass offset= for the new rows too."
+            )
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {name: position for position, name in enumerate(self.names)}
+
+    @cached_property
+    def _respelled(self) -> dict[tuple[str, ...], list[range]]:
+        labelled = {name: range(j, j + 1) for name, j in self._positions.items()} | self.terms
+        found: dict[tuple[str, ...], list[range]] = {}
+        for label, columns in labelled.items():
+            found.setdefault(_respell(label), []).append(columns)
+        return found
+
+
+def _respell(label: str) -> tuple[str, ...]:
+    """Reduce a label to what does not depend on spacing, quoting or the order of an interaction."""
+    label = re.sub(r"""\bQ\(\s*(["'])(.*?)\1\s*\)""", r"\2", label).replace("^", "**").replace("'", '"')
+    return tuple(sorted(re.sub(r"[\s`]", "", label).split(":")))

@@ -1,0 +1,112 @@
+"""Checks on text that is about to become a factor, but may be numbers, dates or IDs."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+
+from penreg.design.columns import Level
+from penreg.design.messages import listing, typed, warn
+
+_CURRENCY = r"(?:[A-Z]{0,2}[$€£¥₩₹]|USD|EUR|GBP|CHF)"
+_DIGITS = r"(?:\d[\d.,'\u2019_\s]*|[.,]\d+)(?:[eE][-+]?\d+)?"
+_NUMBER = re.compile(
+    rf"[\s'\"=(]*[-+\u2212\u2013]?\s*{_CURRENCY}?\s*[-+]?{_DIGITS}(?:%|{_CURRENCY})?[-)\"'\s]*"
+)
+_MEASUREMENT = re.compile(r"\s*[-+<>]?\d+(?:[.,]\d+)?\s*[^\W\d]{1,5}\s*|\s*[-+]?\d+[.,]\d+\s*\D{1,8}")
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATE = re.compile(
+    rf"(?i)\s*(?:\d{{4}}([-/.])\d\d?\1\d\d?|\d\d?([-/.])\d\d?\2\d\d(?:\d\d)?|\d\d?[- ]{_MONTH}[-, ]+\d{{2,4}}"
+    rf"|{_MONTH} \d\d?,? \d{{4}}|\d\d?:\d\d:\d\d)(?:[T\s,].*)?"
+)
+_SAMPLE = 2000
+
+
+def check_text(name: str, counts: Mapping[Level, int], *, dotted: bool = False) -> None:
+    """Refuse text that should not get a dummy per value. `counts` gives the rows that hold each value."""
+    values = list(counts)
+    sample = {str(value): counts[value] for value in values[:: 1 + len(values) // _SAMPLE]}
+    cure = f"drop it, or write C({typed(name)}) to give each value a level."
+    dates = [value for value in sample if _DATE.fullmatch(value)]
+    if _are_most(dates, sample):
+        raise date_error(name, dates[0])
+    numbers = [value for value in sample if _NUMBER.fullmatch(value)]
+    if not _are_most(numbers, sample):
+        # A few values such as "10mg" are doses or classes; dozens are measurements with their unit.
+        measured = [value for value in sample if _MEASUREMENT.fullmatch(value) or _NUMBER.fullmatch(value)]
+        numbers = measured if len(measured) > max(30, 0.9 * len(sample)) else []
+    if numbers:
+        raise ValueError(
+            f"Column {name!r} is text, but mostly numbers{_cause(name, numbers, values)}. "
+            f"Convert it (pd.to_numeric), {cure}"
+        )
+    if dotted:
+        check_identifier(name, counts)
+
+
+def check_identifier(name: str, counts: Mapping[Level, int]) -> None:
+    """Refuse a factor that the dot brought in, if nearly every row has its own level."""
+    rows = sum(counts.values())
+    if rows >= 8 and len(counts) > 0.85 * rows:
+        raise ValueError(
+            f"Column {name!r} looks like an ID: it has {len(counts):,} different values in {rows:,} rows, such as "
+            f"{next(iter(counts))!r}. Drop it (. - {typed(name)}), or write . - {typed(name)} + C({typed(name)}) "
+            "to give each value a level."
+        )
+
+
+def date_error(name: str, example: object) -> ValueError:
+    """Return the error for dates used as they stand."""
+    return ValueError(
+        f"Column {name!r} holds dates or times, such as {example!r}. Convert it to a number (days since a start, "
+        f"say), drop it, or write C({typed(name)}) to give each value a level."
+    )
+
+
+def warn_of_lookalikes(name: str, levels: tuple[Level, ...]) -> None:
+    """Warn of levels that differ only in case or outer spaces."""
+    groups = defaultdict(list)
+    for level in levels:
+        if isinstance(level, str):
+            groups[level.strip().casefold()].append(level)
+    alike = [level for group in groups.values() if len(group) > 1 for level in group]
+    if alike:
+        warn(
+            f"{name!r} has levels that differ only in case or outer spaces: {listing(alike)}. They are kept apart. "
+            "To merge them, clean the column with .str.strip().str.lower()."
+        )
+
+
+def _are_most(some: list[str], counts: Mapping[str, int]) -> bool:
+    by_row = 2 * sum(counts[value] for value in some) > sum(counts.values())
+    return by_row or (len(some) >= 5 and 2 * len(some) > len(counts))
+
+
+def _cause(name: str, numbers: list[str], values: list[Level]) -> str:
+    if name in values:
+        return f": it holds its own name, {name!r}, so the file repeats its header"
+    for pattern, cause in [
+        (
+            r"[^,.]*\d,(\d{1,2}|\d{4,})\D*|\D*0,\d+|.*\.\d{3},\d+",
+            "decimal commas: pass decimal=',' to read_csv",
+        ),
+        (
+            r".*\d,\d{3}\b.*",
+            "thousands separators or decimal commas: pass thousands=',' or decimal=',' to read_csv",
+        ),
+        (
+            r".*\d['\u2019\s.]\d{3}\b.*[.,]\d+|.*\d['\u2019\s]\d{3}",
+            "thousands separators: pass thousands= to read_csv",
+        ),
+    ]:
+        if example := next((value for value in numbers if re.fullmatch(pattern, value)), None):
+            return f", such as {example!r}, with {cause}"
+    strays = [value for value in values if isinstance(value, str) and not _NUMBER.fullmatch(value)]
+    if strays and len(strays) < len(numbers) + 3:
+        return (
+            f", such as {numbers[0]!r}, apart from {listing(strays, 3)}. Pass markers of missing values to read_csv "
+            "as na_values=, and remove rows of totals, units or notes"
+        )
+    decorated = (value for value in numbers if not re.fullmatch(r"[-+.\deE]+", value))
+    return f", such as {next(decorated, numbers[0])!r}"

@@ -81,11 +81,13 @@ class Binder(ast.NodeTransformer):
             )
             if unpacks or not isinstance(node, SYNTAX):
                 raise ValueError(
-                    "A term can hold columns, constants, operators and calls. Move anything else into a function."
+                    "A term can hold columns, constants, operators and calls. Move anything else into a "
+                    "function."
                 )
             if (getattr(node, "attr", None) or getattr(node, "id", None)) in _SEE_MISSING:
                 raise ValueError(
-                    "Incomplete rows are dropped before terms are computed. Fill or flag missing values in the data."
+                    "Incomplete rows are dropped before terms are computed. Fill or flag missing values in "
+                    "the data."
                 )
         self.captured = Captured()
         return self.visit(tree)
@@ -134,10 +136,10 @@ class Binder(ast.NodeTransformer):
             return _name(name)
         if callable(value) and BUILT_IN.get(own := f"np.{getattr(value, '__name__', '')}") is value:
             return _name(own)
-        if isinstance(value, np.ndarray | pd.Series | pd.DataFrame) and not option:
+        is_array = isinstance(value, np.ndarray | pd.Series | pd.DataFrame)
+        if is_array and not option and value.shape[:1] == (len(self.table),):
             # It would be out of step once rows are dropped, and would stand in for the column of new rows.
-            if value.shape[:1] == (len(self.table),):
-                raise ValueError(f"{self.table.absence(name)} To use your variable, add it to the data.")
+            raise ValueError(f"{self.table.absence(name)} To use your variable, add it to the data.")
         if constant := literal(value):
             return ast.parse(ast.unparse(constant), mode="eval").body
         self.captured[name] = value
@@ -145,7 +147,7 @@ class Binder(ast.NodeTransformer):
 
 
 def split_contrast(tree: ast.expr, binder: Binder) -> tuple[ast.expr, Any]:
-    """Take the coding out of ``C(x, Sum)`` or ``relevel(x, "b")``: it belongs to the design, not to the rows."""
+    """Take the coding out of ``C(x, Sum)`` or ``relevel(x, "b")``: it does not depend on the rows."""
     function = call_name(tree)
     if not isinstance(tree, ast.Call) or function not in ("C", "relevel"):
         return tree, None

@@ -81,7 +81,8 @@ class Expression:
             ) from error
         if len(result.values) != len(inputs[0].values):
             raise ValueError(
-                f"{self.label} must give one value per row, but gave {len(result.values)} for {len(inputs[0].values)} rows."
+                f"{self.label} must give one value per row, but gave {len(result.values)} for "
+                f"{len(inputs[0].values)} rows."
             )
         return result
 

@@ -44,8 +44,8 @@ def expression_record(expression: Expression) -> dict[str, Any]:
             problem = "a transform with its own state" if callable(value) else f"the object {name!r}"
     if problem:
         raise ValueError(
-            f"{expression.label} cannot be saved, because it uses {problem}. Compute it as a column of the data, "
-            "or move it into a function of your own and pass that to load."
+            f"{expression.label} cannot be saved, because it uses {problem}. Compute it as a column of the "
+            "data, or move it into a function of your own and pass that to load."
         )
     record: dict[str, Any] = {"label": expression.label, "code": expression.code}
     if expression.captured:
@@ -70,7 +70,8 @@ def read_expression(record: Any, functions: Functions) -> Expression:
     for name in needed:
         if name not in functions:
             raise ValueError(
-                f"{label} calls {name}, which a saved file does not hold. Pass it to load: functions={{{name!r}: {name}}}."
+                f"{label} calls {name}, which a saved file does not hold. Pass it to load: "
+                f"functions={{{name!r}: {name}}}."
             )
         if not callable(functions[name]):
             raise TypeError(f"functions[{name!r}] must be a function, not {type(functions[name]).__name__}.")

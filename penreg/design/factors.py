@@ -139,8 +139,8 @@ def level_codes(label: str, levels: tuple[Level, ...], column: Column) -> np.nda
     if len(codes) and codes.min() < 0:
         unseen = [found[code] for code in np.unique(column.values[codes < 0])]
         raise ValueError(
-            f"{label!r} has the level {listing(unseen)}, which the fit never saw; it knows {listing(levels)}. "
-            "Drop those rows, recode them or set them to missing."
+            f"{label!r} has the level {listing(unseen)}, which the fit never saw; it knows "
+            f"{listing(levels)}. Drop those rows, recode them or set them to missing."
         )
     return codes
 
@@ -201,7 +201,8 @@ def _contrasts(label: str, levels: tuple[Level, ...], contrast: Any) -> tuple[Co
             coded = [patsy.ContrastMatrix(matrix, [f"[custom{j}]" for j in range(matrix.shape[1])])] * 2
     except (patsy.PatsyError, TypeError, ValueError) as error:
         raise ValueError(
-            f"Cannot use the contrast of {label}: {error}. Give Treatment, Sum, Helmert, Diff, Poly or a matrix."
+            f"Cannot use the contrast of {label}: {error}. Give Treatment, Sum, Helmert, Diff, Poly or a "
+            "matrix."
         ) from None
     if any(len(each.matrix) != len(levels) or not np.isfinite(each.matrix).all() for each in coded):
         raise ValueError(

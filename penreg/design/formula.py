@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 from patsy.infix_parser import ParseNode
@@ -69,9 +70,7 @@ class _Parser:
         left, right = parse_sides(self.text, pieces)
         responses, survival = self._responses(left)
         exponents = {
-            after.start
-            for before, after in zip(pieces, pieces[1:], strict=False)
-            if before.code == "" and before.text == "**"
+            after.start for before, after in pairwise(pieces) if before.code == "" and before.text == "**"
         }
         for piece in pieces:
             if (
@@ -141,8 +140,9 @@ class _Parser:
             if piece.kind == "number" and float(piece.text) in (0, 1):
                 if piece.text in self.table.positions:
                     raise ValueError(
-                        f"{piece.text} is both a column and the intercept switch. Write `{piece.text}` for the "
-                        f"column, or {float(piece.text):.{2 if '.' in piece.text else 1}f} for the switch."
+                        f"{piece.text} is both a column and the intercept switch. Write `{piece.text}` for "
+                        f"the column, or {float(piece.text):.{2 if '.' in piece.text else 1}f} for the "
+                        "switch."
                     )
                 return Terms(intercept=float(piece.text) == 1)
             tree = self._tree(piece)
@@ -192,7 +192,8 @@ class _Parser:
             ):
                 power = f"{base.text}^{exponent.text}"
                 warn(
-                    f"In a formula, {power} is {base.text} crossed with itself, so just {base.text}. For the power, write I({power})."
+                    f"In a formula, {power} is {base.text} crossed with itself, so just {base.text}. For "
+                    f"the power, write I({power})."
                 )
 
 
@@ -226,5 +227,6 @@ def _check_no_leak(responses: list[Expression], predictors: list[Expression]) ->
         for predictor in predictors:
             if columns.issubset(predictor.columns):
                 raise ValueError(
-                    f"The response {response.label!r} is also on the right side, in {predictor.label!r}. Remove it there."
+                    f"The response {response.label!r} is also on the right side, in {predictor.label!r}. "
+                    "Remove it there."
                 )

@@ -22,7 +22,7 @@ from penreg.design.table import Table
 
 
 class FormulaDesign(Design):
-    """Factors, and the terms that multiply them. `offset_column` is the offset option, where that was a name."""
+    """Factors, and the terms that multiply them. `offset_column` is the offset option, if that was a name."""
 
     def __init__(
         self,
@@ -80,7 +80,7 @@ class FormulaDesign(Design):
 
     @cached_property
     def inputs(self) -> list[str]:
-        """The columns that the formula reads from new data: the variables, and those of offsets and strata."""
+        """The columns read from new data: the variables, and those of offsets and strata."""
         return _columns(self._expressions())
 
     def transform(self, data: Any, offset: Any = None, strata: Any = None) -> NewRows:
@@ -92,8 +92,9 @@ class FormulaDesign(Design):
         for expression in self._expressions():
             if not expression.rowwise:
                 warn(
-                    f"{expression.label} depends on which other rows are present, and is computed afresh from the "
-                    "new ones. Use center(), standardize() or a spline, or compute it beforehand as a column."
+                    f"{expression.label} depends on which other rows are present, and is computed afresh "
+                    "from the new ones. Use center(), standardize() or a spline, or compute it beforehand "
+                    "as a column."
                 )
         exog, offsets, codes = self.encode(rows)
         return NewRows(exog, rows.kept, table.index, offsets, codes)

@@ -108,10 +108,10 @@ def _ifelse(test: Any, yes: Any, no: Any) -> np.ndarray:
 
 
 _ELEMENTWISE = """
-    abs absolute add arccos arccosh arcsin arcsinh arctan arctan2 arctanh cbrt ceil clip cos cosh deg2rad divide exp
-    exp2 expm1 fabs floor floor_divide fmax fmin heaviside hypot log log10 log1p log2 logaddexp logical_and
-    logical_not logical_or maximum minimum mod multiply negative power rad2deg reciprocal remainder rint round sign
-    sin sinh sqrt square subtract tan tanh trunc where
+    abs absolute add arccos arccosh arcsin arcsinh arctan arctan2 arctanh cbrt ceil clip cos cosh deg2rad
+    divide exp exp2 expm1 fabs floor floor_divide fmax fmin heaviside hypot log log10 log1p log2 logaddexp
+    logical_and logical_not logical_or maximum minimum mod multiply negative power rad2deg reciprocal
+    remainder rint round sign sin sinh sqrt square subtract tan tanh trunc where
 """
 _UNPREFIXED = "abs cos exp expm1 floor log10 log1p log2 round sign sin sqrt tan tanh"
 

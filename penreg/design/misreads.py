@@ -38,8 +38,11 @@ def explain_absence(name: str, names: Sequence[str], frame: pd.DataFrame) -> str
             return (
                 f" The file starts with the line {header!r}: pass skiprows=1 and that separator to read_csv."
             )
-        if cure := _separator_cure(name, header):
-            return f" Its header {header[:60]!r} holds several names, so the separator was wrong: pass {cure} to read_csv."
+        if option := _separator_cure(name, header):
+            return (
+                f" Its header {header[:60]!r} holds several names, so the separator was wrong: pass "
+                f"{option} to read_csv."
+            )
     top = frame.iloc[:20, :200]
     for label, row in zip(top.index, top.to_numpy(dtype=object), strict=True):
         cells = [
@@ -67,16 +70,16 @@ def _separator_cure(name: str, line: str) -> str | None:
 
 
 def check_alignment(frame: pd.DataFrame) -> None:
-    """Notice rows that end in a separator: read_csv then makes the first field an index and shifts the rest."""
+    """Notice rows that end in a separator: read_csv makes the first field an index and shifts the rest."""
     index = frame.index
     if frame.empty or any(index.names) or index.equals(pd.RangeIndex(len(frame))):
         return
     if not pd.isna(frame.iloc[:1, -1]).all() or not frame.iloc[:, -1].isna().all():
         return
     message = (
-        f"The last column, {shown(frame.columns[-1])}, is empty and the table has an unnamed index. If the file's "
-        "rows end in a separator, every column is shifted under the wrong header: pass index_col=False "
-        "to read_csv. Otherwise drop the empty column."
+        f"The last column, {shown(frame.columns[-1])}, is empty and the table has an unnamed index. If the "
+        "file's rows end in a separator, every column is shifted under the wrong header: pass "
+        "index_col=False to read_csv. Otherwise drop the empty column."
     )
     if index.dtype.kind not in "iu":
         raise ValueError(message)
@@ -90,7 +93,8 @@ def check_not_empty(name: str, column: Column) -> None:
             " A separator at the end of each line makes such a column." if _UNNAMED.fullmatch(name) else ""
         )
         raise ValueError(
-            f"Column {name!r} is missing in every row.{cause} Drop it, or write - {typed(name)} after the dot."
+            f"Column {name!r} is missing in every row.{cause} Drop it, or write - {typed(name)} after the "
+            "dot."
         )
 
 
@@ -130,8 +134,8 @@ def check_totals(columns: Mapping[str, Column], frame: pd.DataFrame, kept: np.nd
     named = any(isinstance(cell, str) and _TOTAL.fullmatch(cell) for cell in cells)
     if named or (last >= 6 and len(sums) >= min(len(numeric), 3)):
         raise ValueError(
-            f"Row {shown(frame.index[last])} looks like a row of totals: its {sums[0]!r} is the sum of the rows "
-            "above. Drop the row, or pass skipfooter= to read_csv."
+            f"Row {shown(frame.index[last])} looks like a row of totals: its {sums[0]!r} is the sum of the "
+            "rows above. Drop the row, or pass skipfooter= to read_csv."
         )
 
 

@@ -116,7 +116,7 @@ class Observations:
         columns = {
             key: each.take(self.kept) for key, each in self.table.read([*design.inputs, *extra]).items()
         }
-        # A number that becomes a level can take only values that were seen; one that is compared can take any.
+        # A number that becomes a level can take only the values seen; one that is compared can take any.
         discrete = {
             key
             for factor in [*design.factors, *([design.strata] if design.strata else [])]

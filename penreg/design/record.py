@@ -68,7 +68,7 @@ def design_from_record(record: Any, functions: Functions | None = None) -> Desig
     )
 
 
-def _array_design(record: dict[str, Any], flags: dict[str, bool]) -> ArrayDesign:
+def _array_design(record: dict[str, Any], flags: dict[str, Any]) -> ArrayDesign:
     columns, levels = record.get("columns"), record.get("strata_levels")
     strata_levels = None if levels is None else read_levels(levels)
     if type(columns) is int and columns >= 0:

@@ -23,7 +23,7 @@ def column_option(value: Any, table: Table) -> str | None:
 
 
 class Rows:
-    """Reads the named columns and the options (each None, a column's name or values), and drops incomplete rows.
+    """Reads columns and options (each None, a column's name or values), and drops incomplete rows.
 
     `raw` has the columns on all rows; `columns`, `index` and every result are on the `kept` ones.
     """
@@ -87,7 +87,7 @@ class Rows:
         return self._computed[expression.code]
 
     def _checked(self, expression: Expression, column: Column) -> Column:
-        """A gap that a function makes, such as the log of a negative number, is an error and not a dropped row."""
+        """A gap that a function makes, such as the log of a negative, is an error and not a dropped row."""
         bad = column.missing
         if column.values.dtype.kind == "f":
             bad = ~np.isfinite(column.values).reshape(len(self), -1).all(axis=1)

@@ -28,8 +28,18 @@ _ATTRIBUTE = re.compile(r"\.(\w+)")
 _OPERATORS = {"~", "+", "-", "*", "/", ":", "**", "^", "(", ")"}
 # R's logical operators bind more loosely than comparisons, as Python's words do and its symbols do not.
 _PYTHON = {
-    **{"^": "**", "&": "and", "&&": "and", "|": "or", "||": "or", "!": "not", "%in%": "in"},
-    **{"TRUE": "True", "FALSE": "False", "as.factor": "factor", "as.numeric": "numeric", "is.na": "isna"},
+    "^": "**",
+    "&": "and",
+    "&&": "and",
+    "|": "or",
+    "||": "or",
+    "!": "not",
+    "%in%": "in",
+    "TRUE": "True",
+    "FALSE": "False",
+    "as.factor": "factor",
+    "as.numeric": "numeric",
+    "is.na": "isna",
 }
 
 

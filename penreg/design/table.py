@@ -102,7 +102,8 @@ def _as_frame(data: Any) -> pd.DataFrame:
     if not isinstance(frame, narwhals.DataFrame):
         cure = " Call .collect() on it first." if hasattr(data, "collect") else ""
         raise TypeError(
-            f"data must be a pandas or Polars DataFrame, or a dict of columns, not {type(data).__name__}.{cure}"
+            "data must be a pandas or Polars DataFrame, or a dict of columns, not "
+            f"{type(data).__name__}.{cure}"
         )
     return pd.DataFrame(
         {series.name: from_foreign_series(series) for series in frame.iter_columns()}, copy=False

@@ -50,17 +50,17 @@ def check_identifier(name: str, counts: Mapping[Level, int]) -> None:
     rows = sum(counts.values())
     if rows >= 8 and len(counts) > 0.85 * rows:
         raise ValueError(
-            f"Column {name!r} looks like an ID: it has {len(counts):,} different values in {rows:,} rows, such as "
-            f"{next(iter(counts))!r}. Drop it (. - {typed(name)}), or write . - {typed(name)} + C({typed(name)}) "
-            "to give each value a level."
+            f"Column {name!r} looks like an ID: it has {len(counts):,} different values in {rows:,} rows, "
+            f"such as {next(iter(counts))!r}. Drop it (. - {typed(name)}), or write . - {typed(name)} + "
+            f"C({typed(name)}) to give each value a level."
         )
 
 
 def date_error(name: str, example: object) -> ValueError:
     """Return the error for dates used as they stand."""
     return ValueError(
-        f"Column {name!r} holds dates or times, such as {example!r}. Convert it to a number (days since a start, "
-        f"say), drop it, or write C({typed(name)}) to give each value a level."
+        f"Column {name!r} holds dates or times, such as {example!r}. Convert it to a number (days since a "
+        f"start, say), drop it, or write C({typed(name)}) to give each value a level."
     )
 
 
@@ -73,8 +73,8 @@ def warn_of_lookalikes(name: str, levels: tuple[Level, ...]) -> None:
     alike = [level for group in groups.values() if len(group) > 1 for level in group]
     if alike:
         warn(
-            f"{name!r} has levels that differ only in case or outer spaces: {listing(alike)}. They are kept apart. "
-            "To merge them, clean the column with .str.strip().str.lower()."
+            f"{name!r} has levels that differ only in case or outer spaces: {listing(alike)}. They are kept "
+            "apart. To merge them, clean the column with .str.strip().str.lower()."
         )
 
 
@@ -105,8 +105,8 @@ def _cause(name: str, numbers: list[str], values: list[Level]) -> str:
     strays = [value for value in values if isinstance(value, str) and not _NUMBER.fullmatch(value)]
     if strays and len(strays) < len(numbers) + 3:
         return (
-            f", such as {numbers[0]!r}, apart from {listing(strays, 3)}. Pass markers of missing values to read_csv "
-            "as na_values=, and remove rows of totals, units or notes"
+            f", such as {numbers[0]!r}, apart from {listing(strays, 3)}. Pass markers of missing values to "
+            "read_csv as na_values=, and remove rows of totals, units or notes"
         )
     decorated = (value for value in numbers if not re.fullmatch(r"[-+.\deE]+", value))
     return f", such as {next(decorated, numbers[0])!r}"

@@ -202,8 +202,8 @@ def _bs(
     outside = (x < lower_bound) | (x > upper_bound)
     if outside.any():
         raise ValueError(
-            f"{x[outside][0]:.10g} is outside the spline's range, {lower_bound:.10g} to {upper_bound:.10g}. Fit with "
-            "a wider lower_bound= and upper_bound=, or use ns(), which extends linearly"
+            f"{x[outside][0]:.10g} is outside the spline's range, {lower_bound:.10g} to {upper_bound:.10g}. "
+            "Fit with a wider lower_bound= and upper_bound=, or use ns(), which extends linearly"
         )
     return patsy.bs(
         x, None, knots, _whole("degree", degree, 0, 5), include_intercept, lower_bound, upper_bound

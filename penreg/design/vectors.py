@@ -38,7 +38,7 @@ def read_vector(name: str, values: Any, index: pd.Index, labelled: bool) -> Colu
 def as_array(name: str, values: Any) -> np.ndarray:
     """Return an array, the same one if possible. Masked entries become NaN."""
     if isinstance(values, np.ma.MaskedArray):
-        return values.astype(float if values.dtype.kind in "fiub" else object).filled(np.nan)
+        return np.ma.filled(values.astype(float if values.dtype.kind in "fiub" else object), np.nan)
     if isinstance(values, np.ndarray) and not isinstance(values, np.matrix):
         return values
     try:
@@ -100,7 +100,8 @@ def complete_rows(
 
 def missing_error(name: str, row: Any) -> ValueError:
     return ValueError(
-        f'{name!r} is missing (NaN) in row {shown(row)}. Fill it in, or pass missing="drop" to leave such rows out.'
+        f'{name!r} is missing (NaN) in row {shown(row)}. Fill it in, or pass missing="drop" to leave such '
+        "rows out."
     )
 
 

@@ -11,11 +11,11 @@ from penreg import checks, parallel, request
 from penreg.design import capture
 from penreg.design.messages import warn
 from penreg.families.registry import checked_family
-from penreg.options import Options, make_problem, with_defaults
+from penreg.options import Options, group_names, make_problem, with_defaults
 from penreg.penalties import Penalty
 from penreg.penalties.registry import checked_penalty
 from penreg.progress import Progress
-from penreg.results.engine import Engine, check_reached
+from penreg.results.engine import Engine, check_reached, column_spreads
 from penreg.results.fit import Description, Fit, Solutions
 from penreg.results.notices import warn_of_unconverged
 from penreg.results.results import Results
@@ -115,6 +115,7 @@ class Model:
     def _settle(self, training: Training, penalty: Penalty, options: Options) -> None:
         self._training, self._weighted = training, options["weights"] is not None
         self._problem = make_problem(options, penalty, training.design, training.family, training.outputs)
+        self._group_names = group_names(options["groups"], training.design)
 
     @property
     def penalty(self) -> Penalty:
@@ -246,7 +247,16 @@ class Model:
         warn_of_unconverged(path, effort, in_folds)
         names, census = training.response_names, training.census()
         about = Description(
-            training.design, training.family, problem, effort, names, training.classes, census, self._weighted
+            training.design,
+            training.family,
+            problem,
+            effort,
+            names,
+            training.classes,
+            census,
+            self._weighted,
+            self._group_names,
+            column_spreads(solver),
         )
         fit = Fit(Solutions(about, path, engine), curve, training.fold_labels(folds) if folds else None, self)
         if grid.last is not None:

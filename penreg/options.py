@@ -175,6 +175,20 @@ def _pair(name: str, pair: Any) -> np.ndarray:
     return np.array([[low], [high]])
 
 
+def group_names(given: Any, design: Design) -> tuple[str, ...] | None:
+    """What to call each group, in the order of the problem's codes."""
+    if given is None:
+        return None
+    labels = design.terms if isinstance(given, str) else pd.unique(_group_labels(given, design))
+    return tuple(str(label) if isinstance(label, str) else f"group {label}" for label in labels)
+
+
+def _group_labels(given: Any, design: Design) -> np.ndarray:
+    if isinstance(given, pd.Series) and _is_named(given):
+        given = given.reindex(design.names)
+    return _per_column("groups", given, design, '"terms"')
+
+
 def _groups(given: Any, design: Design) -> np.ndarray | None:
     if given is None:
         return None
@@ -184,9 +198,7 @@ def _groups(given: Any, design: Design) -> np.ndarray | None:
         for code, columns in enumerate(design.terms.values()):
             codes[columns.start : columns.stop] = code
         return codes
-    if isinstance(given, pd.Series) and _is_named(given):
-        given = given.reindex(design.names)
-    codes = pd.factorize(_per_column("groups", given, design, '"terms"'))[0]
+    codes = pd.factorize(_group_labels(given, design))[0]
     if (codes < 0).any():
         raise ValueError(f"groups has no label for the column {design.names[np.argmin(codes)]!r}.")
     return codes.astype(np.int64)

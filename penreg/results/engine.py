@@ -52,6 +52,9 @@ class Engine:
         with self.solver() as solver:
             return curvature.locally_convex(solver.objective, path)
 
+    def events(self) -> int:
+        return int(self.training.rows().total(_events))
+
     def log_likelihood(self, path: Path, df_resid: np.ndarray) -> np.ndarray:
         """As statsmodels has it: the gaussian variance by maximum likelihood, and other scales by Pearson's rule."""
         family, census = self.training.family, self.training.census()
@@ -79,6 +82,17 @@ def check_reached(path: Path, lambda_: float) -> None:
         raise ValueError(
             f"The path ends before lambda {lambda_:.6g}, because {path.stop}. {last}; choose a larger one, or {cure}."
         )
+
+
+def column_spreads(solver: Solver) -> np.ndarray:
+    """The unit in which each column's coefficient is a standardized one; 0 for a constant column."""
+    basis = solver.objective.loss.basis
+    scaled = basis.spread if basis.mixing is None else 1.0
+    return np.divide(scaled, basis.scale, out=np.zeros(len(basis.scale)), where=basis.scale > 0)[1:]
+
+
+def _events(sample: Sample) -> float:
+    return sample.y[2].sum()
 
 
 def _pearson(sample: Sample, eta: np.ndarray) -> np.ndarray:

@@ -32,6 +32,8 @@ class Description:
     classes: tuple[Any, ...] | None
     census: Census
     weighted: bool
+    group_names: tuple[str, ...] | None
+    spreads: np.ndarray  # each column's standard deviation; without an intercept, its root mean square
 
     @property
     def output_labels(self) -> tuple[Any, ...] | None:
@@ -123,6 +125,11 @@ class Solutions:
         if not penalty._shape.concavity(np, penalty.l1_ratio) > 0:
             return np.ones(len(self.path.lambdas), dtype=bool)
         return self.needs_data("convex").locally_convex(self.path)
+
+    @cached_property
+    def events(self) -> int:
+        """For Cox, the number of rows that end in an event."""
+        return self.needs_data("events").events()
 
 
 @dataclass(frozen=True)

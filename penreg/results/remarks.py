@@ -1,0 +1,93 @@
+"""The notes under a summary's tables."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from penreg.design.formula_design import FormulaDesign
+from penreg.results.view import View
+from penreg.results.wording import counted
+
+
+def all_of(view: View) -> list[str]:
+    return [*_columns(view), *_rows(view), *_choice(view), *_certificate(view)]
+
+
+def listed(names: Sequence[object], most: int = 8) -> str:
+    return ", ".join(map(str, names[:most])) + f" and {len(names) - most:,} more" * (len(names) > most)
+
+
+def _columns(view: View) -> Iterator[str]:
+    about, coefs = view._about, view._coefs[1:]
+    problem, names = about.problem, about.design.names
+    factors = np.ones(len(names)) if problem.factors is None else problem.factors
+    selected, constant, barred = coefs.any(axis=1), about.spreads == 0, np.isinf(factors)
+    kinds = {"Unpenalized": factors == 0, "Kept out": barred, "Constant, so left out": constant}
+    if problem.groups is None or about.group_names is None:
+        kinds = {"Not selected": ~(selected | constant | barred)} | kinds
+    elif len(left := np.setdiff1d(problem.groups[~barred], problem.groups[selected])):
+        yield f"Not selected: {listed([about.group_names[group] for group in left])}."
+    if problem.bounds is not None:
+        kinds["At a bound"] = selected & np.isclose(coefs[:, 0], problem.bounds, 1e-12, 0).any(axis=0)
+    for kind, holds in kinds.items():
+        if holds.any():
+            yield f"{kind}: {listed([names[j] for j in np.flatnonzero(holds)])}."
+    if not problem.standardize:
+        yield "The penalty acts on the coefficients in the data's units (standardize=False)."
+    if problem.penalty._rescales and not about.family.quadratic and not problem.rescale:
+        yield "The penalty is not rescaled by the loss's curvature (rescale=False)."
+
+
+def _rows(view: View) -> Iterator[str]:
+    about = view._about
+    census, design = about.census, about.design
+    if census.incomplete:
+        causes = sorted(census.missing.items(), key=lambda cause: -cause[1])
+        where = listed([f"{name} ({count:,})" for name, count in causes])
+        yield f"Dropped {counted(census.incomplete, 'row')} with missing values, in {where}."
+    if about.weighted:
+        weightless = f" Dropped {counted(census.weightless, 'row')} of zero weight."
+        yield "The rows are weighted." + weightless * (census.weightless > 0)
+    if design.needs_offset:
+        yield "The fit has an offset, which was given as values."
+    elif isinstance(design, FormulaDesign) and design.offset_column is not None:
+        yield f"Offset: {design.offset_column}."
+
+
+def _choice(view: View) -> Iterator[str]:
+    path, curve, rule = view._fit.solutions.path, view._fit.curve, view._rule
+    lambdas = path.lambdas
+    if len(lambdas) > 1:
+        yield f"The path has {len(lambdas):,} lambdas, from {lambdas[0]:.4g} to {lambdas[-1]:.4g}."
+    if path.stop:
+        yield (
+            f"It ends early, because {path.stop}."
+            if len(lambdas) > 1
+            else f"The path ends here: {path.stop}."
+        )
+    if curve:
+        best, simple = (view.at(each) for each in ("min", "1se"))
+        yield (
+            f"{curve.n_folds:,}-fold cross-validation scores best at lambda {best.lambda_:.4g} "
+            f"({counted(len(best.selected), 'column')}); the one-SE rule gives {simple.lambda_:.4g} "
+            f"({counted(len(simple.selected), 'column')})."
+        )
+        if (unscored := np.isnan(curve.mean)).any():
+            yield f"There is no CV score at {counted(unscored.sum(), 'lambda')}, which some fold did not reach."
+    if rule in ("aic", "bic", "ebic") and view._about.design.n_columns >= view.nobs > 1:
+        yield f"As p >= n, {rule.upper()} considered only fits with df <= n / log n."
+    if rule and len(lambdas) > 1 and view.lambda_ == lambdas[-1] > 0 and not path.stop:
+        yield "The chosen lambda is the path's last, so a smaller one may do better: see lambda_min_ratio."
+
+
+def _certificate(view: View) -> Iterator[str]:
+    path, tol = view._fit.solutions.path, view._about.effort.tol
+    if path.converged.all():
+        yield f"Every lambda on the path meets tol={tol:g}; the worst KKT residual is {path.kkt.max():.1e}."
+    else:
+        yield (
+            f"WARNING: {counted(np.count_nonzero(~path.converged), 'lambda')} missed tol={tol:g}; the worst "
+            f"KKT residual is {path.kkt.max():.1e}. See path['converged'], and raise max_iter."
+        )

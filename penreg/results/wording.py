@@ -1,0 +1,45 @@
+"""Words and numbers that the summary and the plots share."""
+
+from __future__ import annotations
+
+from dataclasses import fields
+
+from penreg.penalties import Penalty
+from penreg.results.fit import Description
+from penreg.selection.scores import SCORES
+
+
+def printable(name: object) -> str:
+    """A name on one line, with any control characters spelt out."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in str(name))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def number(value: float, digits: int = 4) -> str:
+    """At least `digits` significant ones, with no exponent at everyday sizes."""
+    if 10 ** (digits - 1) <= abs(value) < 1e9:
+        return f"{value:.0f}"
+    return f"{value:#.{digits}g}".rstrip(".") if value else "0"
+
+
+def penalty_name(penalty: Penalty) -> str:
+    """Such as "MCP(r=2)". A setting that is switched off is left out."""
+    settings = {field.name: getattr(penalty, field.name) for field in fields(penalty)}
+    shown = [
+        f"{name}={value:g}" if isinstance(value, float) else f"{name}={value}"
+        for name, value in settings.items()
+        if value is not False and (name, value) != ("l1_ratio", 1)
+    ]
+    return type(penalty).__name__ + (f"({', '.join(shown)})" if shown else "")
+
+
+def score_name(about: Description, scoring: str) -> str:
+    return "Mean squared error" if scoring == "deviance" and about.family.quadratic else SCORES[scoring].title
+
+
+def response_name(about: Description) -> str:
+    names = ", ".join(map(str, about.response_names))
+    return f"Surv({names})" if about.family.name == "cox" else names

@@ -22,6 +22,7 @@ _OPERATORS = [
     *(Operator(symbol, 1, _BINARY[symbol]) for symbol in "~+-"),
 ]
 _BRACKETS = {"(": Token.LPAREN, ")": Token.RPAREN}
+_ONE_TILDE = "A formula can have only one tilde."
 
 
 def parse_sides(formula: str, pieces: Iterable[Piece]) -> tuple[ParseNode, ParseNode]:
@@ -45,6 +46,8 @@ def parse_sides(formula: str, pieces: Iterable[Piece]) -> tuple[ParseNode, Parse
         raise ValueError(
             f'A formula needs a response, a tilde and predictors, as in "y ~ x + z"; got {formula!r}.'
         )
+    if tree.args[0].type == "~":
+        raise error_at(tree.token, _ONE_TILDE)
     return tree.args[0], tree.args[1]
 
 
@@ -91,7 +94,7 @@ class Expansion:
         if node.type == "atom":
             return self.atom(node)
         if node.type == "~":
-            raise error_at(node.token, "A formula can have only one tilde.")
+            raise error_at(node.token, _ONE_TILDE)
         if node.type in ("+", "-"):
             return self._sum(node)
         left = self._operand(node.args[0])

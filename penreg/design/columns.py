@@ -87,8 +87,8 @@ def read_column(values: Any, name: str) -> Column:
         codes = series.array.codes
         return Column("category", codes, _if_any(codes < 0), series.array.categories)
     if dtype.kind in "fiub":
-        filled = series.to_numpy(dtype=dtype.numpy_dtype, na_value=np.nan if dtype.kind == "f" else 0)
-        column = _read_numbers(filled)
+        filler = {"f": np.nan, "b": False}.get(dtype.kind, 0)
+        column = _read_numbers(series.to_numpy(dtype=dtype.numpy_dtype, na_value=filler))
         return column if dtype.kind == "f" else replace(column, missing=_if_any(series.isna().to_numpy()))
     return _read_objects(series, name)
 

@@ -94,3 +94,4 @@ def _check_table(formula: Formula, rows: Rows) -> None:
         if rows.dropped and column.kind == "text":
             # The value that turned numbers into text, such as "Total", is often in an incomplete row.
             check_text(name, Profile.of(column.take(np.flatnonzero(column.values >= 0))).counts or {})
+    misreads.warn_of_lost_rows(rows.raw, rows.kept)

@@ -98,6 +98,25 @@ def check_not_empty(name: str, column: Column) -> None:
         )
 
 
+def warn_of_lost_rows(columns: Mapping[str, Column], kept: np.ndarray) -> None:
+    """Warn if gaps cost most of the rows that hold anything, as when a level "None" was read as a gap."""
+    gaps = {name: column.missing for name, column in columns.items() if column.missing is not None}
+    empty = np.logical_and.reduce(list(gaps.values())).sum() if len(gaps) == len(columns) else 0
+    n_rows, n_kept = len(kept) - empty, np.count_nonzero(kept)
+    if not gaps or 2 * n_kept >= n_rows:
+        return
+    worst = max(gaps, key=lambda name: np.count_nonzero(gaps[name]))
+    cure = (
+        ' If "None" or "NA" is one of its levels, pass keep_default_na=False to read_csv, or fill it in.'
+        if columns[worst].kind == "text"
+        else " Fill it in or leave it out to keep more rows."
+    )
+    warn(
+        f"Only {n_kept:,} of {n_rows:,} rows are complete, and the rest are dropped. Column {worst!r} is "
+        f"missing in {np.count_nonzero(gaps[worst]) - empty:,}.{cure}"
+    )
+
+
 def check_dotted(name: str, column: Column) -> None:
     """Notice a saved index or a row number that the dot took as a predictor."""
     cure = f"Drop it, or write - {typed(name)} after the dot."

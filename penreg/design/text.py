@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping
 
@@ -23,7 +24,7 @@ _DATE = re.compile(
 _SAMPLE = 2000
 
 
-def check_text(name: str, counts: Mapping[Level, int], *, dotted: bool = False) -> None:
+def check_text(name: str, counts: Mapping[Level, int]) -> None:
     """Refuse text that should not get a dummy per value. `counts` gives the rows that hold each value."""
     values = list(counts)
     sample = {str(value): counts[value] for value in values[:: 1 + len(values) // _SAMPLE]}
@@ -41,8 +42,6 @@ def check_text(name: str, counts: Mapping[Level, int], *, dotted: bool = False) 
             f"Column {name!r} is text, but mostly numbers{_cause(name, numbers, values)}. "
             f"Convert it (pd.to_numeric), {cure}"
         )
-    if dotted:
-        check_identifier(name, counts)
 
 
 def check_identifier(name: str, counts: Mapping[Level, int]) -> None:
@@ -65,16 +64,17 @@ def date_error(name: str, example: object) -> ValueError:
 
 
 def warn_of_lookalikes(name: str, levels: tuple[Level, ...]) -> None:
-    """Warn of levels that differ only in case or outer spaces."""
+    """Warn of levels that differ only in case, outer spaces or how an accent is encoded."""
     groups = defaultdict(list)
     for level in levels:
         if isinstance(level, str):
-            groups[level.strip().casefold()].append(level)
+            groups[unicodedata.normalize("NFC", level).strip().casefold()].append(level)
     alike = [level for group in groups.values() if len(group) > 1 for level in group]
     if alike:
         warn(
-            f"{name!r} has levels that differ only in case or outer spaces: {listing(alike)}. They are kept "
-            "apart. To merge them, clean the column with .str.strip().str.lower()."
+            f"{name!r} has levels that differ only in case, outer spaces or encoding: {listing(alike)}. "
+            "They are kept apart. To merge them, clean the column with "
+            ".str.normalize('NFC').str.strip().str.lower()."
         )
 
 
@@ -108,5 +108,5 @@ def _cause(name: str, numbers: list[str], values: list[Level]) -> str:
             f", such as {numbers[0]!r}, apart from {listing(strays, 3)}. Pass markers of missing values to "
             "read_csv as na_values=, and remove rows of totals, units or notes"
         )
-    decorated = (value for value in numbers if not re.fullmatch(r"[-+.\deE]+", value))
+    decorated = (value for value in numbers if not re.fullmatch(r"[-+]?[.\d]+([eE][-+]?\d+)?", value))
     return f", such as {next(decorated, numbers[0])!r}"

@@ -1,0 +1,89 @@
+"""Coding new rows as the training rows were coded."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+
+import penreg
+from tests.design.checks import fitted, with_value
+
+FORMULA = "y ~ g * z + bs(x, df=4) + C(k) + center(z):standardize(x)"
+
+
+@pytest.fixture
+def result(df):
+    return fitted(FORMULA, df)
+
+
+def test_predictions_are_statsmodels(df, result):
+    new = df[:9].assign(x=np.linspace(2, 5, 9), z=np.arange(9.0)).drop(columns="y")
+    np.testing.assert_allclose(result.predict(new), smf.ols(FORMULA, df).fit().predict(new), rtol=1e-6)
+
+
+@pytest.mark.parametrize("column", ["x", "z", "k", "g"])
+def test_incomplete_row_is_nan_in_place(df, result, column):
+    new = with_value(df[::-1], column, None)
+    expected = result.fittedvalues[::-1].mask(new[column].isna())
+    pd.testing.assert_series_equal(result.predict(new), expected, check_names=False)
+    assert result.predict(new[3:4]).isna().tolist() == [True]
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda d: d.assign(g=pd.Categorical(d.g, ["c", "unused", "b", "a"])),
+        lambda d: d[:1].astype({"g": "category"}),
+        lambda d: d[:1],
+        lambda d: d[:0],
+        lambda d: d.astype({"k": float}),
+        lambda d: d.astype({"k": str}),
+        lambda d: d.iloc[:, ::-1].assign(extra="anything"),
+        lambda d: d.iloc[0],
+        lambda d: d.iloc[0].to_dict(),
+        lambda d: d[:5].to_dict("list"),
+    ],
+)
+def test_new_rows_in_any_form(df, result, form):
+    new = form(df)
+    count = len(new) if isinstance(new, pd.DataFrame) else np.size(new["x"])
+    np.testing.assert_allclose(result.predict(new), result.fittedvalues[:count])
+
+
+@pytest.mark.parametrize(
+    "term", ["poly(x, 3)", "ns(x, df=3)", "I(x - x.mean())", "I(x > median(x))", "scale(x)"]
+)
+def test_what_a_term_learned_is_not_learned_again(df, term):
+    result = fitted(f"y ~ {term}", df)
+    np.testing.assert_allclose(result.predict(df[:3]), result.fittedvalues[:3])
+
+
+def test_own_function_of_all_rows_warns(df):
+    def demeaned(values):
+        return values - values.mean()
+
+    result = penreg.lasso("y ~ demeaned(x)", df).fit(lambda_=0.1)
+    with pytest.warns(UserWarning, match="depends on which other rows are present"):
+        result.predict(df[:3])
+
+
+@pytest.mark.parametrize(
+    ("column", "value", "message"),
+    [
+        ("g", "d", "'g' has the level 'd', which the fit never saw"),
+        ("k", 9, r"'C\(k\)' has the level 9"),
+        ("x", 50.0, r"bs\(x, df=4\): 50 is outside the spline's range, 1.014 to 5.986"),
+        ("z", np.inf, "'z' is inf in row 3"),
+        ("z", "high", "'z' must be numeric, but holds 'high'"),
+    ],
+)
+def test_bad_new_value_is_named(df, result, column, value, message):
+    with pytest.raises(ValueError, match=message):
+        result.predict(with_value(df, column, value))
+
+
+def test_missing_column_is_not_taken_from_the_caller(df):
+    z = df.z  # noqa: F841
+    result = penreg.lasso("y ~ x + I(z^2)", df).fit(lambda_=0.1)
+    with pytest.raises(ValueError, match="no column 'z'"):
+        result.predict(df.drop(columns="z"))

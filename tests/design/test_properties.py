@@ -1,0 +1,134 @@
+"""Random tables and formulas."""
+
+import json
+from unittest import mock
+
+import numpy as np
+import pandas as pd
+import patsy
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import sparse
+
+import penreg
+from penreg.design import design_from_record, from_formula, matrix
+from tests.design.checks import assert_least_squares, fitted
+
+seeded = settings(derandomize=True, deadline=None, database=None, max_examples=150)
+seeds = st.integers(0, 2**32 - 1)
+FACTORS = [
+    *("x", "z", "k", "g", "h", "flag", "C(k)", "C(g, Sum)", "C(h, Treatment(1))", "np.log(x)", "I(z ** 2)"),
+    *("center(x)", "standardize(z)", "bs(x, df=4)", "cr(z, df=3)", "I(z > 0)"),
+]
+
+
+def table(seed, rows=30):
+    rng = np.random.default_rng(seed)
+    return pd.DataFrame(
+        {
+            "y": rng.normal(size=rows),
+            "x": rng.uniform(1, 5, rows),
+            "z": rng.permutation(np.linspace(-1, 2, rows)),
+            "k": rng.permutation(np.arange(rows) % 3 * 5),
+            "g": rng.permutation(np.resize(["b", "a", "D", "c"][: rng.integers(2, 5)], rows)),
+            "h": pd.Categorical(rng.permutation(np.resize(list("uvw"), rows)), list("wuv")),
+            "flag": rng.permutation(np.arange(rows) % 2 == 0),
+        }
+    )
+
+
+def sums(atoms):
+    def combine(parts):
+        binary = st.builds("({} {} {})".format, parts, st.sampled_from("++:*/-"), parts)
+        return binary | st.builds("({} + {}) ** 2".format, parts, parts)
+
+    return st.lists(st.recursive(atoms, combine, max_leaves=3), min_size=1, max_size=3).map(" + ".join)
+
+
+def assert_patsys(design, exog, expected):
+    assert ["Intercept"] * design.intercept + design.names == expected.design_info.column_names
+    exog = exog.toarray() if sparse.issparse(exog) else exog
+    np.testing.assert_allclose(exog, np.asarray(expected)[:, design.intercept :], atol=1e-12)
+
+
+@seeded
+@given(sums(st.sampled_from(FACTORS)), st.sampled_from(["", " - 1"]), st.booleans(), seeds)
+def test_columns_are_patsys_dense_or_sparse_and_after_saving(terms, ending, eager, seed):
+    data, formula = table(seed), f"y ~ x + {terms}{ending}"
+    thresholds = {"_SPARSE_FROM_CELLS": 0, "_SPARSE_BELOW_DENSITY": 1.0 if eager else 0.0}
+    with mock.patch.multiple(matrix, **thresholds):
+        built = from_formula(formula, data, environment={})
+    expected = patsy.dmatrices(formula, data)[1]
+    assert_patsys(built.design, built.exog, expected)
+    new = data[seed % 7 :: 7]
+    loaded = design_from_record(json.loads(json.dumps(built.design.to_record(), allow_nan=False)))
+    assert_patsys(loaded, loaded.transform(new).exog, patsy.dmatrix(expected.design_info, new))
+
+
+@settings(seeded, max_examples=15)
+@given(st.integers(1, 120), seeds)
+def test_dot_is_patsys_sum_on_narrow_and_wide_tables(width, seed):
+    rng, source = np.random.default_rng(seed), table(seed).assign(small=lambda d: d.x.astype("float32"))
+    data = source[["y", *rng.choice(source.columns[1:], width)]]
+    data.columns = ["y", *(f"v{j}" for j in range(width))]
+    built = from_formula("y ~ .", data, environment={})
+    assert_patsys(built.design, built.exog, patsy.dmatrix(" + ".join(data.columns[1:]), data))
+
+
+TOKENS = [
+    *FACTORS,
+    *"y.~+-*/:^()`'\"[],|01 2",
+    "**",
+    "log(",
+    "I(",
+    "C(",
+    "Q(",
+    "offset(",
+    "poly(",
+    "==",
+    "typo",
+]
+scrambles = st.lists(st.sampled_from(TOKENS), max_size=7).map("".join)
+calls = st.builds(
+    "{}({})".format,
+    st.sampled_from(
+        "C I Q log poly bs ns cr te scale relevel factor ifelse offset strata Surv c mean".split()
+    ),
+    st.lists(st.sampled_from([*FACTORS, "2", "-1", "'a'", "None", "df=3", "[]"]), max_size=3).map(", ".join),
+)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@settings(seeded, max_examples=500)
+@given(scrambles | sums(st.sampled_from([*FACTORS, ".", "0", "1"]) | calls) | st.text(max_size=8))
+def test_any_formula_gives_a_fit_or_a_clear_error(terms):
+    data = table(0)
+    try:
+        result = penreg.ridge(f"y ~ {terms}", data).fit(lambda_=1.0)
+    except ValueError as error:
+        # Raised on purpose by penreg, and not by a library deep below it.
+        assert (
+            pytest.ExceptionInfo.from_exception(error).traceback[-1].path.is_relative_to(penreg.__path__[0])
+        )
+    else:
+        np.testing.assert_allclose(result.predict(data), result.fittedvalues, atol=1e-12, equal_nan=False)
+
+
+awkward = st.text(max_size=6) | st.lists(
+    st.sampled_from([*TOKENS, "np", "Intercept", "\\", "\n"]), max_size=3
+).map("".join)
+
+
+@seeded
+@given(st.lists(awkward.filter(lambda name: name != "y"), min_size=2, max_size=2, unique=True))
+def test_any_column_names_give_the_same_fit(labels):
+    plain = table(0)
+    data = plain[["y", "x", "z"]].set_axis(["y", *labels], axis=1)
+    formulas = ["y ~ .", "y ~ Q({!r}) + Q({!r})".format(*labels)]
+    if "`" not in "".join(labels):
+        formulas.append("y ~ `{}` + `{}`".format(*labels))
+    for formula in formulas:
+        result = fitted(formula, data)
+        assert list(result.params.index[1:]) == [{"Intercept": 'Q("Intercept")'}.get(n, n) for n in labels]
+        assert_least_squares(result, plain.y, plain.x, plain.z)

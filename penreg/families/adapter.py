@@ -13,6 +13,7 @@ from penreg.families.binomial import Binomial
 # The numbers that, with its class, make a statsmodels family or link.
 FAMILY_SETTINGS = {"NegativeBinomial": ("alpha",), "Tweedie": ("var_power", "eql")}
 LINK_SETTINGS = {"Power": ("power",), "NegativeBinomial": ("alpha",)}
+CLIPPED = np.finfo(float).eps
 
 
 @dataclass(frozen=True)
@@ -61,9 +62,13 @@ class Adapted(Family):
         mu = self.mean(eta)
         return mu if self._is("Gaussian") else np.where(mu > 0, mu, np.nan)
 
+    def _is_lost(self, y: np.ndarray, mu: np.ndarray) -> Any:
+        """Where statsmodels clips the variance, the slope of a badly fitted row vanishes as if it were fitted."""
+        return self._is("NegativeBinomial") and (mu < CLIPPED) & (y > 0)
+
     def derivatives(self, target: Target, eta: np.ndarray, curvature: bool) -> tuple[np.ndarray, Any]:
         mu, rise = self._valid_mean(eta), self.source.link.inverse_deriv(eta)
-        ratio = rise / self.source.variance(mu)
+        ratio = np.where(self._is_lost(target.y, mu), np.nan, rise / self.source.variance(mu))
         return target.weigh((mu - target.y) * ratio), target.weigh(rise * ratio) if curvature else None
 
     def deviance(self, target: Target, eta: np.ndarray) -> np.ndarray:
@@ -99,6 +104,9 @@ class AdaptedBinomial(Adapted, Binomial):
     def _valid_mean(self, eta: np.ndarray) -> np.ndarray:
         mu = self.mean(eta)
         return np.where((mu >= 0) & (mu <= 1), np.clip(mu, 1e-300, 1 - 1e-16), np.nan)
+
+    def _is_lost(self, y: np.ndarray, mu: np.ndarray) -> Any:
+        return (mu < CLIPPED) & (y > 0) | (mu > 1 - CLIPPED) & (y < 1)
 
 
 def adapt(source: Any) -> Family:

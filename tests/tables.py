@@ -1,6 +1,13 @@
 """The tables that drive the shared tests. A new class gets those tests by adding a row here."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from statsmodels.genmod import families
+
 from penreg.penalties import MCP, SCAD, ElasticNet, Heaviside, Lasso, Ridge
+from tests import likelihoods
 
 PENALTIES = [
     Lasso(),
@@ -17,3 +24,83 @@ PENALTIES = [
     Heaviside(two_sided=True),
     Heaviside(theta=0.3, delta=3.0, two_sided=True),
 ]
+
+
+class FamilyRow(NamedTuple):
+    name: str
+    options: dict  # as a user gives them
+    likelihood: likelihoods.Likelihood
+    draw: Callable  # a response, from a generator and a linear predictor
+    outputs: int = 1
+    takes_offset: bool = True
+    stratified: bool = False
+
+    @property
+    def survival(self):
+        return self.options["family"] == "cox"
+
+    def __repr__(self):
+        return self.name
+
+
+def measurements(rng, eta):
+    return 2 + rng.normal(eta)
+
+
+def coin_flips(rng, eta):
+    return rng.binomial(1, likelihoods.logistic(eta)).astype(float)
+
+
+def proportions(rng, eta):
+    return rng.binomial(4, likelihoods.logistic(eta)) / 4
+
+
+def counts(rng, eta):
+    return rng.poisson(np.exp(0.5 + eta)).astype(float)
+
+
+def amounts(rng, eta):
+    return rng.gamma(3, np.exp(eta))
+
+
+def claims(rng, eta):
+    return rng.gamma(counts(rng, eta))
+
+
+def classes(rng, eta):
+    return rng.gumbel(eta).argmax(axis=1)
+
+
+def tied_times(rng, eta):
+    return np.column_stack([np.ceil(8 * rng.exponential(np.exp(-eta))), rng.random(len(eta)) < 0.7])
+
+
+def late_entries(rng, eta):
+    (duration, event), start = tied_times(rng, eta).T, rng.integers(0, 4, len(eta))
+    return np.column_stack([start, start + duration, event])
+
+
+EFRON, BRESLOW = likelihoods.PartialLikelihood(efron=True), likelihoods.PartialLikelihood(efron=False)
+
+FAMILIES = [
+    FamilyRow("gaussian", {"family": "gaussian"}, likelihoods.GAUSSIAN, measurements),
+    FamilyRow("responses", {"family": "gaussian"}, likelihoods.GAUSSIAN, measurements, outputs=2),
+    FamilyRow("binomial", {"family": "binomial"}, likelihoods.BINOMIAL, coin_flips),
+    FamilyRow("proportions", {"family": "binomial"}, likelihoods.BINOMIAL, proportions),
+    FamilyRow("poisson", {"family": "poisson"}, likelihoods.POISSON, counts),
+    FamilyRow("gamma", {"family": "gamma"}, likelihoods.GAMMA, amounts),
+    FamilyRow(
+        "multinomial", {"family": "multinomial"}, likelihoods.Softmax(), classes, 3, takes_offset=False
+    ),
+    FamilyRow("cox", {"family": "cox"}, EFRON, tied_times),
+    FamilyRow("breslow", {"family": "cox", "ties": "breslow"}, BRESLOW, late_entries, stratified=True),
+    FamilyRow("late-entry", {"family": "cox"}, EFRON, late_entries, stratified=True),
+    FamilyRow(
+        "probit", {"family": families.Binomial(families.links.Probit())}, likelihoods.PROBIT, coin_flips
+    ),
+    FamilyRow(
+        "negbin", {"family": families.NegativeBinomial(alpha=0.5)}, likelihoods.negative_binomial(0.5), counts
+    ),
+    FamilyRow("tweedie", {"family": families.Tweedie(var_power=1.5)}, likelihoods.tweedie(1.5), claims),
+]
+FAMILY_NAMED = {row.name: row for row in FAMILIES}

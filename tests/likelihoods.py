@@ -1,0 +1,145 @@
+"""The documented losses, written plainly and with none of the package's code.
+
+A linear predictor `eta` is rows by outputs. `loss` is half the weighted deviance, up to a constant
+for Cox; `slope` is its gradient in eta; `hessian` is its Fisher information in eta, flattened.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtr
+
+
+def x_log_ratio(a, b):
+    return a * np.log(np.where(a > 0, a / np.maximum(b, 1e-300), 1.0))
+
+
+class Likelihood:
+    def hessian(self, rows, eta):
+        return np.diag(self.information(rows, eta).ravel())
+
+
+@dataclass(frozen=True)
+class Glm(Likelihood):
+    mean: Callable  # of eta
+    rise: Callable  # the mean's derivative
+    variance: Callable  # of the mean
+    half_deviance: Callable  # of y and the mean
+
+    def loss(self, rows, eta):
+        return (rows.w @ self.half_deviance(rows.y.reshape(eta.shape), self.mean(eta))).sum()
+
+    def slope(self, rows, eta):
+        return rows.w[:, None] * (self.mean(eta) - rows.y.reshape(eta.shape)) * self._ratio(eta)
+
+    def information(self, rows, eta):
+        return rows.w[:, None] * self.rise(eta) * self._ratio(eta)
+
+    def _ratio(self, eta):
+        return self.rise(eta) / self.variance(self.mean(eta))
+
+
+class Logistic(Glm):
+    def _ratio(self, eta):
+        return 1.0  # exactly, also where the mean rounds to 1
+
+
+class Softmax(Likelihood):
+    def mean(self, eta):
+        odds = np.exp(eta - eta.max(axis=1, keepdims=True))
+        return odds / odds.sum(axis=1, keepdims=True)
+
+    def loss(self, rows, eta):
+        return -rows.w @ np.log(self.mean(eta)[np.arange(len(eta)), rows.y])
+
+    def slope(self, rows, eta):
+        return rows.w[:, None] * (self.mean(eta) - np.eye(eta.shape[1])[rows.y])
+
+    def information(self, rows, eta):
+        return rows.w[:, None] * self.mean(eta) * (1 - self.mean(eta))
+
+    def hessian(self, rows, eta):
+        chances = self.mean(eta)
+        own = chances[:, :, None] * (np.eye(eta.shape[1]) - chances[:, None, :])
+        return np.einsum("ij,ikl->ikjl", np.diag(rows.w), own).reshape(eta.size, eta.size)
+
+
+@dataclass(frozen=True)
+class PartialLikelihood(Likelihood):
+    efron: bool
+    mean = staticmethod(np.exp)
+
+    def _shares(self, rows, eta):
+        """For each event: its weight, each row's share of its denominator, and that denominator's log."""
+        stop, event = rows.y[:, -2], rows.y[:, -1] * rows.w > 0
+        start = rows.y[:, 0] if rows.y.shape[1] == 3 else np.full(len(stop), -np.inf)
+        strata = np.zeros(len(stop)) if rows.strata is None else rows.strata
+        time, same = stop[event, None], strata[event, None] == strata
+        at_risk, tied = same & (start < time) & (time <= stop), same & event & (stop == time)
+        count, earlier = tied.sum(axis=1), np.tril(tied[:, event], -1).sum(axis=1)
+        present = at_risk - self.efron * (earlier / count)[:, None] * tied
+        logs = np.where(present * rows.w > 0, eta[:, 0], -np.inf)
+        largest = logs.max(axis=1)
+        risks = present * rows.w * np.exp(logs - largest[:, None])
+        totals = risks.sum(axis=1)
+        return tied @ rows.w / count, risks / totals[:, None], np.log(totals) + largest
+
+    def loss(self, rows, eta):
+        masses, _, logs = self._shares(rows, eta)
+        return masses @ logs - (rows.w * rows.y[:, -1]) @ eta[:, 0]
+
+    def slope(self, rows, eta):
+        masses, shares, _ = self._shares(rows, eta)
+        return (masses @ shares - rows.w * rows.y[:, -1])[:, None]
+
+    def information(self, rows, eta):
+        masses, shares, _ = self._shares(rows, eta)
+        return (masses @ (shares * (1 - shares)))[:, None]
+
+    def hessian(self, rows, eta):
+        masses, shares, _ = self._shares(rows, eta)
+        return np.diag(masses @ shares) - shares.T @ (masses[:, None] * shares)
+
+
+def logistic(eta):
+    return np.exp(-np.logaddexp(0, -eta))
+
+
+def binomial_half_deviance(y, mu):
+    return x_log_ratio(y, mu) + x_log_ratio(1 - y, 1 - mu)
+
+
+class Probit(Glm):
+    def slope(self, rows, eta):
+        y = rows.y.reshape(eta.shape)
+        return rows.w[:, None] * ((1 - y) * self._hazard(eta) - y * self._hazard(-eta))
+
+    def information(self, rows, eta):
+        return rows.w[:, None] * self._hazard(eta) * self._hazard(-eta)
+
+    def _hazard(self, eta):
+        return self.rise(eta) / np.maximum(ndtr(-eta), 1e-300)
+
+
+def negative_binomial(alpha):
+    def half_deviance(y, mu):
+        return x_log_ratio(y, mu) - x_log_ratio(y + 1 / alpha, mu + 1 / alpha)
+
+    return Glm(np.exp, np.exp, lambda mu: mu + alpha * mu**2, half_deviance)
+
+
+def tweedie(power):
+    one, two = 1 - power, 2 - power
+
+    def half_deviance(y, mu):
+        return y**two / (one * two) - y * mu**one / one + mu**two / two
+
+    return Glm(np.exp, np.exp, lambda mu: mu**power, half_deviance)
+
+
+GAUSSIAN = Glm(np.positive, np.ones_like, np.ones_like, lambda y, mu: (y - mu) ** 2 / 2)
+BINOMIAL = Logistic(logistic, lambda eta: logistic(eta) * logistic(-eta), None, binomial_half_deviance)
+PROBIT = Probit(ndtr, lambda eta: np.exp(-(eta**2) / 2) / np.sqrt(2 * np.pi), None, binomial_half_deviance)
+POISSON = Glm(np.exp, np.exp, np.positive, lambda y, mu: x_log_ratio(y, mu) - y + mu)
+GAMMA = Glm(np.exp, np.exp, np.square, lambda y, mu: y / mu - 1 - np.log(y / mu))

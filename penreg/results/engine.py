@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from penreg import parallel
+from penreg.results.survival import Baseline
 from penreg.solver import curvature, passes
 from penreg.solver.losses import make_loss
 from penreg.solver.problem import Effort, Problem
@@ -51,6 +52,13 @@ class Engine:
     def locally_convex(self, path: Path) -> np.ndarray:
         with self.solver() as solver:
             return curvature.locally_convex(solver.objective, path)
+
+    def baseline(self, path: Path) -> Baseline:
+        with parallel.threads(self.threads):
+            # A Cox fit's rows are never split, so the total has one term.
+            return self.training.rows().total(
+                Baseline.of, path, len(self.training.design.strata_levels or [None])
+            )
 
     def events(self) -> int:
         return int(self.training.rows().total(_events))

@@ -13,6 +13,7 @@ import scipy.sparse as sp
 from penreg.design import Design
 from penreg.families.base import Family
 from penreg.results.engine import Engine
+from penreg.results.survival import Baseline
 from penreg.selection.criteria import information_criteria
 from penreg.selection.cross_validation import Curve
 from penreg.solver.problem import Effort, Problem
@@ -57,10 +58,9 @@ class Description:
 
 
 class Solutions:
-    """Fits at some lambdas: a whole path, or one lambda off its grid.
+    """Fits at some lambdas: a whole path, or one lambda off its grid."""
 
-    A loaded fit has no engine, so it is made with every cached property already filled in.
-    """
+    expected_false: np.ndarray | None = None  # kept here once it is known, so that all views share it
 
     def __init__(self, description: Description, path: Path, engine: Engine | None) -> None:
         self.description, self.path, self.engine = description, path, engine
@@ -130,6 +130,12 @@ class Solutions:
     def events(self) -> int:
         """For Cox, the number of rows that end in an event."""
         return self.needs_data("events").events()
+
+    def baseline(self, position: int | None = None) -> Baseline:
+        """For Cox: at every lambda, or only at the one in `position`."""
+        return self.needs_data("The baseline").baseline(
+            self.path if position is None else self.path.at(position)
+        )
 
 
 @dataclass(frozen=True)

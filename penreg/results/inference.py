@@ -40,10 +40,7 @@ class Inference(View):
         """
         self._check_supported("mfdr()")
         solutions = self._fit.solutions
-        if _stored_expected_false(solutions) is None:
-            with self._sampling("mfdr()") as sampling:
-                vars(solutions)["expected_false"] = mfdr.expected_false(solutions, sampling)
-        selected, expected = mfdr.n_selected(solutions), vars(solutions)["expected_false"]
+        selected, expected = mfdr.n_selected(solutions), self._expected_false(solutions)
         return pd.DataFrame(
             {"n_selected": selected, "expected_false": expected, "mfdr": expected / np.maximum(selected, 1)},
             pd.Index(self.lambdas, name="lambda"),
@@ -104,12 +101,18 @@ class Inference(View):
         selected = np.flatnonzero(self._coefs[1:].any(axis=1))
         return refit.refit(self._about, self._training_rows("refit()"), selected)
 
+    def _expected_false(self, solutions: Solutions) -> np.ndarray:
+        if solutions.expected_false is None:
+            with self._sampling("mfdr()") as sampling:
+                solutions.expected_false = mfdr.expected_false(solutions, sampling)
+        return solutions.expected_false
+
     def _mfdr_here(self) -> float | None:
         """The mFDR at the lambda in view. None if there is none, or if it costs a pass over Dask data."""
         if obstacle(self._about):
             return None
         solutions, position = self._place
-        engine, stored = solutions.engine, _stored_expected_false(solutions)
+        engine, stored = solutions.engine, solutions.expected_false
         if stored is not None:
             expected = stored[position]
         elif engine and (engine.kept_solver or isinstance(engine.training, InMemory)):
@@ -128,8 +131,3 @@ class Inference(View):
         engine = self._fit.solutions.needs_data(purpose)
         with parallel.threads(engine.threads):
             yield Sampling(engine)
-
-
-def _stored_expected_false(solutions: Solutions) -> np.ndarray | None:
-    """It is kept on the solutions, where all views share it and a loaded fit is handed it."""
-    return vars(solutions).get("expected_false")

@@ -10,17 +10,20 @@ import pandas as pd
 
 from penreg import checks
 from penreg.design import NewRows
-from penreg.results import prediction
+from penreg.results import lazy, prediction
 from penreg.results.fit import Description, Fit, Solutions
 from penreg.results.notices import warn_of_unconverged
+from penreg.results.survival import Baseline
 from penreg.selection.criteria import CRITERIA, CV_RULES, best_by_criterion
 from penreg.selection.cross_validation import Curve
 from penreg.training.in_memory import InMemory
+from penreg.training.partitioned import Partitioned
+from penreg.training.partitions import is_dask
 
 
 class View:
     def __init__(self, fit: Fit, rule: str | None, place: tuple[Solutions, int] | None = None) -> None:
-        """`place` says which fit is in view, unless a `rule` does."""
+        """`place` says which fit is in view. Without it, `rule` finds one."""
         self._fit, self._rule, self._given_place = fit, rule, place
 
     @cached_property
@@ -47,7 +50,7 @@ class View:
 
     def _curve(self, purpose: str) -> Curve:
         if self._fit.curve is None:
-            raise ValueError(f"{purpose!r} needs cross-validation, and this fit has none. Fit with cv=10.")
+            raise ValueError(f"{purpose} needs cross-validation, and this fit has none. Fit with cv=10.")
         return self._fit.curve
 
     def _training_rows(self, purpose: str) -> InMemory:
@@ -78,7 +81,7 @@ class View:
         """
         if isinstance(lambda_, str):
             if checks.choice("The rule", lambda_, CV_RULES + CRITERIA) in CV_RULES:
-                self._curve(lambda_)
+                self._curve(f"The rule {lambda_!r}")
             return type(self)(self._fit, lambda_)
         lambda_, solutions = checks.number("lambda_", lambda_, at_least=0), self._fit.solutions
         gaps = np.abs(solutions.path.lambdas - lambda_)
@@ -108,6 +111,7 @@ class View:
         -------
         Series or DataFrame
             With the index of `data`, and a column for each response or class if there are several.
+            Dask data gives a lazy Dask collection.
 
         Examples
         --------
@@ -117,17 +121,39 @@ class View:
         [5.05, 6.28]
         """
         which = prediction.checked_which(self._about, which)
+        engine = self._fit.solutions.engine
+        if data is None and offset is None and engine and isinstance(engine.training, Partitioned):
+            data, offset = engine.training.partitions.data, engine.training.partitions.joined("offset")
+        if is_dask(data):
+            return lazy.predict(self._about, self._coefs, data, which, offset)
+        return prediction.predict(self._about, self._coefs, self._rows(data, offset), which)
+
+    def _rows(self, data: Any, offset: Any, strata: Any = None) -> NewRows:
         if data is not None:
-            return prediction.predict(
-                self._about, self._coefs, self._about.design.transform(data, offset), which
-            )
-        if offset is not None:
-            raise ValueError("offset is for new rows: pass data too, or leave it out.")
+            return self._about.design.transform(data, offset, strata)
+        for name, given in {"offset": offset, "strata": strata}.items():
+            if given is not None:
+                raise ValueError(f"{name} is for new rows: pass data too, or leave it out.")
         known = self._training_rows("Predicting without data").observations
-        rows = NewRows(
+        return NewRows(
             known.exog, np.ones(len(known.index), dtype=bool), known.index, known.offset, known.strata
         )
-        return prediction.predict(self._about, self._coefs, rows, which)
+
+    def _subjects(
+        self, purpose: str, data: Any, offset: Any, strata: Any
+    ) -> tuple[Baseline, NewRows, np.ndarray]:
+        """What survival curves are made of: the baseline, the rows and their linear predictors."""
+        about, (solutions, position) = self._about, self._place
+        if about.family.name != "cox":
+            raise ValueError(f'{purpose} needs a fit with family="cox", not {about.family.name}.')
+        rows = self._rows(data, offset, strata)
+        if rows.strata is None and about.design.strata_levels is not None:
+            raise ValueError("Each stratum has its own baseline. Pass strata= with a label for each new row.")
+        return (
+            solutions.baseline(position),
+            rows,
+            prediction.linear_predictor(self._coefs, rows.exog, rows.offset)[0],
+        )
 
     @property
     def lambda_(self) -> float:
@@ -225,6 +251,11 @@ class View:
     def nobs(self) -> int:
         """The number of complete rows of positive weight."""
         return self._about.census.used
+
+    @property
+    def n_passes(self) -> int | None:
+        """How many times Dask data was read to learn the design and to fit; None for data in memory."""
+        return self._about.census.passes
 
     @property
     def df_model(self) -> float:

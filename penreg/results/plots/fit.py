@@ -1,0 +1,162 @@
+"""The data beside the fit."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+
+from penreg.results.plots import canvas
+from penreg.results.view import View
+from penreg.results.wording import response_name
+from penreg.training.in_memory import InMemory
+
+MOST_AS_VECTORS = 5000
+MOST_TICKS = 30
+MOST_IN_LEGEND = 12
+
+
+def plot(view: View, x: Any, ax: Axes | None) -> Axes:
+    training, variables = view._training_rows("plot_fit()"), view._about.design.variables
+    if isinstance(x, Axes):
+        raise TypeError("x must be a column's name. Pass axes as ax=.")
+    if x is None and len(variables) == 1:
+        x = variables[0]
+    rows = None if x is None else training.observations.typical_rows(x)
+    picture = _Picture(view, training, canvas.axes(ax))
+    handles = picture.against_fitted() if rows is None else picture.along(str(x), rows)
+    if 1 < len(handles) <= MOST_IN_LEGEND:
+        canvas.legend(picture.ax, handles, "best" if view.nobs <= MOST_AS_VECTORS else "upper left")
+    return picture.ax
+
+
+class _Picture:
+    def __init__(self, view: View, training: InMemory, ax: Axes) -> None:
+        self.view, self.about, self.ax, self.known = view, view._about, ax, training.observations
+        self.used = slice(None) if self.known.weights is None else self.known.weights > 0
+        self.y = training.y[:, self.used]
+        self.cox, self.classes = (self.about.family.name == name for name in ("cox", "multinomial"))
+        self.names = [str(name) for name in self.about.output_labels or ["Fitted"]]
+        self.response = response_name(self.about)
+        if self.about.classes not in (None, (0, 1)) and not self.classes:
+            self.response += f" = {(self.about.classes or ())[1]}"
+
+    def against_fitted(self) -> list[Artist]:
+        ax, fitted = self.ax, self._predicted(None, "linear" if self.cox else "mean")[:, self.used]
+        if self.cox:
+            canvas.name_axes(ax, "Fitted log relative hazard", self.about.response_names[-2])
+            kinds = {"Censored": (self.y[2] == 0, canvas.FAINT), "Event": (self.y[2] == 1, canvas.colour(0))}
+            return [
+                self._points(fitted[0, rows], self.y[1, rows], colour, name)
+                for name, (rows, colour) in kinds.items()
+            ]
+        if self.about.classes is not None and not (self.y * (1 - self.y)).any():
+            # Each row sits beside its own class, where 0s and 1s would hide one another.
+            codes = self.y.argmax(axis=0) if self.classes else self.y[0].astype(int)
+            chances = (fitted * self.y).sum(axis=0) if self.classes else fitted[0]
+            self._points(chances, codes + _jitter(len(codes)), canvas.colour(0))
+            _name_ticks(ax.yaxis, self.about.classes)
+            ax.set_xlim(-0.03, 1.03)
+            subject = "the observed class" if self.classes else self.about.classes[1]
+            canvas.name_axes(ax, f"Fitted probability of {subject}", f"Observed {response_name(self.about)}")
+            return []
+        handles = [
+            self._points(fitted[k], self.y[k], canvas.colour(k), name) for k, name in enumerate(self.names)
+        ]
+        ends = [min(fitted.min(), self.y.min()), max(fitted.max(), self.y.max())]
+        ax.plot(ends, ends, color=canvas.INK, linewidth=1, linestyle="--")
+        subject = f" {self.response}" * (len(handles) == 1)
+        canvas.name_axes(ax, f"Fitted{subject}", f"Observed{subject}")
+        return handles
+
+    def along(self, name: str, rows: pd.DataFrame) -> list[Artist]:
+        ax, swept, seen = self.ax, rows[name], self.known.column(name)[self.used]
+        levels = swept.dtype.kind not in "fiumM"
+        if levels:
+            grid = np.arange(len(swept))
+            seen = pd.Index(swept.tolist()).get_indexer(seen) + _jitter(len(seen))
+            _name_ticks(ax.xaxis, swept.tolist())
+        else:
+            grid, seen = swept.to_numpy(), seen.astype(float) if swept.dtype.kind in "fiu" else seen
+        curves = self._predicted(rows, "linear" if self.cox else "mean")
+        if self.cox:
+            curves -= np.average(self._predicted(None, "linear")[0], weights=self.known.weights)
+            self._rug(seen[self.y[2] == 1], 0, canvas.INK)
+        for k in range(0 if self.cox else len(curves)):
+            if self.classes:
+                self._rug(seen[self.y[k] == 1], k, canvas.colour(k))
+            else:
+                self._points(seen, self.y[k], canvas.colour(k) if len(curves) > 1 else "0.5")
+        style: dict[str, Any] = (
+            {"linestyle": "none", "marker": "D", "mec": "white", "ms": 8} if levels else {}
+        )
+        canvas.name_axes(ax, name, self._quantity())
+        return [
+            ax.plot(grid, curve, color=canvas.colour(k), linewidth=2, label=self.names[k], zorder=3, **style)[
+                0
+            ]
+            for k, curve in enumerate(curves)
+        ]
+
+    def _quantity(self) -> str:
+        if self.cox:
+            return "Log hazard, relative to the average"
+        if self.about.classes is None:
+            return self.response
+        return f"Probability of {'each class' if self.classes else self.response}"
+
+    def _predicted(self, rows: pd.DataFrame | None, which: str) -> np.ndarray:
+        """Outputs by rows."""
+        offset = None
+        if rows is not None and self.about.design.needs_offset:
+            # The values that were given make up what the formula's own offsets leave of a typical total.
+            own: Any = self.about.design.transform(rows, np.zeros(len(rows))).offset
+            offset = np.full(len(rows), np.median(np.asarray(self.known.offset)) - np.median(own))
+        return np.atleast_2d(self.view.predict(rows, which, offset).to_numpy(copy=True).T)
+
+    def _points(self, x: np.ndarray, y: np.ndarray, colour: Any, label: str | None = None) -> Artist:
+        crowd = np.clip(300 / self.view.nobs, 0.02, 1) ** 0.5
+        many = self.view.nobs > MOST_AS_VECTORS
+        return self.ax.scatter(
+            x,
+            y,
+            20 * crowd,
+            color=colour,
+            alpha=0.2 + 0.45 * crowd,
+            linewidth=0,
+            rasterized=many,
+            label=label,
+        )
+
+    def _rug(self, x: np.ndarray, rank: int, colour: Any) -> None:
+        """A row of ticks under the curves."""
+        self.ax.scatter(
+            x,
+            np.full(len(x), 0.02 + 0.03 * (rank % 3)),
+            marker="|",
+            color=colour,
+            linewidth=0.7,
+            rasterized=len(x) > MOST_AS_VECTORS,
+            transform=self.ax.get_xaxis_transform(),
+        )
+        self.ax.set_ymargin(0.14)
+
+
+def _jitter(count: int) -> np.ndarray:
+    return np.random.default_rng(0).uniform(-0.18, 0.18, count)
+
+
+def _name_ticks(axis: Any, names: Any) -> None:
+    shown = range(0, len(names), -(-len(names) // MOST_TICKS))
+    texts = [canvas.short(names[k], 24) for k in shown]
+    crowded = axis.axis_name == "x" and len(texts) * max(map(len, texts)) > 50
+    slant = {
+        "rotation": 45 if len(texts) <= 15 else 90,
+        "ha": "right",
+        "va": "center",
+        "rotation_mode": "anchor",
+    }
+    axis.set_ticks(shown, texts, **canvas.LITERAL, **(slant if crowded else {}))

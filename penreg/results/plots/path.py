@@ -1,0 +1,95 @@
+"""Coefficients by lambda."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+
+from penreg import checks
+from penreg.results.plots import canvas, labels, scale
+from penreg.results.plots.lambda_axis import LambdaAxis
+from penreg.results.view import View
+from penreg.results.wording import counted
+
+MOST_CURVES = 10_000
+MOST_AS_VECTORS = 500
+
+
+def plot(view: View, ax: Axes | None, max_labels: int, standardized: bool, response: Any) -> Axes:
+    about, solutions = view._about, view._fit.solutions
+    max_labels = checks.integer("max_labels", max_labels, at_least=0)
+    outputs = scale.chosen_outputs(about, response)
+    quantity = scale.quantity(about, standardized, response, norm=len(outputs) > 1)
+    ax = canvas.axes(ax)
+
+    values = _by_column(solutions.coefs, about.outputs, outputs)
+    peaks = abs(values).max(axis=0).toarray().ravel() if values.shape[1] else np.zeros(0)
+    here = np.linalg.norm(view._coefs[1:, outputs], axis=1)
+    ranked = np.lexsort((-peaks * about.spreads, -here * about.spreads))
+    entered = ranked[peaks[ranked] > 0]
+    columns = entered[:MOST_CURVES]
+    curves = values[:, columns].toarray().T * (about.spreads[columns, None] if standardized else 1)
+
+    grouped = about.problem.groups is not None
+    owners = columns if about.problem.groups is None else about.problem.groups[columns]
+    named = list(dict.fromkeys(owners.tolist()))[: min(max_labels, labels.capacity(ax))]
+    names = [canvas.short((about.group_names or about.design.names)[owner]) for owner in named]
+    axis = LambdaAxis(ax, view, labels.share_of_width(ax, names))
+    x, marker = axis.place(view.lambdas), "o" if len(view.lambdas) == 1 else None
+
+    ax.axhline(0, color=canvas.FAINT, linewidth=0.8, zorder=0.8)
+    longest = []
+    for rank, owner in enumerate(named):
+        members = np.flatnonzero(owners == owner)
+        lines = ax.plot(x, curves[members].T, color=canvas.colour(rank), marker=marker, zorder=2 - rank / 1e4)
+        for line, column in zip(lines, columns[members], strict=True):
+            line.set_label(about.design.names[column])
+        longest.append(lines[np.abs(curves[members, -1]).argmax()])
+
+    handles = axis.mark_choices(view) + _shade(ax, x, solutions.convex)
+    if len(others := curves[~np.isin(owners, named)]):
+        cut = f", of {len(others) + len(entered) - len(columns):,}" * (len(entered) > len(columns))
+        handles.append(_faint_curves(ax, x, others, counted(len(others), "other column") + cut))
+    ax.set_ylabel(canvas.short(quantity, 60), **canvas.LITERAL)
+    counts = _terms_selected(values, about.problem.groups) if grouped else solutions.n_nonzero
+    axis.count_along_top(view.lambdas, counts, f"{'Terms' if grouped else 'Columns'} selected")
+    # A path starts at zero, which leaves free the corner that is further from it.
+    canvas.legend(ax, handles, "upper left" if sum(ax.get_ylim()) >= 0 else "lower left")
+    labels.EndLabels(ax, longest, names)
+    return ax
+
+
+def _by_column(coefs: sp.csr_array, count: int, outputs: list[int]) -> sp.csc_array:
+    """Lambdas by columns, without the intercept: one output's coefficients, or the norm of several."""
+    parts = [coefs[:, count + output :: count] for output in outputs]
+    return sp.csc_array(parts[0] if len(parts) == 1 else sum(part * part for part in parts).sqrt())
+
+
+def _terms_selected(values: sp.csc_array, groups: Any) -> np.ndarray:
+    rows, columns = values.nonzero()
+    return np.bincount(np.unique(np.stack([rows, groups[columns]]), axis=1)[0], minlength=values.shape[0])
+
+
+def _shade(ax: Axes, x: np.ndarray, convex: np.ndarray) -> list[Artist]:
+    if convex.all():
+        return []
+    start = x[np.argmin(convex)]
+    return [
+        ax.axvspan(start, x[-1], color="0.5", alpha=0.13, linewidth=0, zorder=0, label="Not locally convex")
+    ]
+
+
+def _faint_curves(ax: Axes, x: np.ndarray, curves: np.ndarray, label: str) -> Artist:
+    style: dict[str, Any] = {"color": canvas.FAINT, "zorder": 1, "label": label}
+    style["rasterized"] = len(curves) > MOST_AS_VECTORS
+    if len(x) == 1:
+        return ax.scatter(np.repeat(x, len(curves)), curves[:, 0], s=9, **style)
+    points = np.stack(np.broadcast_arrays(x, curves), axis=-1)
+    lines = ax.add_collection(LineCollection(list(points), linewidth=0.6, **style))
+    ax.autoscale_view(scalex=False)
+    return lines

@@ -215,6 +215,7 @@ class Model:
         curve = in_folds = None
         with Progress(progress) as bar, parallel.threads(engine.threads):
             rows = training.rows()
+            training.watch(rows, bar.note)
             folds = (
                 None
                 if cv is None
@@ -245,7 +246,7 @@ class Model:
         if path.stop and "max_df" not in path.stop:
             warn(f"The path ends early, at lambda {path.lambdas[-1]:.4g}, because {path.stop}.")
         warn_of_unconverged(path, effort, in_folds)
-        names, census = training.response_names, training.census()
+        names, census = training.response_names, training.census()._replace(passes=training.passes(rows))
         about = Description(
             training.design,
             training.family,

@@ -22,13 +22,28 @@ class Progress:
         self.total = self.done = 0
         self.bar: Any = None
         self.lock = threading.Lock()
+        self.remark = ""
+        self.timer: threading.Timer | None = None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        if self.timer is not None:
+            self.timer.cancel()
+            self.timer.join()
         if self.bar is not None:
             self.bar.close()
+
+    def note(self, remark: str) -> None:
+        """Name a step that may be long. The bar then appears when it is due, even if no lambda is solved."""
+        self.remark = remark
+        self.advance(0)
+        if self.bar is not None:
+            self.bar.set_postfix_str(remark)
+        elif self.shown and self.timer is None:
+            self.timer = threading.Timer(self.due + 0.01 - time.monotonic(), lambda: self.note(self.remark))
+            self.timer.start()
 
     def advance(self, count: int) -> None:
         with self.lock:

@@ -37,6 +37,7 @@ def from_arrays(
     offset: Any = None,
     strata: Any = None,
     missing: str = "raise",
+    whole_data: bool = True,
 ) -> Observations:
     """Check a response and a matrix of predictors.
 
@@ -52,6 +53,8 @@ def from_arrays(
     missing : {"raise", "drop"}
         With "raise", a matrix of 100,000 entries or more is not scanned here: whoever first finds that its
         sums are not finite calls `Observations.check_finite`.
+    whole_data : bool
+        False for one partition of the data, which may have no row to fit.
 
     Returns
     -------
@@ -82,7 +85,8 @@ def from_arrays(
         incomplete, counts = find_gaps(matrix, lambda j: design.variables[j], index, missing)
         kept &= ~incomplete
         dropped |= counts
-    check_some_rows(kept, dropped)
+    if whole_data:
+        check_some_rows(kept, dropped)
     if dropped:
         matrix, index = select_rows(matrix, kept), index[kept]
         responses = {name: column.take(kept) for name, column in responses.items()}
@@ -92,7 +96,7 @@ def from_arrays(
         name: finite_numbers(name, column, index) for name, column in given.items() if name != "strata"
     }
     if weights is not None:
-        check_weights(numbers["weights"], index)
+        check_weights(numbers["weights"], index, whole_data=whole_data)
     codes = None
     if strata is not None:
         design.strata_levels = Profile.of(given["strata"].as_category()).levels()

@@ -13,7 +13,7 @@ from penreg.design.base import Design, NewRows
 from penreg.design.expression import Expression
 from penreg.design.factor_records import expression_record, factor_record
 from penreg.design.factors import Factor
-from penreg.design.layout import Term, block_labels, block_width
+from penreg.design.layout import WHOLE, Term
 from penreg.design.limits import MAX_COLUMNS, check_size
 from penreg.design.matrix import fill
 from penreg.design.messages import warn
@@ -50,7 +50,7 @@ class FormulaDesign(Design):
         labels = []
         for term in layout:
             start = self.n_columns
-            self.n_columns += sum(block_width(block, factors) for block in term.blocks())
+            self.n_columns += term.width(factors)
             check_size(self.n_columns, MAX_COLUMNS, "or more columns")
             labels.append(":".join([factors[position].expression.label for position in term.factors]))
             self._terms[labels[-1]] = range(start, self.n_columns)
@@ -61,12 +61,7 @@ class FormulaDesign(Design):
 
     @cached_property
     def names(self) -> list[str]:
-        names = [
-            name
-            for term in self.layout
-            for block in term.blocks()
-            for name in block_labels(block, self.factors)
-        ]
+        names = [name for term in self.layout for name in term.labels(self.factors)]
         _check_distinct(names)
         return names
 
@@ -81,7 +76,7 @@ class FormulaDesign(Design):
     @cached_property
     def inputs(self) -> list[str]:
         """The columns read from new data: the variables, and those of offsets and strata."""
-        return _columns(self._expressions())
+        return _columns(self.expressions())
 
     def transform(self, data: Any, offset: Any = None, strata: Any = None) -> NewRows:
         if strata is not None:
@@ -89,7 +84,7 @@ class FormulaDesign(Design):
         self._check_offset_given(offset)
         table = Table(data)
         rows = Rows(table, self.inputs, {"offset": self.offset_column if offset is None else offset})
-        for expression in self._expressions():
+        for expression in self.expressions():
             if not expression.rowwise:
                 warn(
                     f"{expression.label} depends on which other rows are present, and is computed afresh "
@@ -108,7 +103,7 @@ class FormulaDesign(Design):
             offset = encoded(Factor(expression), rows) + (np.zeros(len(rows)) if offset is None else offset)
         return exog, offset, encoded(self.strata, rows) if self.strata else None
 
-    def _expressions(self) -> list[Expression]:
+    def expressions(self) -> list[Expression]:
         strata = [self.strata.expression] if self.strata else []
         return [*(factor.expression for factor in self.factors), *self.offsets, *strata]
 
@@ -124,7 +119,7 @@ class FormulaDesign(Design):
             "factors": [factor_record(factor) for factor in self.factors],
             "terms": [
                 term.factors[0]
-                if term.codings == ("f",)
+                if term.codings == WHOLE
                 else {"factors": list(term.factors), "codings": list(term.codings)}
                 for term in self.layout
             ],
@@ -136,7 +131,7 @@ class FormulaDesign(Design):
 
 def encoded(factor: Factor, rows: Rows) -> np.ndarray:
     """Return a factor's numbers or codes. No function is called on an empty set of rows."""
-    return factor.encode(rows.value(factor.expression)) if len(rows.index) else np.zeros(0, dtype=np.intp)
+    return factor.encode(rows.value(factor.expression)) if rows.count else np.zeros(0, dtype=np.intp)
 
 
 def _columns(expressions: Iterable[Expression]) -> list[str]:

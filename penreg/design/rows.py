@@ -55,6 +55,7 @@ class Rows:
             self.columns = {name: column.take(self.kept) for name, column in self.raw.items()}
             given = {name: column.take(self.kept) for name, column in given.items()}
             self.index = table.index[self.kept]
+        self.count = len(self.index)
         for name, column in self.columns.items():
             if column.values.dtype.kind == "f":
                 check_finite(name, column.values, self.index)
@@ -68,14 +69,14 @@ class Rows:
         self._computed: dict[str, Column] = {}
 
     def __len__(self) -> int:
-        return len(self.index)
+        return self.count
 
     def learn(self, expression: Expression) -> Expression:
         """Return the expression with its state fixed by these rows."""
         if not expression.code:
             return expression
         learned, column = expression.learn(self.columns, lambda x: Sample.of(x, self.counted))
-        self._computed[learned.code] = self._checked(expression, column)
+        self._computed[learned.code] = self.checked(expression, column)
         return learned
 
     def value(self, expression: Expression) -> Column:
@@ -83,10 +84,10 @@ class Rows:
         if not expression.code:
             return self.columns[expression.columns[0]]
         if expression.code not in self._computed:
-            self._computed[expression.code] = self._checked(expression, expression.evaluate(self.columns))
+            self._computed[expression.code] = self.checked(expression, expression.evaluate(self.columns))
         return self._computed[expression.code]
 
-    def _checked(self, expression: Expression, column: Column) -> Column:
+    def checked(self, expression: Expression, column: Column) -> Column:
         """A gap that a function makes, such as the log of a negative, is an error and not a dropped row."""
         bad = column.missing
         if column.values.dtype.kind == "f":

@@ -19,6 +19,10 @@ from penreg.design.limits import MAX_BASIS_COLUMNS
 Settings = dict[str, Any]
 
 
+class NeedsAllRowsError(ValueError):
+    """A transform cannot be learned from sums over partitions."""
+
+
 @dataclass(frozen=True)
 class Sample:
     """What a transform may know of its argument.
@@ -52,7 +56,7 @@ class Sample:
 
     def values(self, instead: str) -> np.ndarray:
         if self.rows is None:
-            raise ValueError(
+            raise NeedsAllRowsError(
                 f"it needs every row at once, which partitioned data cannot give. Use {instead} instead"
             )
         return self.rows

@@ -50,6 +50,8 @@ def _rows(view: View) -> Iterator[str]:
     if about.weighted:
         weightless = f" Dropped {counted(census.weightless, 'row')} of zero weight."
         yield "The rows are weighted." + weightless * (census.weightless > 0)
+    if census.passes is not None:
+        yield f"The fit took {census.passes:,} pass{'es' * (census.passes > 1)} over the Dask partitions."
     if design.needs_offset:
         yield "The fit has an offset, which was given as values."
     elif isinstance(design, FormulaDesign) and design.offset_column is not None:

@@ -50,6 +50,7 @@ class Focus:
 
 class Loss(ABC):
     stored = False  # whether it is known without reading rows
+    partitioned = False  # whether it reads them afresh at every pass, a partition at a time
     family: Family
     basis: Basis
     n_rows: int
@@ -152,7 +153,7 @@ class RowLoss(Loss):
     """Any family's loss, by passes over the rows."""
 
     def __init__(self, rows: Rows, problem: Problem) -> None:
-        self.rows, self.family = rows, rows.family
+        self.rows, self.family, self.partitioned = rows, rows.family, not isinstance(rows, Sample)
         moments, response, offset = rows.total(passes.column_moments)
         self.n_rows, self.weight = rows.shape[0], moments.weight
 
@@ -253,12 +254,11 @@ def make_loss(rows: Rows, problem: Problem) -> Loss:
 
 def prefers_moments(rows: Rows) -> bool:
     """Whether all the inner products, which the folds of a CV can share, cost less than passes."""
-    n, p = rows.shape
-    if not rows.family.quadratic or p * rows.outputs > MOST_GRAM:
+    if not rows.family.quadratic or rows.width * rows.outputs > MOST_GRAM:
         return False
     if not isinstance(rows, Sample):
         return True  # any pass over partitions costs more than the arithmetic
-    return not sp.issparse(rows.matrix.values) and p <= max(1.5 * n, 200)
+    return not sp.issparse(rows.matrix.values) and rows.width <= max(1.5 * rows.shape[0], 200)
 
 
 def entries_of(coordinates: np.ndarray, outputs: int) -> np.ndarray:

@@ -111,7 +111,8 @@ def walk(
 
 def _batch_size(objective: Objective, screen: Screen, count: int) -> int:
     loss = objective.loss
-    room = max(BATCH_ENTRIES // max(loss.n_rows * objective.outputs, objective.width), 2)
+    rows_held = 0 if loss.partitioned else loss.n_rows
+    room = max(BATCH_ENTRIES // max(rows_held * objective.outputs, objective.width), 2)
     if loss.family.quadratic and screen.always is objective.usable:
         return count if loss.stored else room  # nothing can be missed, so nothing can be wasted
     # On a small problem a round's fixed cost matters more than how well one Hessian fits the batch.

@@ -30,6 +30,10 @@ class Rows(Protocol):
         """Rows, and columns counting the intercept's."""
 
     @property
+    def width(self) -> int:
+        """The columns alone, which are known before any row is read."""
+
+    @property
     def outputs(self) -> int: ...
 
     def total(self, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -89,6 +93,10 @@ class Sample:
     @property
     def shape(self) -> tuple[int, int]:
         return self.matrix.shape
+
+    @property
+    def width(self) -> int:
+        return self.shape[1]
 
     @property
     def outputs(self) -> int:

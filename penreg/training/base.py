@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ class Census(NamedTuple):
     weightless: int
     missing: dict[str, int]  # the number of rows in which each column was missing
     log_weights: float  # their sum over the rows used
+    passes: int | None = None  # over partitioned data, by one fit and the learning of its design
 
 
 class Training(ABC):
@@ -33,6 +35,13 @@ class Training(ABC):
     @abstractmethod
     def rows(self) -> Rows:
         """The rows of positive weight, for one fit."""
+
+    def watch(self, rows: Rows, note: Callable[[str], object]) -> None:  # noqa: B027
+        """Have `note` told of each pass over `rows`, if passes are slow."""
+
+    def passes(self, rows: Rows) -> int | None:
+        """How often a fit on `rows` has read the data, if that is worth counting."""
+        return None
 
     @abstractmethod
     def split(self, rows: Rows, cv: Any, scoring: str, generator: np.random.Generator) -> Folds | None:

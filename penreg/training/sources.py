@@ -9,6 +9,8 @@ from penreg import design
 from penreg.families.base import Family
 from penreg.training.base import Training
 from penreg.training.in_memory import InMemory
+from penreg.training.partitioned import Partitioned
+from penreg.training.partitions import is_dask
 
 BY_ROW = ("weights", "offset", "missing")
 
@@ -16,6 +18,9 @@ BY_ROW = ("weights", "offset", "missing")
 def from_formula(
     formula: str, data: Any, environment: dict[str, object], family: Family, options: Mapping[str, Any]
 ) -> Training:
+    if is_dask(data):
+        partitioned = Partitioned.from_formula(formula, data, environment, family, options)
+        return _checked(partitioned, partitioned.has_offset)
     by_row = {name: options[name] for name in BY_ROW}
     observations = design.from_formula(
         formula, data, environment=environment, intercept_absorbed=not family.intercept, **by_row
@@ -26,6 +31,11 @@ def from_formula(
 def from_arrays(
     endog: Any, exog: Any, family: Family, intercept: bool, strata: Any, options: Mapping[str, Any]
 ) -> Training:
+    if is_dask(exog):
+        if strata is not None:
+            raise ValueError('strata apply only to family="cox", which cannot be fitted on Dask data.')
+        partitioned = Partitioned.from_arrays(endog, exog, family, intercept, options)
+        return _checked(partitioned, partitioned.has_offset)
     by_row = {name: options[name] for name in BY_ROW}
     observations = design.from_arrays(endog, exog, intercept=intercept, strata=strata, **by_row)
     return _checked(InMemory(observations, family), observations.offset is not None)

@@ -1,0 +1,234 @@
+"""One design for data that is only ever seen a block of rows at a time."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from penreg.design import misreads
+from penreg.design.arrays import from_arrays
+from penreg.design.columns import Column, Level, read_column
+from penreg.design.expression import Expression
+from penreg.design.factors import Profile, learn_factor
+from penreg.design.formula import Formula, parse_formula
+from penreg.design.interpreter import dotted_name
+from penreg.design.observations import Observations
+from penreg.design.recipe import Recipe, learn_recipe
+from penreg.design.rows import Rows, column_option
+from penreg.design.table import Table
+from penreg.design.transforms import TRANSFORMS, NeedsAllRowsError, Sample
+from penreg.design.vectors import check_missing_option, check_weights
+
+Block = dict[str, Any]  # "data", and any of "endog", "weights", "offset" and "cv" that were given as values
+Reader = Callable[[Block], Observations]
+Total = Callable[[Callable[[Block, int], Any]], Any]  # one pass: a function's sum over the numbered blocks
+
+MOST_LEVELS = 100_000
+SPECIMEN_ROWS = 32
+NO_ROWS = "The data has no complete row. Fill in missing values, or leave out the columns that have them."
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What some blocks tell of an expression.
+
+    That is either the `samples` that its next transforms need, with a few rows to try the result on;
+    or, once none is needed, the `learned` expression and its `profile`.
+    """
+
+    learned: Expression
+    profile: Profile | None = None
+    samples: Sequence[Sample] = ()
+    specimen: Mapping[str, Column] = field(default_factory=dict)
+
+    def __add__(self, other: Finding) -> Finding:
+        label = self.learned.label
+        if self.profile is None or other.profile is None:
+            samples = [mine + theirs for mine, theirs in zip(self.samples, other.samples, strict=False)]
+            name = self.learned.columns[0]
+            longer = max(self.specimen, other.specimen, key=lambda rows: len(rows[name].values))
+            return Finding(self.learned, None, samples, longer)
+        profile = self.profile.merge(other.profile, label)
+        if len(profile.counts or ()) > MOST_LEVELS:
+            raise ValueError(
+                f"{label!r} has over {MOST_LEVELS:,} different values, too many to give each a level. "
+                "Drop it, convert it to numbers, or merge its rare values."
+            )
+        return Finding(self.learned, profile)
+
+
+@dataclass(frozen=True)
+class TableReader:
+    """Reads the blocks of a table. `named` has the options that were given as a column's name."""
+
+    columns: list[str]
+    named: dict[str, str]
+    missing: str
+
+    @classmethod
+    def parse(
+        cls, formula: str, header: Any, environment: Mapping[str, object], options: Mapping[str, Any]
+    ) -> tuple[TableReader, Formula]:
+        """`header` is the table without its rows."""
+        check_missing_option(options["missing"])
+        table = Table(header)
+        found = {option: column_option(options[option], table) for option in ("weights", "offset")}
+        named = {option: name for option, name in found.items() if name is not None}
+        parsed = parse_formula(formula, table, environment, named.values())
+        names = [name for expression in parsed.expressions for name in expression.columns]
+        columns = table.read([*names, *named.values()])
+        for name in parsed.dotted:
+            misreads.check_dotted(name, columns[name])
+        return cls(list(columns), named, options["missing"]), parsed
+
+    def rows(self, block: Block) -> Rows:
+        options = {option: block.get(option, self.named.get(option)) for option in ("weights", "offset")}
+        rows = Rows(Table(block["data"]), self.columns, options, self.missing)
+        if "weights" in rows.options:
+            check_weights(rows.options["weights"], rows.index, whole_data=False)
+        return rows
+
+    def learn(self, formula: Formula, empty: Block, total: Total) -> Reader:
+        """Plain numbers take no pass, and all else takes one unless a transform's result is learned from."""
+        learned: dict[str, tuple[Expression, Profile]] = {}
+        pending: dict[str, tuple[Expression, list[Sample]]] = {}
+        table = Table(empty["data"])
+        for expression in formula.expressions:
+            if not expression.code and table.series(expression.columns[0]).dtype.kind in "fiu":
+                learned[_key(expression)] = expression, Profile("number")
+            else:
+                pending[_key(expression)] = expression, []
+        while pending:
+            findings = total(partial(self._survey, list(pending.values())))
+            if findings is None:
+                raise ValueError(NO_ROWS)
+            for (key, (expression, known)), finding in zip(list(pending.items()), findings, strict=True):
+                if finding.profile is None:
+                    known = [*known, *finding.samples]
+                    pending[key] = expression, known
+                    finding = _examine(expression, known, finding.specimen, None)
+                    if finding.profile is None or finding.profile.counts is not None:
+                        continue  # a few rows tell the width of numbers, but not a factor's levels
+                learned[key] = finding.learned, finding.profile
+                del pending[key]
+        recipe = learn_recipe(
+            formula,
+            lambda expression: learned[_key(expression)],
+            columns=self.columns,
+            weights_column=self.named.get("weights"),
+            offset_column=self.named.get("offset"),
+            needs_offset="offset" in empty,
+            missing=self.missing,
+            intercept_absorbed=False,
+        )
+        return partial(self._observe, recipe)
+
+    def _survey(self, pending: list[tuple[Expression, list[Sample]]], block: Block, _: int) -> Any:
+        rows = self.rows(block)
+        if not len(rows):
+            return None
+        return tuple(_examine(*each, rows.columns, rows.counted, rows) for each in pending)
+
+    def _observe(self, recipe: Recipe, block: Block) -> Observations:
+        return recipe.observe(self.rows(block))
+
+
+def _key(expression: Expression) -> str:
+    return expression.code or f"Q({expression.columns[0]!r})"
+
+
+def _examine(
+    expression: Expression,
+    known: list[Sample],
+    columns: Mapping[str, Column],
+    counted: np.ndarray | None,
+    rows: Rows | None = None,
+) -> Finding:
+    """Learn an expression on these rows. Its first transforms are given the `known` samples of all rows."""
+    replayed, fresh = iter(known), []
+
+    def sample(x: np.ndarray) -> Sample:
+        if whole := next(replayed, None):
+            return whole
+        fresh.append(replace(Sample.of(x, counted), rows=None))
+        return fresh[-1]
+
+    try:
+        learned, values = expression.learn(columns, sample, may_summarize=False)
+    except ValueError as error:
+        # One block's sample may not suit a transform that the whole suits: it can lie between two knots.
+        if not fresh or isinstance(error.__cause__, NeedsAllRowsError):
+            raise
+    if fresh:
+        first = np.arange(min(len(columns[expression.columns[0]].values), SPECIMEN_ROWS))
+        specimen = {name: columns[name].take(first) for name in expression.columns}
+        return Finding(expression, None, fresh[:1] if _nests_transforms(expression) else fresh, specimen)
+    check_rowwise(learned)
+    return Finding(learned, Profile.of(rows.checked(expression, values) if rows else values, counted))
+
+
+def check_rowwise(expression: Expression) -> None:
+    if not expression.rowwise:
+        raise ValueError(
+            f"{expression.label} depends on which other rows are present, so partitions would disagree. "
+            "Use center() or standardize(), or compute it beforehand as a column."
+        )
+
+
+def _nests_transforms(expression: Expression) -> bool:
+    def transforms(tree: ast.AST) -> list[ast.Call]:
+        calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call))
+        return [call for call in calls if dotted_name(call.func) in TRANSFORMS]
+
+    return any(len(transforms(call)) > 1 for call in transforms(expression.tree()))
+
+
+@dataclass(frozen=True)
+class ArrayReader:
+    """Reads the blocks of a response and a matrix. `levels` are those of the whole response."""
+
+    intercept: bool
+    missing: str
+    levels: tuple[Level, ...] | None = None
+
+    def learn(self, empty: Block, total: Total) -> Reader:
+        """A numeric response takes no pass, and labels take one."""
+        if len(self(empty).response.names) > 1 or _only_column(empty["endog"]).dtype.kind in "fiu":
+            return self
+        finding = total(self._survey)
+        if finding is None:
+            raise ValueError(NO_ROWS)
+        return replace(self, levels=learn_factor(finding.learned, finding.profile).levels)
+
+    def _survey(self, block: Block, _: int) -> Finding | None:
+        seen = self(block)
+        if not len(seen.index):
+            return None
+        column = read_column(_only_column(block["endog"]), "endog").take(seen.kept)
+        return Finding(Expression.of_column(seen.response.names[0]), Profile.of(column))
+
+    def __call__(self, block: Block) -> Observations:
+        by_row = {name: block.get(name) for name in ("weights", "offset")}
+        seen = from_arrays(
+            block["endog"],
+            block["data"],
+            intercept=self.intercept,
+            missing=self.missing,
+            whole_data=False,
+            **by_row,
+        )
+        if self.levels is None:
+            return seen
+        # The block was coded by the levels that it happens to hold.
+        places = [self.levels.index(level) for level in seen.response.levels or ()]
+        values = np.array(places, dtype=float)[seen.response.values.astype(int)]
+        return replace(seen, response=replace(seen.response, values=values, levels=self.levels))
+
+
+def _only_column(endog: Any) -> Any:
+    return endog if endog.ndim == 1 else getattr(endog, "iloc", endog)[:, 0]

@@ -1,0 +1,176 @@
+"""Training data in Dask partitions, which stay on the workers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from numbers import Number
+from typing import Any
+
+import numpy as np
+
+from penreg import checks
+from penreg.design.partitioned import NO_ROWS, ArrayReader, Block, Reader, TableReader, Total
+from penreg.design.table import Table
+from penreg.families.base import Family
+from penreg.selection.folds import DEFAULT_FOLDS, Folds
+from penreg.selection.scores import SCORES
+from penreg.solver.losses import prefers_moments
+from penreg.solver.sample import Rows
+from penreg.training.base import Census, Training, outcome_of
+from penreg.training.partitioned_folds import PartitionedFolds, check_count, dealt, labelled
+from penreg.training.partitioned_rows import Coder, Part, PartitionedRows
+from penreg.training.partitions import Partitions, is_frame
+
+MOST_DISTINCT = 1000  # values of a response that are kept to find its classes
+
+
+class Partitioned(Training):
+    def __init__(
+        self, partitions: Partitions, learn: Callable[[Block, Total], Reader], family: Family
+    ) -> None:
+        if not family.by_rows:
+            raise ValueError(
+                f"The {family.name} family cannot be fitted on Dask data: each event is compared with all "
+                "rows at risk, so its loss does not add across partitions. Call .compute() on the data."
+            )
+        self.partitions, self.family, self._learning_passes = partitions, family, 0
+        empty = partitions.empty_block()
+        read = learn(empty, self._learn_from)
+        blank = read(empty)
+        self.design, self.response_names = blank.design, blank.response.names
+        self.has_offset = blank.offset is not None
+        outcome = outcome_of(blank)
+        if family.separates and outcome.levels is None:
+            family.check_shape(outcome)
+            values = self._learn_from(partial(_distinct_responses, read)).values
+            if not len(values):
+                raise ValueError(NO_ROWS)
+            self.classes = family.classes(outcome._replace(values=values[:, None]))
+        else:
+            self.classes = family.classes(outcome)
+        self.outputs = family.outputs(family.encode(outcome, self.classes))
+        self._coder = Coder(read, family, self.classes)
+        self._census: Census | None = None
+
+    @classmethod
+    def from_formula(
+        cls,
+        formula: str,
+        data: Any,
+        environment: Mapping[str, object],
+        family: Family,
+        options: Mapping[str, Any],
+    ) -> Partitioned:
+        if not is_frame(data) or data.ndim != 2:
+            raise TypeError(
+                f"A formula needs a Dask DataFrame, not a Dask {type(data).__name__}. "
+                "For an array, use penreg.Model(endog, exog, penalty=...)."
+            )
+        reader, parsed = TableReader.parse(formula, data._meta, environment, options)
+        vectors = {name: values for name, values in _given(options).items() if name not in reader.named}
+        return cls(Partitions(data, vectors, reader.columns), partial(reader.learn, parsed), family)
+
+    @classmethod
+    def from_arrays(
+        cls, endog: Any, exog: Any, family: Family, intercept: bool, options: Mapping[str, Any]
+    ) -> Partitioned:
+        partitions = Partitions(exog, {"endog": endog, **_given(options)})
+        return cls(partitions, ArrayReader(intercept, options["missing"]).learn, family)
+
+    def _learn_from(self, visit: Callable[[Block, int], Any]) -> Any:
+        self._learning_passes += 1
+        return self.partitions.total(visit)
+
+    def rows(self) -> PartitionedRows:
+        width = self.design.n_columns + 1
+        return PartitionedRows(self.partitions, self._coder, width, self.outputs, self._record)
+
+    def _record(self, census: Census) -> None:
+        self._census = census
+
+    def census(self) -> Census:
+        return self._census or self.rows().census
+
+    def watch(self, rows: Rows, note: Callable[[str], object]) -> None:
+        assert isinstance(rows, PartitionedRows)
+        rows.on_pass = lambda: note(f"pass {self.passes(rows)} over the data")
+
+    def passes(self, rows: Rows) -> int:
+        assert isinstance(rows, PartitionedRows)
+        return self._learning_passes + rows.passes
+
+    def check_finite(self) -> None:
+        self.rows().over_parts(_check_finite)
+
+    def fold_labels(self, folds: Folds) -> None:
+        return None
+
+    def split(self, rows: Rows, cv: Any, scoring: str, generator: np.random.Generator) -> Folds | None:
+        assert isinstance(rows, PartitionedRows)
+        if SCORES[scoring].ranks:
+            raise ValueError(
+                f'scoring="{scoring}" ranks each row among all the others, which does not add across Dask '
+                'partitions. Use scoring="deviance" or "class".'
+            )
+        automatic = isinstance(cv, str) and cv == "auto"
+        if automatic or isinstance(cv, Number | np.bool_):
+            count = DEFAULT_FOLDS if automatic else checks.integer("cv", cv, at_least=2)
+            check_count(count, rows.width * prefers_moments(rows))
+            label = partial(dealt, count, int(generator.integers(2**63)))
+            folds = PartitionedFolds(rows, self.partitions, label, scoring)
+            if not automatic and len(folds.names) < count:
+                raise ValueError(
+                    f"cv={count} leaves a fold empty, with {rows.shape[0]} rows. Use fewer folds."
+                )
+            return folds if len(folds.names) > 1 else None
+        column = cv if isinstance(cv, str) else None
+        folds = PartitionedFolds(rows, self._with_labels(cv), partial(labelled, column), scoring)
+        if len(folds.names) < 2:
+            raise ValueError("cv puts every row in the same fold; at least two different labels are needed.")
+        return folds
+
+    def _with_labels(self, cv: Any) -> Partitions:
+        columns = self.partitions.columns
+        if isinstance(cv, str):
+            self.check_fold_column(cv)
+            if columns is None:
+                raise ValueError(
+                    f"cv={cv!r} names a column, which needs a formula. Give a label for each row."
+                )
+            Table(self.partitions.data._meta).position(cv)
+            return self.partitions.reading([*columns, cv])
+        if hasattr(type(cv), "split") or (isinstance(cv, list) and cv and isinstance(cv[0], tuple)):
+            raise TypeError(
+                "A splitter lists row numbers, which Dask data does not have. "
+                "Give cv a number of folds, or a fold label for each row."
+            )
+        return self.partitions.reading(columns, cv=cv)
+
+
+@dataclass(frozen=True)
+class _Distinct:
+    """Sorted values; of very many, the lowest and the highest."""
+
+    values: np.ndarray
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> _Distinct:
+        values, half = np.unique(values), MOST_DISTINCT // 2
+        return cls(np.union1d(values[:half], values[-half:]))
+
+    def __add__(self, other: _Distinct) -> _Distinct:
+        return self.of(np.append(self.values, other.values))
+
+
+def _distinct_responses(read: Reader, block: Block, _: int) -> _Distinct:
+    return _Distinct.of(read(block).response.values)
+
+
+def _check_finite(part: Part) -> None:
+    part.observations.check_finite()
+
+
+def _given(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: options[name] for name in ("weights", "offset") if options[name] is not None}

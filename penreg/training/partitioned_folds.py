@@ -1,0 +1,174 @@
+"""Folds of partitioned rows. Each partition works out its own rows' folds, and every pass serves them all."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from penreg import parallel
+from penreg.design.columns import Level, level_order
+from penreg.design.table import Table
+from penreg.design.vectors import read_vector
+from penreg.matrices.moments import Moments
+from penreg.selection.folds import deal
+from penreg.solver import passes
+from penreg.solver.losses import prefers_moments
+from penreg.training.partitioned_rows import UNSTEADY, Part, PartitionedRows
+from penreg.training.partitions import Partitions
+from penreg.training.rendezvous import Rendezvous
+
+MOST_FOLDS = 100
+MOST_MOMENT_ENTRIES = 1 << 28  # of all the folds together: 2 GB, which ten folds never reach
+
+# The folds that occur in a partition, and each row's position among them.
+Labeller = Callable[[Part], tuple[Sequence[Level], np.ndarray]]
+
+
+def dealt(count: int, seed: int, part: Part) -> tuple[Sequence[Level], np.ndarray]:
+    generator = np.random.default_rng([seed, part.number])
+    codes = deal(part.sample.family.kinds(part.sample.y), count, generator)
+    # Always starting at fold 0 would give it the spare row of every partition.
+    return range(count), (codes + generator.integers(count)) % count
+
+
+def labelled(column: str | None, part: Part) -> tuple[Sequence[Level], np.ndarray]:
+    """By a column of the table, or else by the values given as `cv`."""
+    seen, data = part.observations, part.block["data"]
+    values = part.block["cv"] if column is None else Table(data).series(column)
+    has_index = isinstance(data, pd.DataFrame)
+    labels = read_vector("cv", values, data.index if has_index else pd.RangeIndex(len(seen.kept)), has_index)
+    positions = np.flatnonzero(seen.weights) if seen.weights is not None else np.arange(len(seen.index))
+    used = np.flatnonzero(seen.kept)[positions]
+    if labels.missing is not None and labels.missing[used].any():
+        row = seen.index[positions[np.argmax(labels.missing[used])]]
+        raise ValueError(f"cv has no fold label for row {row}. Label it, or drop the row.")
+    labels = labels.take(used).as_category()
+    occurring, codes = np.unique(labels.values, return_inverse=True)
+    levels = labels.levels()
+    return [levels[code] for code in occurring], codes
+
+
+def check_count(count: int, moment_width: int) -> None:
+    most = min(MOST_FOLDS, MOST_MOMENT_ENTRIES // max(moment_width, 1) ** 2)
+    if count > most:
+        raise ValueError(
+            f"cv makes over {most} folds, the most that Dask data of this width allows. Use fewer."
+        )
+
+
+class ByFold(dict[Level, Any]):
+    """Sums by fold. A fold may be absent from some partitions."""
+
+    def __add__(self, other: ByFold) -> ByFold:
+        result = ByFold({name: parallel.add(self.get(name), other.get(name)) for name in self | other})
+        check_count(len(result), 0)
+        return result
+
+
+class Question(NamedTuple):
+    """A sum over a fold's held-out rows, or over all the others."""
+
+    fold: Level
+    held_out: bool
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+
+
+class PartitionedFolds:
+    """Making them takes one pass, which finds the folds and, for squared error, all their moments."""
+
+    def __init__(self, rows: PartitionedRows, partitions: Partitions, label: Labeller, scoring: str) -> None:
+        self.rows, self.partitions, self.label = rows, partitions, label
+        with_moments = prefers_moments(rows)
+        self.tallies, self._moments = rows.over_parts(partial(_divide, label, with_moments), partitions)
+        self.names = sorted(self.tallies, key=level_order)
+        self._needs_passes = not with_moments or scoring != "deviance"
+
+    def training(self, fold: int) -> FoldRows:
+        return FoldRows(self, fold, held_out=False)
+
+    def held_out(self, fold: int) -> FoldRows:
+        return FoldRows(self, fold, held_out=True)
+
+    def moments(self) -> Sequence[Moments] | None:
+        if self._moments is None:
+            return None
+        cells, self._moments = self._moments, None  # they can be large, so they are not held twice
+        centre = cells[self.names[0]].centre
+        with np.errstate(all="ignore"):  # sums that are not finite are reported later
+            return [cells.pop(name).about(centre) for name in self.names]
+
+    def each(self, function: Callable[[int], Any]) -> Iterable[Any]:
+        if not self._needs_passes:
+            return parallel.each(function, range(len(self.names)))
+        self.rendezvous = Rendezvous(len(self.names), self._serve)
+        return self.rendezvous.run(function)
+
+    def _serve(self, asked: dict[int, Question]) -> dict[int, Any]:
+        visit = partial(_answer, self.label, list(asked.values()))
+        tallies, answers = self.rows.over_parts(visit, self.partitions)
+        if not all(np.allclose(tallies.get(name, 0), self.tallies[name], 1e-10, 0) for name in self.names):
+            raise ValueError(UNSTEADY)
+        return dict(zip(asked, answers, strict=True))
+
+
+@dataclass(frozen=True)
+class FoldRows:
+    """For use inside `PartitionedFolds.each`, where a sum waits for those of the other folds."""
+
+    folds: PartitionedFolds
+    fold: int
+    held_out: bool
+
+    @property
+    def family(self) -> Any:
+        return self.folds.rows.family
+
+    @property
+    def outputs(self) -> int:
+        return self.folds.rows.outputs
+
+    @property
+    def width(self) -> int:
+        return self.folds.rows.width
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        inside = int(self.folds.tallies[self.folds.names[self.fold]][0])
+        return inside if self.held_out else self.folds.rows.shape[0] - inside, self.width
+
+    def total(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        question = Question(self.folds.names[self.fold], self.held_out, function, arguments)
+        return self.folds.rendezvous.ask(self.fold, question)
+
+
+def _tallies(part: Part, names: Sequence[Level], codes: np.ndarray) -> ByFold:
+    """Each fold's rows, and a sum that shows if they are not the same ones at the next pass."""
+    counts, sums = (np.bincount(codes, each, len(names)) for each in (None, np.abs(part.sample.y[0])))
+    return ByFold({names[k]: np.array([counts[k], sums[k]]) for k in range(len(names)) if counts[k]})
+
+
+def _divide(label: Labeller, with_moments: bool, part: Part) -> tuple[ByFold, ByFold | None]:
+    names, codes = label(part)
+    check_count(len(names), part.sample.width * with_moments)
+    tallies = _tallies(part, names, codes)
+    if not with_moments:
+        return tallies, None
+    cells = zip(names, passes.moments(part.sample, codes, len(names)), strict=True)
+    return tallies, ByFold({name: cell for name, cell in cells if name in tallies})
+
+
+def _answer(label: Labeller, questions: list[Question], part: Part) -> tuple[ByFold, tuple[Any, ...]]:
+    names, codes = label(part)
+
+    def answer(question: Question) -> Any:
+        code = names.index(question.fold) if question.fold in names else -1
+        rows = np.flatnonzero((codes == code) == question.held_out)
+        return question.function(part.sample.subset(rows), *question.arguments) if len(rows) else None
+
+    return _tallies(part, names, codes), tuple(map(answer, questions))

@@ -1,0 +1,105 @@
+"""Rows in Dask partitions, as the solver reads them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from penreg.design import Observations
+from penreg.design.partitioned import NO_ROWS, Block, Reader
+from penreg.families.base import Family
+from penreg.solver.sample import Sample
+from penreg.training.base import Census, census_of, outcome_of, sample_of, with_weight
+from penreg.training.partitions import Partitions
+
+UNSTEADY = (
+    "The rows of the Dask collection, or their order, changed between two passes. "
+    "Call persist() on it, or write it to Parquet and read that."
+)
+
+
+class Part(NamedTuple):
+    """One partition, on its worker. `sample` has its complete rows of positive weight."""
+
+    sample: Sample
+    observations: Observations
+    block: Block
+    number: int
+
+
+@dataclass(frozen=True)
+class Coder:
+    """All that a worker needs to turn a block into numbers."""
+
+    read: Reader
+    family: Family
+    classes: tuple[Any, ...] | None
+
+    def visit(self, function: Callable[[Part], Any], block: Block, number: int) -> tuple[Any, Any]:
+        """The block's census and, unless it has no rows to fit, `function` of it."""
+        observations = self.read(block)
+        census = census_of(observations)
+        counts = census._replace(missing=Counter(census.missing))
+        y = self.family.encode(outcome_of(observations), self.classes)
+        if not census.used:
+            return counts, None
+        sample = with_weight(sample_of(observations, self.family, y))
+        with np.errstate(all="ignore"):  # sums that are not finite are reported later
+            return counts, function(Part(sample, observations, block, number))
+
+
+class PartitionedRows:
+    """Every pass also takes the census, so none is spent on counting rows."""
+
+    def __init__(
+        self, partitions: Partitions, coder: Coder, width: int, outputs: int, record: Callable[[Census], None]
+    ) -> None:
+        self.partitions, self.coder, self.family = partitions, coder, coder.family
+        self.width, self.outputs, self.record = width, outputs, record
+        self.passes = 0
+        self.on_pass: Callable[[], object] | None = None
+        self._census: Census | None = None
+
+    @property
+    def census(self) -> Census:
+        if self._census is None:
+            self.over_parts(_nothing)
+        assert self._census is not None
+        return self._census
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.census.used, self.width
+
+    def total(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return self.over_parts(partial(_on_sample, function, arguments))
+
+    def over_parts(self, function: Callable[[Part], Any], partitions: Partitions | None = None) -> Any:
+        """One pass. `partitions` are the same rows with more columns."""
+        self.passes += 1
+        if self.on_pass:
+            self.on_pass()
+        counts, result = (partitions or self.partitions).total(partial(self.coder.visit, function))
+        census = Census(*counts)
+        if self._census is not None and census.used != self._census.used:
+            raise ValueError(UNSTEADY)
+        if census.weightless and not census.used:
+            raise ValueError("weights are zero in every complete row. At least one must be positive.")
+        if not census.used:
+            raise ValueError(NO_ROWS)
+        self._census = census._replace(missing=dict(census.missing))
+        self.record(self._census)
+        return result
+
+
+def _on_sample(function: Callable[..., Any], arguments: tuple[Any, ...], part: Part) -> Any:
+    return function(part.sample, *arguments)
+
+
+def _nothing(_: Part) -> None:
+    return None

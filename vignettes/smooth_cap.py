@@ -86,7 +86,7 @@ def save_lines(iris, fits, history):
         fit.plot_fit(ax=ax)
         for step, style in [(EARLY, ":"), (STEPS, "--")]:
             slope, intercept = history[name].loc[step]
-            ax.plot(ends, intercept + slope * ends, style, color="black", label=f"descent, {step:,} steps")
+            ax.plot(ends, intercept + slope * ends, f"k{style}", zorder=4, label=f"Descent, {step:,} steps")
         ax.set_title(f"{name}: exact slope {fit.params['petal_width']:.3f}")
         ax.label_outer()
     axes[0, 0].legend()

@@ -41,6 +41,6 @@ print(res.predict_survival(cases, [730, 1826, 3652]).round(2))
 
 FIGURES.mkdir(exist_ok=True)
 figure, (left, right) = plt.subplots(1, 2, figsize=(12, 5), layout="constrained")
-res.plot_path(ax=left)
+res.plot_path(ax=left, standardized=True)
 res.plot_survival(cases, ax=right).set_xlabel("Days since the operation")
 figure.savefig(FIGURES / "survival.png", dpi=150)

@@ -24,8 +24,16 @@ DOCUMENT = "fit.json"
 DTYPES = {"f": "<f8", "i": "<i8", "b": "|b1"}
 # What zipfile, json and NumPy raise on bytes that they cannot read.
 _UNREADABLE = (
-    zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError, OSError, MemoryError, OverflowError, TokenError,
-)  # fmt: skip
+    zipfile.BadZipFile,
+    zlib.error,
+    TokenError,
+    EOFError,
+    MemoryError,
+    OSError,
+    OverflowError,
+    RuntimeError,
+    ValueError,
+)
 
 
 def write(path: str | os.PathLike[str], document: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> None:

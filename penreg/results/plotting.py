@@ -29,8 +29,8 @@ class Plotting(View):
         ax : matplotlib Axes, optional
             By default, those of a new figure.
         max_labels : int, default 10
-            How many curves to colour and name, as far as there is room: those whose standardized
-            coefficients are largest at the lambda in view. The rest are grey.
+            How many curves to colour and name, as far as there is room: mostly those whose standardized
+            coefficients are largest at the lambda in view, and a few of the tallest. The rest are grey.
         standardized : bool, default False
             Draw the coefficients of standardized columns, which compare across units.
         response : optional

@@ -77,10 +77,11 @@ def _choice(view: View) -> Iterator[str]:
             f"({counted(len(simple.selected), 'column')})."
         )
         if (unscored := np.isnan(curve.mean)).any():
-            yield f"There is no CV score at {counted(unscored.sum(), 'lambda')}, which some fold did not reach."
+            yield f"A fold's path ended sooner, so CV has no score at {counted(unscored.sum(), 'lambda')}."
     if rule in ("aic", "bic", "ebic") and view._about.design.n_columns >= view.nobs > 1:
         yield f"As p >= n, {rule.upper()} considered only fits with df <= n / log n."
-    if rule and len(lambdas) > 1 and view.lambda_ == lambdas[-1] > 0 and not path.stop:
+    still_moving = np.ptp(path.deviance[-2:]) > 1e-6 * path.null_deviance
+    if rule and still_moving and view.lambda_ == lambdas[-1] > 0 and not path.stop:
         yield "The chosen lambda is the path's last, so a smaller one may do better: see lambda_min_ratio."
 
 

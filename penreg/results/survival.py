@@ -31,7 +31,7 @@ class Baseline:
     def of(cls, sample: Sample, path: Path, n_strata: int) -> Baseline:
         family, sets = sample.family, sample.target
         assert isinstance(family, Cox)
-        # The solver's linear predictors are centred by the coefficient of column 0, which a Cox fit leaves out.
+        # The solver centres its linear predictors with an intercept, which a Cox fit does not report.
         centres = np.concatenate([segment.coefs[:, 0, 0] for segment in path.segments])
         fits = (eta for batch in passes.linear_predictors(sample, path.segments) for eta in batch)
         log_hazard = np.array([family.baseline(sets, eta) for eta in fits]) + centres[:, None]

@@ -20,7 +20,7 @@ def counted(count: int, noun: str) -> str:
 
 def number(value: float, digits: int = 4) -> str:
     """At least `digits` significant ones, with no exponent at everyday sizes."""
-    if 10 ** (digits - 1) <= abs(value) < 1e9:
+    if 10 ** (digits - 1) <= abs(value) < 1e7:
         return f"{value:.0f}"
     return f"{value:#.{digits}g}".rstrip(".") if value else "0"
 

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import matplotlib as mpl
-from matplotlib.artist import Artist
+import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.font_manager import FontProperties
+from matplotlib.textpath import text_to_path
 
 from penreg.results.wording import printable
 
@@ -43,10 +46,35 @@ def name_axes(ax: Axes, x: str, y: str) -> None:
     ax.set_ylabel(short(y, 60), **LITERAL)
 
 
-def legend(ax: Axes, handles: Sequence[Artist], loc: Any = "best") -> None:
+def size_in_points(ax: Axes) -> np.ndarray:
+    return ax.bbox.size * 72 / ax.figure.dpi
+
+
+def small_font() -> FontProperties:
+    return FontProperties(size="small")
+
+
+def width_in_points(texts: Sequence[str]) -> float:
+    """Of the widest, in the small font."""
+    return max(text_to_path.get_text_width_height_descent(text, small_font(), False)[0] for text in texts)
+
+
+def legend(ax: Axes, handles: Sequence[Any], **options: Any) -> None:
     # The names go in afterwards, since matplotlib drops one that starts with an underscore.
-    made = ax.legend(
-        handles, ["-"] * len(handles), loc=loc, fontsize="small", edgecolor="none", framealpha=0.85
-    )
+    style: dict[str, Any] = {"fontsize": "small", "title_fontsize": "small", "edgecolor": "0.85"}
+    made = ax.legend(handles, ["-"] * len(handles), **style, **options)
     for text, handle in zip(made.get_texts(), handles, strict=True):
         text.set(text=short(handle.get_label(), 48), **LITERAL)
+
+
+def legend_above(ax: Axes, handles: Sequence[Any]) -> float:
+    """Put the legend in a band of its own above the data. Return the share of the height left under it."""
+    (width, height), em = size_in_points(ax), small_font().get_size_in_points()
+    entry = width_in_points([handle.get_label() for handle in handles]) + 3.5 * em
+    rows = math.ceil(len(handles) / max(width // entry, 1))
+    below = max(1 - (1.5 * rows + 0.8) * em / (0.9 * height), 0.5)
+    low, high = ax.get_ylim()
+    ax.set_ylim(low, low + (high - low) / below)
+    tight = {"handlelength": 1.6, "handletextpad": 0.5, "columnspacing": 1.4, "borderaxespad": 0.2}
+    legend(ax, handles, loc="upper left", ncols=math.ceil(len(handles) / rows), frameon=False, **tight)
+    return below

@@ -12,6 +12,7 @@ from penreg.results.plots import canvas, labels, scale
 from penreg.results.view import View
 
 MOST_SIDE_BY_SIDE = 6
+FEWEST_ROWS = 4  # so that a lone bar does not fill the axes
 
 
 def plot(view: View, ax: Axes | None, max_bars: int, standardized: bool, response: Any) -> Axes:
@@ -24,7 +25,7 @@ def plot(view: View, ax: Axes | None, max_bars: int, standardized: bool, respons
     values = (sizes[:, None] if norm else values) * (about.spreads[:, None] if standardized else 1)
     count = values.shape[1]
     if ax is not None:
-        most = min(most, int(1.2 * labels.capacity(canvas.axes(ax))))
+        most = min(most, int(1.5 * labels.capacity(canvas.axes(ax))))
     # The columns that matter most are kept, whatever their units; they are then ordered as drawn.
     shown = chosen[np.argsort(-(sizes * about.spreads)[chosen], kind="stable")[:most]]
     shown = shown[np.argsort(-np.linalg.norm(values[shown], axis=1), kind="stable")]
@@ -48,14 +49,16 @@ def plot(view: View, ax: Axes | None, max_bars: int, standardized: bool, respons
         canvas.legend(ax, bars)
     if not len(shown):
         ax.text(0.5, 0.5, "No column is selected", transform=ax.transAxes, ha="center", va="center")
-        ax.set_xticks([])
+        ax.tick_params(bottom=False, labelbottom=False)
     else:
         ax.axvline(0, color=canvas.INK, linewidth=0.8)
     ax.set_yticks(rows, [canvas.short(about.design.names[j], 40) for j in shown], **canvas.LITERAL)
     ax.tick_params(axis="y", length=0)
     ax.spines["left"].set_visible(False)
-    ax.margins(x=0.18 if count == 1 else 0.05)
-    ax.set_ylim(max(len(shown), 1) - 0.3, -0.7)
+    ax.margins(x=0.22 if count == 1 else 0.05)
+    ax.locator_params(axis="x", nbins=6)
+    spare = 0.7 + max(FEWEST_ROWS - len(shown), 0) / 2
+    ax.set_ylim(len(shown) - 1 + spare, -spare)
     cut = f" ({len(shown):,} of {len(chosen):,} selected)" * (len(shown) < len(chosen))
     ax.set_xlabel(f"{canvas.short(quantity, 60)} at λ = {view.lambda_:.3g}{cut}", **canvas.LITERAL)
     return ax

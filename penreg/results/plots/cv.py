@@ -26,6 +26,9 @@ def plot(view: View, ax: Axes | None) -> Axes:
         label=f"Mean of {curve.n_folds:,} folds ± SE",
     )
     ax.set_ylabel(score_name(view._about, curve.scoring))
-    axis.count_along_top(view.lambdas, view._fit.solutions.n_nonzero, "Columns selected")
-    canvas.legend(ax, [scores, *axis.mark_choices(view)])
+    axis.count_along_top(view)
+    marks = axis.mark_choices(view)
+    ceiling = canvas.legend_above(ax, [*marks, scores])
+    for mark in marks:
+        mark.set_ydata([0, ceiling])
     return ax

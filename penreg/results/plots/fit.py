@@ -28,8 +28,10 @@ def plot(view: View, x: Any, ax: Axes | None) -> Axes:
     rows = None if x is None else training.observations.typical_rows(x)
     picture = _Picture(view, training, canvas.axes(ax))
     handles = picture.against_fitted() if rows is None else picture.along(str(x), rows)
-    if 1 < len(handles) <= MOST_IN_LEGEND:
-        canvas.legend(picture.ax, handles, "best" if view.nobs <= MOST_AS_VECTORS else "upper left")
+    held = rows is not None and len(variables) > 1
+    if (held or len(handles) > 1) and len(handles) <= MOST_IN_LEGEND:
+        place = "best" if view.nobs <= MOST_AS_VECTORS else "upper left"
+        canvas.legend(picture.ax, handles, loc=place, title="Other predictors typical" if held else None)
     return picture.ax
 
 

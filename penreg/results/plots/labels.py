@@ -8,45 +8,33 @@ from typing import Any
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.font_manager import FontProperties
 from matplotlib.lines import Line2D
-from matplotlib.textpath import text_to_path
 
-from penreg.results.plots.canvas import LITERAL
+from penreg.results.plots.canvas import LITERAL, size_in_points, small_font, width_in_points
 
 LEADER = 14  # points from a curve's end to its name
 LINE_SPACING = 1.3
 
 
-def _font() -> FontProperties:
-    return FontProperties(size="small")
-
-
-def _size_in_points(ax: Axes) -> np.ndarray:
-    return ax.bbox.size * 72 / ax.figure.dpi
-
-
 def capacity(ax: Axes) -> int:
-    """How many names fit above one another, with room for a layout to shrink the axes."""
-    return max(int(0.75 * _size_in_points(ax)[1] / (LINE_SPACING * _font().get_size_in_points())), 1)
+    """How many names fit above one another, leaving room for a legend and for a layout to shrink the axes."""
+    return max(int(0.65 * size_in_points(ax)[1] / (LINE_SPACING * small_font().get_size_in_points())), 1)
 
 
 def share_of_width(ax: Axes, names: Sequence[str]) -> float:
     """How much of the axes' width the names need."""
-    if not names:
-        return 0.0
-    widest = max(text_to_path.get_text_width_height_descent(name, _font(), False)[0] for name in names)
-    return min((widest + LEADER + 4) / _size_in_points(ax)[0], 0.6)
+    return min((width_in_points(names) + LEADER + 4) / size_in_points(ax)[0], 0.6) if names else 0.0
 
 
 class EndLabels(Artist):
-    """It draws nothing, but places the names before each drawing, when the axes' size and limits are known."""
+    """It draws nothing, but places the names before each drawing, when the axes' size is known."""
 
     zorder = -1
 
-    def __init__(self, ax: Axes, curves: Sequence[Line2D], names: Sequence[str]) -> None:
+    def __init__(self, ax: Axes, curves: Sequence[Line2D], names: Sequence[str], ceiling: float) -> None:
+        """The names stay under the `ceiling`, a share of the height."""
         super().__init__()
-        self.ax = ax
+        self.ax, self.ceiling = ax, ceiling
         self.notes = [
             ax.annotate(
                 name,
@@ -54,7 +42,7 @@ class EndLabels(Artist):
                 (LEADER, 0),
                 textcoords="offset points",
                 color=curve.get_color(),
-                fontproperties=_font(),
+                fontproperties=small_font(),
                 verticalalignment="center",
                 arrowprops={
                     "arrowstyle": "-",
@@ -77,13 +65,13 @@ class EndLabels(Artist):
     def arrange(self) -> None:
         if not self.notes:
             return
-        height = _size_in_points(self.ax)[1]
+        height = size_in_points(self.ax)[1]
         self.ax.get_ylim()  # settles any pending autoscaling
         to_shares = self.ax.transScale + self.ax.transLimits
         ends = to_shares.transform([note.xy for note in self.notes])[:, 1] * height
         seen = np.flatnonzero((ends >= 0) & (ends <= height))
         seen = seen[np.argsort(ends[seen], kind="stable")]
-        places = spread(ends[seen], LINE_SPACING * _font().get_size_in_points(), height)
+        places = spread(ends[seen], LINE_SPACING * small_font().get_size_in_points(), self.ceiling * height)
         for which, place in zip(seen, places, strict=True):
             self.notes[which].xyann = (LEADER, place - ends[which])
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 from matplotlib import ticker
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 
 from penreg.results.plots.canvas import INK
 from penreg.results.view import View
@@ -43,9 +43,9 @@ class LambdaAxis(ticker.Locator):
         return ticks + ([self.zero] if self.zero else [])
 
     def _label(self, value: float, _: int) -> str:
-        return "0" if value == self.zero else f"{value:.4g}"
+        return "0" if value == self.zero else f"{float(f'{value:.3g}'):g}"
 
-    def mark_choices(self, view: View) -> list[Artist]:
+    def mark_choices(self, view: View) -> list[Line2D]:
         """A line at the lambda in view and at those that cross-validation chose."""
         marks = {view._rule: view.lambda_}
         if view._fit.curve:
@@ -63,8 +63,8 @@ class LambdaAxis(ticker.Locator):
             for rule, value in marks.items()
         ]
 
-    def count_along_top(self, lambdas: np.ndarray, counts: np.ndarray, label: str) -> None:
-        places = self.place(lambdas)
+    def count_along_top(self, view: View) -> None:
+        places, (label, counts) = self.place(view.lambdas), _sizes(view)
         logs = np.log(places)
         gap = np.ptp(np.log(self.ax.get_xlim())) / (MOST_COUNTS + 1)
         wanted = np.linspace(logs[0], logs[-1], 1 + int(np.ptp(logs) / gap))
@@ -73,10 +73,22 @@ class LambdaAxis(ticker.Locator):
             if logs[kept[-1]] - logs[position] > 0.6 * gap:
                 kept.append(position)
         top = self.ax.secondary_xaxis("top")
-        top.set_ticks(places[kept], [f"{count:,}" for count in counts[kept]])
+        top.set_ticks(places[kept], [f"{count:z,.0f}" for count in counts[kept]])
         top.xaxis.set_minor_locator(ticker.NullLocator())
         top.tick_params(labelsize="small", length=2.5)
         top.set_xlabel(label, fontsize="small")
+
+
+def _sizes(view: View) -> tuple[str, np.ndarray]:
+    """How large the model is at each lambda."""
+    solutions, problem = view._fit.solutions, view._about.problem
+    if not problem.selects:
+        return "Degrees of freedom", solutions.df
+    if problem.groups is None:
+        return "Columns selected", solutions.n_nonzero
+    rows, columns = solutions.coefs[:, 1:].nonzero()
+    pairs = np.unique(np.stack([rows, problem.groups[columns]]), axis=1)
+    return "Terms selected", np.bincount(pairs[0], minlength=len(view.lambdas))
 
 
 def _round_numbers(low: float, high: float) -> list[float]:

@@ -9,6 +9,8 @@ import scipy.sparse as sp
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 
 from penreg import checks
 from penreg.results.plots import canvas, labels, scale
@@ -35,14 +37,13 @@ def plot(view: View, ax: Axes | None, max_labels: int, standardized: bool, respo
     columns = entered[:MOST_CURVES]
     curves = values[:, columns].toarray().T * (about.spreads[columns, None] if standardized else 1)
 
-    grouped = about.problem.groups is not None
     owners = columns if about.problem.groups is None else about.problem.groups[columns]
-    named = list(dict.fromkeys(owners.tolist()))[: min(max_labels, labels.capacity(ax))]
+    named = _worth_naming(owners, np.abs(curves).max(axis=1), min(max_labels, labels.capacity(ax)))
     names = [canvas.short((about.group_names or about.design.names)[owner]) for owner in named]
     axis = LambdaAxis(ax, view, labels.share_of_width(ax, names))
     x, marker = axis.place(view.lambdas), "o" if len(view.lambdas) == 1 else None
 
-    ax.axhline(0, color=canvas.FAINT, linewidth=0.8, zorder=0.8)
+    ax.hlines(0, x[0], x[-1], color=canvas.FAINT, linewidth=0.8, zorder=0.8)
     longest = []
     for rank, owner in enumerate(named):
         members = np.flatnonzero(owners == owner)
@@ -51,17 +52,30 @@ def plot(view: View, ax: Axes | None, max_labels: int, standardized: bool, respo
             line.set_label(about.design.names[column])
         longest.append(lines[np.abs(curves[members, -1]).argmax()])
 
-    handles = axis.mark_choices(view) + _shade(ax, x, solutions.convex)
+    marks = axis.mark_choices(view)
+    keys: list[Artist] = []
+    shade: dict[str, Any] = {"color": "0.5", "alpha": 0.13, "linewidth": 0, "zorder": 0}
+    if not solutions.convex.all():
+        keys.append(Patch(label="Not locally convex", **shade))
     if len(others := curves[~np.isin(owners, named)]):
         cut = f", of {len(others) + len(entered) - len(columns):,}" * (len(entered) > len(columns))
-        handles.append(_faint_curves(ax, x, others, counted(len(others), "other column") + cut))
+        _draw_faintly(ax, x, others)
+        keys.append(Line2D([], [], color=canvas.FAINT, label=counted(len(others), "other column") + cut))
+    ceiling = canvas.legend_above(ax, [*marks, *keys])
+    for mark in marks:
+        mark.set_ydata([0, ceiling])
+    if not solutions.convex.all():
+        ax.axvspan(x[np.argmin(solutions.convex)], x[-1], ymax=ceiling, **shade)
     ax.set_ylabel(canvas.short(quantity, 60), **canvas.LITERAL)
-    counts = _terms_selected(values, about.problem.groups) if grouped else solutions.n_nonzero
-    axis.count_along_top(view.lambdas, counts, f"{'Terms' if grouped else 'Columns'} selected")
-    # A path starts at zero, which leaves free the corner that is further from it.
-    canvas.legend(ax, handles, "upper left" if sum(ax.get_ylim()) >= 0 else "lower left")
-    labels.EndLabels(ax, longest, names)
+    axis.count_along_top(view)
+    labels.EndLabels(ax, longest, names, ceiling)
     return ax
+
+
+def _worth_naming(owners: np.ndarray, heights: np.ndarray, count: int) -> list[int]:
+    """The first of `owners`, and a few whose curves catch the eye, if only through their units."""
+    ranked, tallest = (list(dict.fromkeys(each.tolist())) for each in (owners, owners[np.argsort(-heights)]))
+    return list(dict.fromkeys([*ranked[: count - count // 4], *tallest[: count // 4], *ranked]))[:count]
 
 
 def _by_column(coefs: sp.csr_array, count: int, outputs: list[int]) -> sp.csc_array:
@@ -70,26 +84,11 @@ def _by_column(coefs: sp.csr_array, count: int, outputs: list[int]) -> sp.csc_ar
     return sp.csc_array(parts[0] if len(parts) == 1 else sum(part * part for part in parts).sqrt())
 
 
-def _terms_selected(values: sp.csc_array, groups: Any) -> np.ndarray:
-    rows, columns = values.nonzero()
-    return np.bincount(np.unique(np.stack([rows, groups[columns]]), axis=1)[0], minlength=values.shape[0])
-
-
-def _shade(ax: Axes, x: np.ndarray, convex: np.ndarray) -> list[Artist]:
-    if convex.all():
-        return []
-    start = x[np.argmin(convex)]
-    return [
-        ax.axvspan(start, x[-1], color="0.5", alpha=0.13, linewidth=0, zorder=0, label="Not locally convex")
-    ]
-
-
-def _faint_curves(ax: Axes, x: np.ndarray, curves: np.ndarray, label: str) -> Artist:
-    style: dict[str, Any] = {"color": canvas.FAINT, "zorder": 1, "label": label}
-    style["rasterized"] = len(curves) > MOST_AS_VECTORS
+def _draw_faintly(ax: Axes, x: np.ndarray, curves: np.ndarray) -> None:
+    style: dict[str, Any] = {"color": canvas.FAINT, "zorder": 1, "rasterized": len(curves) > MOST_AS_VECTORS}
     if len(x) == 1:
-        return ax.scatter(np.repeat(x, len(curves)), curves[:, 0], s=9, **style)
-    points = np.stack(np.broadcast_arrays(x, curves), axis=-1)
-    lines = ax.add_collection(LineCollection(list(points), linewidth=0.6, **style))
-    ax.autoscale_view(scalex=False)
-    return lines
+        ax.scatter(np.repeat(x, len(curves)), curves[:, 0], s=9, **style)
+    else:
+        points = np.stack(np.broadcast_arrays(x, curves), axis=-1)
+        ax.add_collection(LineCollection(list(points), linewidth=0.6, **style))
+        ax.autoscale_view(scalex=False)

@@ -168,8 +168,10 @@ def _examine(
         first = np.arange(min(len(columns[expression.columns[0]].values), SPECIMEN_ROWS))
         specimen = {name: columns[name].take(first) for name in expression.columns}
         return Finding(expression, None, fresh[:1] if _nests_transforms(expression) else fresh, specimen)
+    if rows is not None:
+        rows.checked(expression, values)
     check_rowwise(learned)
-    return Finding(learned, Profile.of(rows.checked(expression, values) if rows else values, counted))
+    return Finding(learned, Profile.of(values, counted))
 
 
 def check_rowwise(expression: Expression) -> None:

@@ -163,4 +163,5 @@ def _delayed_blocks(values: Any) -> list[Any]:
         # This pushes the choice of columns down to the files. Optimizing in full would also merge
         # partitions, differently for each choice, and so change the made folds.
         return values.simplify().to_delayed(optimize_graph=False)
-    return values.to_delayed().ravel().tolist()
+    # Left unfused, a block that both the matrix and the response come from is read once.
+    return values.to_delayed(optimize_graph=False).ravel().tolist()

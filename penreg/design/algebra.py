@@ -67,19 +67,19 @@ def error_at(node: ParseNode, message: str) -> ValueError:
 
 @dataclass
 class Terms:
-    """An ordered set of products of factors.
+    """An ordered set of products of factors, each under its factors in sorted order.
 
     `intercept` is None until a 0 or 1 decides it. `specials` are offsets and strata, which can only be added.
     """
 
-    products: dict[frozenset[int], Product] = field(default_factory=dict)
+    products: dict[Product, Product] = field(default_factory=dict)
     intercept: bool | None = None
     specials: list[Piece] = field(default_factory=list)
 
     def add(self, products: Iterable[Iterable[int]]) -> Terms:
         for factors in products:
             unique = tuple(dict.fromkeys(factors))
-            self.products.setdefault(frozenset(unique), unique)
+            self.products.setdefault(tuple(sorted(unique)), unique)
         return self
 
 
@@ -117,7 +117,8 @@ class Expansion:
             if terms.intercept is not None:
                 total.intercept = terms.intercept == (sign == "+")
             if sign == "+":
-                total.add(terms.products.values())
+                for key, factors in terms.products.items():
+                    total.products.setdefault(key, factors)
                 total.specials += terms.specials
                 self._check(len(total.products))
             elif terms.specials:

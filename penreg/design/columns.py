@@ -93,6 +93,14 @@ def read_column(values: Any, name: str) -> Column:
     return _read_objects(series, name)
 
 
+def read_block(block: np.ndarray) -> list[Column]:
+    """Read each column of a matrix of numbers or booleans."""
+    lines = np.ascontiguousarray(block.T)
+    if block.dtype.kind == "f" and not np.isnan(lines).any():
+        return [Column("number", line) for line in lines]
+    return [_read_numbers(line) for line in lines]
+
+
 def _read_numbers(values: np.ndarray) -> Column:
     if values.dtype.kind == "b":
         return Column("bool", values.astype(np.int8), None, _BOOLS)

@@ -85,7 +85,8 @@ class _Parser:
         left_out = ({*reserved, *set_aside} - named) | {name for part in responses for name in part.columns}
         n_typed = len(self.factors)
         if any(piece.kind == "dot" for piece in pieces):
-            self.dot.add([self._plain(name)] for name in self.table.positions if name not in left_out)
+            columns = [(self._plain(name),) for name in self.table.positions if name not in left_out]
+            self.dot.products = dict(zip(columns, columns, strict=True))
         terms = Expansion(lambda node: self.atoms[node.origin.start], len(self.table)).expand(right)
         self._warn_of_powers(pieces)
 

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from penreg.design.factors import Factor
-from penreg.design.layout import Block, Term, block_width
+from penreg.design.layout import WHOLE, Block, Term, block_width
 from penreg.design.limits import MAX_STORED_NUMBERS, check_size
 
 _SPARSE_FROM_CELLS = 4_000_000
@@ -29,16 +29,16 @@ def fill(
     n_rows, n_columns = shape
     if not n_rows:
         return np.zeros(shape)
-    blocks = [block for term in terms for block in term.blocks()]
     per_row = n_columns
     if n_rows * n_columns >= _SPARSE_FROM_CELLS and any(map(_is_indicator, factors)):
         per_row = sum(
             math.prod(factors[j].size(r) for j, r in block if not _is_indicator(factors[j]))
-            for block in blocks
+            for term in terms
+            for block in term.blocks()
         )
     is_sparse = per_row < _SPARSE_BELOW_DENSITY * n_columns
     check_size(n_rows * (per_row if is_sparse else n_columns), MAX_STORED_NUMBERS, "numbers in its design")
-    entries = _entries(blocks, factors, values, n_rows)
+    entries = _entries(terms, factors, values, n_rows)
     if is_sparse:
         return _sparse(entries, shape)
     matrix = np.zeros(shape, order="F")
@@ -52,14 +52,16 @@ def _is_indicator(factor: Factor) -> bool:
 
 
 def _entries(
-    blocks: list[Block], factors: Sequence[Factor], values: Sequence[np.ndarray], n_rows: int
+    terms: Sequence[Term], factors: Sequence[Factor], values: Sequence[np.ndarray], n_rows: int
 ) -> Iterator[Entries]:
     start = 0
-    for block in blocks:
-        if len(block) == 1 and factors[block[0][0]].levels is None and values[block[0][0]].ndim == 1:
-            yield None, start, values[block[0][0]]
+    for term in terms:
+        first = term.factors[0]
+        if term.codings == WHOLE and factors[first].levels is None and values[first].ndim == 1:
+            yield None, start, values[first]
             start += 1
-        else:
+            continue
+        for block in term.blocks():
             yield from _block_entries(block, factors, values, n_rows, start)
             start += block_width(block, factors)
 

@@ -92,10 +92,7 @@ def check_not_empty(name: str, column: Column) -> None:
         cause = (
             " A separator at the end of each line makes such a column." if _UNNAMED.fullmatch(name) else ""
         )
-        raise ValueError(
-            f"Column {name!r} is missing in every row.{cause} Drop it, or write - {typed(name)} after the "
-            "dot."
-        )
+        raise ValueError(f"Column {name!r} is missing in every row.{cause} {_removal(name)}")
 
 
 def warn_of_lost_rows(columns: Mapping[str, Column], kept: np.ndarray) -> None:
@@ -119,13 +116,16 @@ def warn_of_lost_rows(columns: Mapping[str, Column], kept: np.ndarray) -> None:
 
 def check_dotted(name: str, column: Column) -> None:
     """Notice a saved index or a row number that the dot took as a predictor."""
-    cure = f"Drop it, or write - {typed(name)} after the dot."
     if _UNNAMED.fullmatch(name):
         cause = "is a saved index (pass index_col=0 to read_csv)" if name.endswith(" 0") else "has no header"
-        raise ValueError(f"Column {name!r} {cause}, and the dot would make it a predictor. {cure}")
+        raise ValueError(f"Column {name!r} {cause}, and the dot would make it a predictor. {_removal(name)}")
     values = column.values
-    if _ROW_NUMBER.fullmatch(name) and column.whole and len(values) >= 10 and pd.Index(values).is_unique:
-        warn(f"Column {name!r} looks like an ID, and the dot makes it a predictor. {cure}")
+    if column.whole and _ROW_NUMBER.fullmatch(name) and len(values) >= 10 and pd.Index(values).is_unique:
+        warn(f"Column {name!r} looks like an ID, and the dot makes it a predictor. {_removal(name)}")
+
+
+def _removal(name: str) -> str:
+    return f"Drop it, or write - {typed(name)} after the dot."
 
 
 def check_repeated_header(columns: Mapping[str, Column], index: pd.Index) -> None:

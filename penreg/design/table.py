@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from penreg.design.columns import Column, read_column
+from penreg.design.columns import Column, read_block, read_column
 from penreg.design.misreads import explain_absence
 
 _COPY_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
@@ -60,7 +60,7 @@ class Table:
     def read(self, names: Iterable[str]) -> dict[str, Column]:
         """Read the named columns, in the order given."""
         positions = {name: self.position(name) for name in names}
-        arrays: dict[str, Any] = {}
+        columns: dict[str, Column] = {}
         if len(positions) > _WIDE:
             dtypes = self.frame.dtypes.tolist()
             groups = defaultdict(list)
@@ -69,11 +69,8 @@ class Table:
                     groups[dtypes[position]].append(name)
             for group in groups.values():
                 block = self.frame.iloc[:, [positions[name] for name in group]].to_numpy()
-                arrays.update(zip(group, np.ascontiguousarray(block.T), strict=True))
-        return {
-            name: read_column(arrays[name] if name in arrays else self.series(name), name)
-            for name in positions
-        }
+                columns.update(zip(group, read_block(block), strict=True))
+        return {name: columns.get(name) or read_column(self.series(name), name) for name in positions}
 
 
 def is_foreign_table(data: Any) -> bool:

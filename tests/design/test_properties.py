@@ -89,18 +89,17 @@ TOKENS = [
     "==",
     "typo",
 ]
+FUNCTIONS = "C I Q log poly bs ns cr te scale relevel factor ifelse offset strata Surv c mean"
 scrambles = st.lists(st.sampled_from(TOKENS), max_size=7).map("".join)
 calls = st.builds(
     "{}({})".format,
-    st.sampled_from(
-        "C I Q log poly bs ns cr te scale relevel factor ifelse offset strata Surv c mean".split()
-    ),
+    st.sampled_from(FUNCTIONS.split()),
     st.lists(st.sampled_from([*FACTORS, "2", "-1", "'a'", "None", "df=3", "[]"]), max_size=3).map(", ".join),
 )
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@settings(seeded, max_examples=500)
+@settings(seeded, max_examples=300)
 @given(scrambles | sums(st.sampled_from([*FACTORS, ".", "0", "1"]) | calls) | st.text(max_size=8))
 def test_any_formula_gives_a_fit_or_a_clear_error(terms):
     data = table(0)

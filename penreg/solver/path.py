@@ -23,6 +23,7 @@ from penreg.solver.screening import Screen
 from penreg.solver.working import Objective, WorkingSet
 
 BATCH = 16
+PARTITIONED_BATCH = 50  # reading partitions costs more than the steps that a long batch wastes
 SMALL_PROBLEM = 50_000  # entries of X
 BATCH_ENTRIES = 1 << 24  # of residuals or gradients held at once
 RETRIES = 2  # from a fresh gradient, for a lambda that the check finds short of its target
@@ -115,6 +116,8 @@ def _batch_size(objective: Objective, screen: Screen, count: int) -> int:
     room = max(BATCH_ENTRIES // max(rows_held * objective.outputs, objective.width), 2)
     if loss.family.quadratic and screen.always is objective.usable:
         return count if loss.stored else room  # nothing can be missed, so nothing can be wasted
+    if loss.partitioned:
+        return min(PARTITIONED_BATCH, room)
     # On a small problem a round's fixed cost matters more than how well one Hessian fits the batch.
     small = loss.n_rows * objective.width <= SMALL_PROBLEM
     return min(-(-count // -(-count // (2 * BATCH if small else BATCH))), room)

@@ -83,6 +83,8 @@ class WorkingSet:
     @property
     def affords_rough(self) -> bool:
         """Whether float32 passes are allowed here, and large enough to repay a second copy of the tiles."""
+        if self.loss.partitioned:  # no tile outlives a pass
+            return False
         return self.loss.family.single_precision and self.loss.n_rows * len(self.entries) > ROUGH_ENTRIES
 
     def evaluate(

@@ -18,7 +18,7 @@ from penreg.matrices.moments import Moments
 from penreg.selection.folds import deal
 from penreg.solver import passes
 from penreg.solver.losses import prefers_moments
-from penreg.training.partitioned_rows import UNSTEADY, Part, PartitionedRows
+from penreg.training.partitioned_rows import UNSTEADY, Part, PartitionedRows, sum_over
 from penreg.training.partitions import Partitions
 from penreg.training.rendezvous import Rendezvous
 
@@ -169,6 +169,6 @@ def _answer(label: Labeller, questions: list[Question], part: Part) -> tuple[ByF
     def answer(question: Question) -> Any:
         code = names.index(question.fold) if question.fold in names else -1
         rows = np.flatnonzero((codes == code) == question.held_out)
-        return question.function(part.sample.subset(rows), *question.arguments) if len(rows) else None
+        return sum_over(part.sample, rows, question.function, question.arguments)
 
     return _tallies(part, names, codes), tuple(map(answer, questions))

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from penreg import parallel
 from penreg.design import Observations
 from penreg.design.partitioned import NO_ROWS, Block, Reader
 from penreg.families.base import Family
@@ -17,6 +18,7 @@ from penreg.solver.sample import Sample
 from penreg.training.base import Census, census_of, outcome_of, sample_of, with_weight
 from penreg.training.partitions import Partitions
 
+MOST_ROWS = 1 << 17  # at once, since a pass can hold a number for every row and lambda
 UNSTEADY = (
     "The rows of the Dask collection, or their order, changed between two passes. "
     "Call persist() on it, or write it to Parquet and read that."
@@ -97,8 +99,20 @@ class PartitionedRows:
         return result
 
 
+def sum_over(
+    sample: Sample, rows: np.ndarray, function: Callable[..., Any], arguments: tuple[Any, ...]
+) -> Any:
+    """`function` of some of a sample's rows, summed over runs of them; None if there are none."""
+
+    def of_run(run: slice) -> Any:
+        whole = run.stop - run.start == sample.shape[0]
+        return function(sample if whole else sample.subset(rows[run]), *arguments)
+
+    return parallel.total(of_run, parallel.spans(len(rows), MOST_ROWS), 0) if len(rows) else None
+
+
 def _on_sample(function: Callable[..., Any], arguments: tuple[Any, ...], part: Part) -> Any:
-    return function(part.sample, *arguments)
+    return sum_over(part.sample, np.arange(part.sample.shape[0]), function, arguments)
 
 
 def _nothing(_: Part) -> None:

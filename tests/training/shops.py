@@ -40,7 +40,7 @@ def partitioned(table=TABLE, edges=EDGES, read=None):
     pieces = [dask.delayed(table.iloc[a:b], traverse=False) for a, b in pairwise(edges)]
     if read is not None:
         pieces = [dask.delayed(read, pure=False)(piece) for piece in pieces]
-    return dd.from_delayed(pieces, meta=table.iloc[:0], verify_meta=False)
+    return dd.from_delayed(pieces, meta=table.iloc[:0])
 
 
 def assert_same_fit(found, expected, tolerance=1e-9):

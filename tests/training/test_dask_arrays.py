@@ -67,6 +67,12 @@ def test_classes_that_no_partition_holds_together():
     assert classes.compute().tolist() == expected.predict(X, which="class").tolist()
 
 
+def test_a_long_partition_is_taken_in_runs_of_rows(monkeypatch):
+    monkeypatch.setattr("penreg.training.partitioned_rows.MOST_ROWS", 45)
+    models = (penreg.Model(Y > 0, exog, penalty=Lasso(), family="binomial") for exog in (BLOCKS, X))
+    assert_same_fit(*(model.fit(cv=FOLDS, **EXACT) for model in models), 1e-7)
+
+
 def test_several_responses():
     endog = np.column_stack([Y, OFFSET])
     found = penreg.Model(da.from_array(endog, (60, 1)), BLOCKS, penalty=Lasso()).fit(cv=FOLDS, **EXACT)

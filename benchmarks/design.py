@@ -49,7 +49,7 @@ def best_time(build, shape):
 def timed(build, shape, limit):
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         try:
-            return f"{pool.apply_async(best_time, (build, shape)).get(limit):.2f} s"
+            return f"{pool.apply_async(best_time, (build, shape)).get(limit):.3g} s"
         except multiprocessing.TimeoutError:
             return f"no answer in {limit:g} s"
 

@@ -28,6 +28,7 @@ _UNREADABLE = (
     zlib.error,
     TokenError,
     EOFError,
+    KeyError,
     MemoryError,
     OSError,
     OverflowError,
@@ -46,7 +47,7 @@ def write(path: str | os.PathLike[str], document: dict[str, Any], arrays: Mappin
             f"Cannot save to {os.fspath(path)!r}, which is not a plain file. Give a file's name."
         )
     head = {"format": "penreg", "version": VERSION, "written_by": __version__}
-    text = json.dumps(head | document, allow_nan=False)
+    text = json.dumps(head | document | {"arrays": list(arrays)}, allow_nan=False)
     draft = target.with_name(f".penreg-{secrets.token_hex(8)}.tmp")
     try:
         with draft.open("xb") as file:
@@ -88,13 +89,11 @@ class Archive:
                     f"version {VERSION}. Upgrade penreg."
                 )
             self.require(version >= 1, "its version is not positive")
+            names = self.value("arrays", list)
             with self._reading():  # a member is read whole, so that its checksum is checked
                 self.arrays = {
-                    name.removesuffix(".npy"): np.lib.format.read_array(
-                        BytesIO(members.read(name)), allow_pickle=False
-                    )
-                    for name in members.namelist()
-                    if name.endswith(".npy")
+                    name: np.lib.format.read_array(BytesIO(members.read(f"{name}.npy")), allow_pickle=False)
+                    for name in map(str, names)
                 }
 
     def damaged(self, problem: str) -> ValueError:
@@ -108,7 +107,7 @@ class Archive:
 
     def value(self, key: str, *kinds: type | None) -> Any:
         """The JSON value at a dotted key."""
-        found = self.document
+        found: Any = self.document
         for part in key.split("."):
             self.require(isinstance(found, dict) and part in found, f"it has no {key}")
             found = found[part]

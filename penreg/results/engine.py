@@ -64,7 +64,7 @@ class Engine:
         return int(self.training.rows().total(_events))
 
     def log_likelihood(self, path: Path, df_resid: np.ndarray) -> np.ndarray:
-        """As statsmodels has it: the gaussian variance by maximum likelihood, and other scales by Pearson's rule."""
+        """As in statsmodels: the gaussian variance by maximum likelihood, other scales by Pearson's rule."""
         family, census = self.training.family, self.training.census()
         if family.quadratic:
             outputs = path.segments[0].coefs.shape[2]
@@ -88,7 +88,8 @@ def check_reached(path: Path, lambda_: float) -> None:
         )
         cure = "raise max_df" if "max_df" in (path.stop or "") else "add a ridge part (l1_ratio < 1)"
         raise ValueError(
-            f"The path ends before lambda {lambda_:.6g}, because {path.stop}. {last}; choose a larger one, or {cure}."
+            f"The path ends before lambda {lambda_:.6g}, because {path.stop}. "
+            f"{last}; choose a larger one, or {cure}."
         )
 
 

@@ -98,6 +98,10 @@ class Solutions:
         """The degrees of freedom, not counting the intercept."""
         if self.description.problem.penalty.l1_ratio < 1:
             return self.needs_data("df").hat_trace(self.path)
+        if self.description.problem.groups is not None:  # a group counts its rank
+            return (
+                np.concatenate([(s.standardized[:, 1:] != 0).sum(axis=1) for s in self.path.segments]) * 1.0
+            )
         return self.n_nonzero * float(self.description.family.free_outputs(self.description.outputs))
 
     @property

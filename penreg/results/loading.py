@@ -154,7 +154,10 @@ def _description(file: Archive, design: Design) -> Description:
         effort=Effort(file.value("options.tol", float, int), file.value("options.max_iter", int)),
         response_names=tuple(file.value("responses", list)),
         classes=None if classes is None else read_levels(classes),
-        census=Census(**counts, missing=missing, log_weights=math.nan),  # only the stored llf needed those
+        # The log weights serve only to work out llf, which is stored.
+        census=Census(
+            **counts, missing=missing, log_weights=math.nan, passes=file.value("passes", int, None)
+        ),
         weighted=file.value("options.weighted", bool),
         group_names=None if names is None else tuple(names),
         spreads=file.array("columns/spreads", "f", design.n_columns),

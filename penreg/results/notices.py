@@ -30,7 +30,8 @@ def warn_of_unconverged(path: Path, effort: Effort, in_folds: np.ndarray | None 
         parts.append(f"{_listed(path.lambdas[~in_folds])} in some folds of the cross-validation")
     if parts:
         warn(
-            f"The solver missed tol={effort.tol:g} within max_iter={effort.max_iter} at {', and at '.join(parts)}. "
+            f"The solver missed tol={effort.tol:g} within max_iter={effort.max_iter} "
+            f"at {', and at '.join(parts)}. "
             "Raise max_iter or tol, or end the path sooner with lambda_min_ratio or max_df.",
             ConvergenceWarning,
         )

@@ -22,7 +22,7 @@ def checked_which(about: Description, which: str) -> str:
 
 
 def linear_predictor(coefs: np.ndarray, exog: Any, offset: np.ndarray | None) -> np.ndarray:
-    """As outputs by rows. `coefs` is columns by outputs, the intercept's first. Only selected columns are read."""
+    """As outputs by rows, from columns (the intercept's first) by outputs. Reads only selected columns."""
     used = np.flatnonzero(coefs[1:].any(axis=1))
     eta = np.tile(coefs[0], (exog.shape[0], 1))
     if isinstance(exog, np.ndarray):

@@ -91,6 +91,6 @@ def _certificate(view: View) -> Iterator[str]:
         yield f"Every lambda on the path meets tol={tol:g}; the worst KKT residual is {path.kkt.max():.1e}."
     else:
         yield (
-            f"WARNING: {counted(np.count_nonzero(~path.converged), 'lambda')} missed tol={tol:g}; the worst "
+            f"WARNING: {counted((~path.converged).sum(), 'lambda')} missed tol={tol:g}; the worst "
             f"KKT residual is {path.kkt.max():.1e}. See path['converged'], and raise max_iter."
         )

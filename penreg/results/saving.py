@@ -25,9 +25,9 @@ def save(view: Inference, path: str | os.PathLike[str]) -> None:
         "columns/penalty_factors": problem.factors,
         "columns/bounds": problem.bounds,
         "columns/groups": problem.groups,
-        "cv/mean": curve and curve.mean,
-        "cv/se": curve and curve.se,
     }
+    if curve:
+        arrays |= {"cv/mean": curve.mean, "cv/se": curve.se}
     arrays |= _table(view, whole, "path")
     if view._place[0] is not whole:
         arrays |= _table(view, view._place[0], "off_grid")
@@ -59,6 +59,7 @@ def _document(view: Inference) -> dict[str, Any]:
             "events": whole.events if isinstance(about.family, Cox) else None,
         },
         "null_deviance": float(whole.path.null_deviance),
+        "passes": census.passes,
         "stop": whole.path.stop,
         "cv": curve and {"scoring": curve.scoring, "folds": curve.n_folds},
         "view": {"rule": view._rule, "position": int(position) if solutions is whole else None},

@@ -163,7 +163,7 @@ class View:
 
     @property
     def params(self) -> pd.Series | pd.DataFrame:
-        """The coefficients, in the data's units; with a column for each response or class if there are several."""
+        """The coefficients in the data's units; a column for each response or class if there are several."""
         about = self._about
         return prediction.labelled(about, self._coefs[about.first_column :].T, slice(None), about.labels)
 
@@ -180,7 +180,7 @@ class View:
 
     @property
     def coef_path(self) -> pd.DataFrame:
-        """The coefficients at every lambda, built on each use. Several responses give (response, term) columns."""
+        """The coefficients by lambda, built on each use. Several responses give (response, term) columns."""
         about, lambdas = self._about, pd.Index(self.lambdas, name="lambda")
         values = self._fit.solutions.coefs.toarray().reshape(len(lambdas), -1, about.outputs)[
             :, about.first_column :
@@ -210,12 +210,12 @@ class View:
     @property
     def lambda_min(self) -> float | None:
         """The lambda with the best CV score; None without CV."""
-        return self._fit.curve and self.at("min").lambda_
+        return self.at("min").lambda_ if self._fit.curve else None
 
     @property
     def lambda_1se(self) -> float | None:
         """The largest lambda whose CV score is within one standard error of the best; None without CV."""
-        return self._fit.curve and self.at("1se").lambda_
+        return self.at("1se").lambda_ if self._fit.curve else None
 
     @property
     def folds(self) -> pd.Series | None:
@@ -259,7 +259,7 @@ class View:
 
     @property
     def df_model(self) -> float:
-        """The nonzero coefficients besides the intercept; with a ridge part, the trace of their hat matrix."""
+        """The nonzero coefficients besides the intercept; with a ridge part, their hat matrix's trace."""
         return float(self._place[0].df[self._place[1]])
 
     @property

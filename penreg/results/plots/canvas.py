@@ -47,7 +47,7 @@ def name_axes(ax: Axes, x: str, y: str) -> None:
 
 
 def size_in_points(ax: Axes) -> np.ndarray:
-    return ax.bbox.size * 72 / ax.figure.dpi
+    return np.array(ax.bbox.size) * 72 / ax.figure.dpi
 
 
 def small_font() -> FontProperties:
@@ -55,8 +55,10 @@ def small_font() -> FontProperties:
 
 
 def width_in_points(texts: Sequence[str]) -> float:
-    """Of the widest, in the small font."""
-    return max(text_to_path.get_text_width_height_descent(text, small_font(), False)[0] for text in texts)
+    """Of the widest, in the small font, allowing for letters being rounded up to whole pixels."""
+    return 1.1 * max(
+        text_to_path.get_text_width_height_descent(text, small_font(), False)[0] for text in texts
+    )
 
 
 def legend(ax: Axes, handles: Sequence[Any], **options: Any) -> None:

@@ -81,7 +81,7 @@ def _worth_naming(owners: np.ndarray, heights: np.ndarray, count: int) -> list[i
 def _by_column(coefs: sp.csr_array, count: int, outputs: list[int]) -> sp.csc_array:
     """Lambdas by columns, without the intercept: one output's coefficients, or the norm of several."""
     parts = [coefs[:, count + output :: count] for output in outputs]
-    return sp.csc_array(parts[0] if len(parts) == 1 else sum(part * part for part in parts).sqrt())
+    return sp.csc_array(parts[0] if len(parts) == 1 else sum(part * part for part in parts) ** 0.5)
 
 
 def _draw_faintly(ax: Axes, x: np.ndarray, curves: np.ndarray) -> None:

@@ -222,10 +222,10 @@ class Model:
                 else training.split(rows, cv, score, request.random_generator(random_state))
             )
             try:
-                validation = folds and CrossValidation(rows, folds, problem)
-                solver = Solver(
-                    validation.full_loss() if validation else make_loss(rows, problem), problem, effort
-                )
+                with np.errstate(over="ignore", invalid="ignore"):  # what overflows here is an error
+                    validation = folds and CrossValidation(rows, folds, problem)
+                    loss = validation.full_loss() if validation else make_loss(rows, problem)
+                    solver = Solver(loss, problem, effort)
             except NonFiniteError:
                 training.check_finite()
                 raise

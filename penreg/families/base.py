@@ -132,6 +132,10 @@ class Family(ABC):
         """(d, A) such that, along the rows of `directions`, one fit's Hessian is that of diag(d) less A A'."""
         raise NotImplementedError
 
+    def overflows(self, eta: np.ndarray) -> bool:
+        """Whether one fit is too extreme for its loss to be computed. Asked only where `by_rows` is false."""
+        return False
+
     def residuals(self, target: Any, eta: np.ndarray) -> np.ndarray:
         """Observed less expected, unweighted."""
         return target.y - self.mean(eta)

@@ -75,6 +75,9 @@ class Cox(Family):
         slope *= target.weights
         return slope, weight if curvature else None
 
+    def overflows(self, eta: np.ndarray) -> bool:
+        return bool(np.ptp(eta) > -0.9 * LEAST_LOG_RISK)
+
     def residuals(self, target: RiskSets, eta: np.ndarray) -> np.ndarray:
         """The martingale residuals."""
         risk = np.exp(_relative(eta))[0]

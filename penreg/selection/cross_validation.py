@@ -10,7 +10,8 @@ from operator import add
 import numpy as np
 
 from penreg.matrices.moments import Moments
-from penreg.selection.folds import Folds
+from penreg.selection.criteria import with_level_minimum
+from penreg.selection.folds import Folds, SampleFolds
 from penreg.selection.scores import SCORES
 from penreg.solver import passes
 from penreg.solver.losses import Loss, MomentLoss, make_loss, prefers_moments
@@ -85,6 +86,8 @@ class CrossValidation:
         with np.errstate(all="ignore"):
             mean = shares @ scores
             se = np.sqrt(shares @ (scores - mean) ** 2 / (len(scores) - 1))
+        sign = -1 if SCORES[scoring].ranks else 1
+        mean = sign * with_level_minimum(sign * mean, min(10 * effort.tol, 1e-6))
         return Curve(scoring, len(self.folds.names), mean, se), converged.all(axis=0)
 
     def _training_loss(self, fold: int) -> Loss:
@@ -104,7 +107,8 @@ class CrossValidation:
         held_out = self.folds.held_out(fold)
         if scoring == "deviance" and not self.rows.family.by_rows:
             # Verweij and van Houwelingen: what the fold adds to the deviance, so its risk sets are full ones.
-            whole = self.rows.total(passes.along_path, path.segments, passes.deviance)
+            assert isinstance(self.folds, SampleFolds)
+            whole = passes.along_path(self.folds.both(fold), path.segments, passes.deviance)
             weight = held_out.total(_weight)
             return (whole - path.deviance) / weight, weight
         (totals, divisors), weight = held_out.total(_measure, path.segments, scoring) or (

@@ -59,6 +59,10 @@ class SampleFolds:
     def held_out(self, fold: int) -> Sample:
         return self.sample.subset(self.pairs[fold][1] if self.pairs else np.flatnonzero(self.codes == fold))
 
+    def both(self, fold: int) -> Sample:
+        """The training and held-out rows together. A splitter may leave some rows out of both."""
+        return self.sample.subset(np.union1d(*self.pairs[fold])) if self.pairs else self.sample
+
     def moments(self) -> Sequence[Moments] | None:
         if self.pairs or len(self.names) * self.sample.shape[1] ** 2 > MOST_SHARED_ENTRIES:
             return None

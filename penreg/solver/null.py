@@ -30,6 +30,8 @@ def fit_null(objective: Objective, max_iter: int) -> Null:
         working.focus, coefs[None, working.entries], curvature=True, deviance=True, everywhere=True
     )
     if not np.isfinite(at.deviance[0]):
+        if loss.family.quadratic:
+            raise ValueError("The response or the offset is too large to square (over 1e150). Rescale it.")
         raise ValueError(
             f"The {loss.family.name} loss is not finite at the null model. Check that the offset is on the scale "
             f"of the {loss.family.link} link (an exposure needs its logarithm), and keep the intercept."

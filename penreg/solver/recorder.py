@@ -8,7 +8,7 @@ from penreg.solver.basis import to_data_units
 from penreg.solver.certificate import Checked
 from penreg.solver.null import Null
 from penreg.solver.record import Path, Segment
-from penreg.solver.separation import runs_away
+from penreg.solver.separation import overflows, runs_away
 from penreg.solver.working import Objective, WorkingSet
 
 SATURATED = 0.001  # of the null deviance left
@@ -45,6 +45,11 @@ class Recorder:
                     first_true(saturated) + 1,
                     "the data are separated: 99.9% of the deviance is explained",
                 )
+            for row in np.flatnonzero(~(checked.inside[:count] <= self.goal)):
+                if overflows(working, coefs[row]):
+                    count = int(row)
+                    self.stop = "the data are nearly separated: the relative risks are too large to compute"
+                    break
             while count and runs_away(working, self.null, coefs[count - 1], lambdas[count - 1]):
                 count, self.stop = count - 1, "the data are separated: some coefficient has no finite value"
         self.solved += count

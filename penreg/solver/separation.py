@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from penreg.solver.kernels.hessians import Gram
+from penreg.solver import passes
 from penreg.solver.guarded import solve_guarded
+from penreg.solver.kernels.hessians import Gram
+from penreg.solver.losses import RowLoss
 from penreg.solver.null import Null
+from penreg.solver.sample import Sample
 from penreg.solver.working import WorkingSet
 
 SUSPECT = 1e-2
@@ -47,3 +50,17 @@ def runs_away(working: WorkingSet, null: Null, coefs: np.ndarray, lambda_: float
     if COLLAPSED <= left < SUSPECT:
         left = curvature_left(solve_guarded(working, coefs, lambda_, 1e-12 * null.pull, 10_000)[0])
     return left < COLLAPSED
+
+
+def overflows(working: WorkingSet, coefs: np.ndarray) -> bool:
+    """Whether the rows' risks differ by more than floating point can hold. Only a loss that compares rows minds."""
+    loss = working.loss
+    if loss.family.by_rows:
+        return False
+    assert isinstance(loss, RowLoss) and isinstance(loss.rows, Sample)
+    (eta,) = loss.rows.over_chunks(
+        working.focus.selection,
+        lambda chunk, tile: [passes.predictor(tile, coefs[None], 1, chunk.offset)],
+        len(coefs),
+    )
+    return loss.family.overflows(eta)

@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from numbers import Number
 from typing import Any
 
@@ -60,7 +60,7 @@ class InMemory(Training):
         if hasattr(cv, "split"):
             target = self.family.kinds(rows.y) if self.family.separates else rows.y.T.squeeze()
             return self._paired(rows, cv.split(np.empty((n, 0)), target))
-        if isinstance(cv, list) and cv and isinstance(cv[0], tuple):
+        if isinstance(cv, Iterator) or (isinstance(cv, list) and cv and isinstance(cv[0], tuple)):
             return self._paired(rows, cv, of_data=True)
         return self._labelled(rows, self._labels_of_complete_rows(cv))
 
@@ -91,10 +91,7 @@ class InMemory(Training):
         return SampleFolds(rows, names.tolist(), codes.astype(np.int64))
 
     def _paired(self, rows: Sample, splits: Iterable[Any], of_data: bool = False) -> SampleFolds:
-        pairs = [
-            (np.asarray(training, dtype=int), np.asarray(held_out, dtype=int))
-            for training, held_out in splits
-        ]
+        pairs = [_row_numbers(split) for split in splits]
         if not pairs:
             raise ValueError("cv gave no splits.")
         kept, highest = self.observations.kept, max(part.max(initial=0) for pair in pairs for part in pair)
@@ -116,3 +113,12 @@ class InMemory(Training):
         return pd.Series(
             pd.api.extensions.take(np.array(folds.names), codes, allow_fill=True), index, name="fold"
         )
+
+
+def _row_numbers(split: Any) -> tuple[np.ndarray, np.ndarray]:
+    if not isinstance(split, tuple | list) or len(split) != 2:
+        raise TypeError("cv: each split must be a pair, of training rows and held-out rows.")
+    training, held_out = map(np.asarray, split)
+    if any(part.size and (part.dtype.kind not in "iu" or part.min() < 0) for part in (training, held_out)):
+        raise ValueError("cv: a split must hold row numbers, counted from 0. For a mask, use np.flatnonzero.")
+    return training.astype(int), held_out.astype(int)

@@ -1,0 +1,103 @@
+"""Threads, processes, Ctrl-C and read-only installs."""
+
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import joblib
+import numba.core.caching
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_allclose, assert_array_equal
+from threadpoolctl import threadpool_info
+
+from penreg.compiled import kernel
+from penreg.penalties import MCP, Ridge
+from tests.cases import simulate
+
+
+def assert_identical(first, second):
+    assert_array_equal(first.coef_path, second.coef_path)
+    assert_array_equal(first.path["cv_mean"], second.path["cv_mean"])
+
+
+@pytest.mark.parametrize(
+    ("family", "n", "p", "settings"),
+    [
+        ("gaussian", 20_000, 60, {"penalty": MCP()}),
+        ("gaussian", 100, 8000, {"penalty": MCP()}),
+        ("gaussian", 100, 8000, {"penalty": Ridge()}),
+        ("gaussian", 1000, 1000, {"density": 0.02}),
+        ("binomial", 20_000, 30, {}),
+        ("cox", 2000, 30, {}),
+    ],
+)
+def test_n_jobs_never_changes_the_answer(family, n, p, settings):
+    case = simulate(family, n, p, **settings)
+    model = case.model(sp.csc_array(case.X) if "density" in settings else None)
+    assert_identical(*(model.fit(cv=3, n_lambdas=6, lambda_min_ratio=0.2, n_jobs=count) for count in (1, 3)))
+
+
+def test_fits_in_threads_are_those_made_one_at_a_time():
+    models = [simulate(family, penalty=MCP()).model() for family in ("gaussian", "binomial", "cox")] * 2
+    expected, pools = [model.fit(cv=3, n_lambdas=10) for model in models], threadpool_info()
+    with ThreadPoolExecutor(4) as pool:
+        for pair in zip(pool.map(lambda model: model.fit(cv=3, n_lambdas=10), models), expected, strict=True):
+            assert_identical(*pair)
+    assert threadpool_info() == pools
+
+
+def test_fits_in_joblib_processes_are_too():
+    models = [simulate(family, penalty=MCP()).model() for family in ("gaussian", "poisson")]
+    fits = joblib.Parallel(2)(joblib.delayed(model.fit)(cv=3, n_lambdas=10) for model in models)
+    for model, res in zip(models, fits, strict=True):
+        assert_identical(res, model.fit(cv=3, n_lambdas=10))
+        assert_allclose(res.at(0.0123).params, model.fit(0.0123).params)
+
+
+LONG_FIT = """
+import signal, threading
+import numpy as np
+import penreg
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits "ignore"
+rng = np.random.default_rng(0)
+model = penreg.Model(rng.poisson(2, 20_000), rng.normal(size=(20_000, 20)), penalty=penreg.penalties.Lasso(),
+                     family="poisson")
+model.fit(cv=2, n_lambdas=5)
+threading.Timer(1, print, ["fitting"], {"flush": True}).start()
+model.fit(cv=20_000, n_lambdas=20, n_jobs=2)
+print("finished")
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot send SIGINT to one process")
+def test_ctrl_c_stops_a_long_fit():
+    with subprocess.Popen(
+        [sys.executable, "-c", LONG_FIT], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    ) as child:
+        try:
+            assert child.stdout.readline() == "fitting\n"
+            child.send_signal(signal.SIGINT)
+            output, errors = child.communicate(timeout=60)
+        finally:
+            child.kill()
+    assert "finished" not in output
+    assert errors.rstrip().endswith("KeyboardInterrupt")
+
+
+def test_a_kernel_compiles_where_no_cache_can_be_written(monkeypatch):
+    def refuse(_):
+        raise PermissionError
+
+    def double(values):
+        values[0] *= 2
+
+    monkeypatch.setattr(numba.core.caching._CacheLocator, "ensure_cache_path", refuse)
+    with pytest.raises(RuntimeError, match="cannot cache"):
+        numba.njit(cache=True)(double)
+    values = np.ones(1)
+    kernel(double)(values)
+    assert values == 2

@@ -1,0 +1,113 @@
+"""Random combinations of features. Each is a certified, usable fit or a documented refusal.
+
+Set PENREG_DRAWS for more draws than the quick sample.
+"""
+
+import os
+import warnings
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from matplotlib.figure import Figure
+from numpy.testing import assert_allclose
+
+import penreg
+from penreg.penalties import Heaviside
+from tests.cases import simulate
+from tests.optimality import assert_optimal, linear_predictor
+from tests.tables import FAMILIES, PENALTIES
+
+DRAWS = int(os.environ.get("PENREG_DRAWS", "40"))
+PLOT_EVERY = 10
+MATRICES = [np.asarray, np.asfortranarray, np.float32, sp.csc_array, sp.csr_matrix]
+
+
+def draw(seed):
+    """A case, its matrix, and the arguments of its fit."""
+    rng = np.random.default_rng(seed)
+
+    def pick(choices):
+        return choices[rng.integers(len(choices))]
+
+    def chance(share):
+        return bool(rng.random() < share)
+
+    family, (n, p) = pick(FAMILIES), pick([(60, 1), (60, 5), (60, 5), (150, 12), (150, 30), (40, 60)])
+    labels = rng.integers(0, p // 2 + 1, p) if chance(0.25) else None
+    factors = np.append(pick([0, 1]), rng.choice([0.5, 1, 1, 3, np.inf], p))
+    limits = [(0, np.inf), (-np.inf, 0), (-0.2, 0.3)]
+    case = simulate(
+        family,
+        n,
+        p,
+        seed=seed,
+        density=pick([1, 0.4]),
+        weighted=chance(0.5),
+        with_offset=chance(0.4),
+        penalty=pick(PENALTIES),
+        groups=labels,
+        penalty_factor=factors[np.arange(p) if labels is None else labels] if p > 1 and chance(0.3) else None,
+        bounds={f"x{j + 1}": pick(limits) for j in rng.integers(0, p, 3)} if chance(0.2) else None,
+        standardize=chance(0.8),
+        rescale=chance(0.6),
+        wants_intercept=chance(0.8),
+    )
+    if case.weights is not None and chance(0.3):
+        case.weights[::9] = 0
+    case = case.but(X=case.X.astype(np.float32).astype(float))
+    cv = pick([None, 3, np.arange(n) % 3])
+    scores = {"binomial": "auc", "probit": "class", "multinomial": "class"}
+    other = "concordance" if family.survival else scores.get(family.name, "mae")
+    arguments = {"cv": cv, "scoring": pick(["deviance", other]), "n_lambdas": pick([6, 15])}
+    return case, pick(MATRICES)(case.X), arguments
+
+
+def refusal(case):
+    """The words of the error, if the documentation rules this case out."""
+    together = np.full(case.X.shape[1], case.family.outputs > 1)
+    if case.groups is not None:
+        if case.family.outputs > 1:
+            return "groups needs a single response"
+        if not case.standardize:
+            return "cannot be used with standardize=False"
+        together = np.bincount(case.groups)[case.groups] > 1
+    if together.any() and isinstance(case.penalty, Heaviside):
+        return "Heaviside acts on single coefficients"
+    if any(together[int(name[1:]) - 1] for name in case.bounds or ()):
+        return "bounds cannot hold"
+    return None
+
+
+@pytest.mark.parametrize("seed", range(DRAWS))
+def test_a_draw(seed, tmp_path):
+    case, exog, arguments = draw(seed)
+    if words := refusal(case):
+        with pytest.raises(ValueError, match=words):
+            case.model(exog)
+        return
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        warnings.filterwarnings("ignore", "The path ends early.*separated")
+        res = case.fit(exog=exog, **arguments)
+    assert_optimal(case, res)
+    assert np.isfinite(res.path[["df", "deviance", "aic", "ebic"]]).all(axis=None)
+
+    coefs = res.params.to_numpy().reshape(-1, case.family.outputs)
+    eta = linear_predictor(case, coefs if case.intercept else np.pad(coefs, [(1, 0), (0, 0)]))
+    predicted = res.predict(exog, offset=case.offset)
+    assert_allclose(predicted, case.family.likelihood.mean(eta).squeeze(), rtol=1e-9, atol=1e-12)
+
+    summary = res.summary().as_text()
+    assert f"{res.nobs}" in summary
+    res.save(tmp_path / "fit")
+    loaded = penreg.load(tmp_path / "fit")
+    assert loaded.predict(exog, offset=case.offset).equals(predicted)
+    assert loaded.path.equals(res.path)
+    assert loaded.summary().as_text() == summary
+
+    if seed % PLOT_EVERY == 0:
+        for plot in [res.plot_path, res.plot_coef] + [res.plot_cv] * (arguments["cv"] is not None):
+            ax = Figure().subplots()
+            assert plot(ax=ax) is ax
+            ax.figure.draw_without_rendering()

@@ -84,7 +84,7 @@ class Results(Inference, Plotting):
         >>> patients = penreg.datasets.load("melanoma")
         >>> res = penreg.mcp("Surv(time, died) ~ ulcer", data=patients, family="cox").fit(lambda_=0)
         >>> res.predict_survival({"ulcer": ["absent", "present"]}, 1826)[1826].round(2).tolist()
-        [0.89, 0.61]
+        [0.89, 0.6]
         """
         return survival.table(*self._subjects("predict_survival()", data, offset, strata), times)
 

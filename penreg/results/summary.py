@@ -82,7 +82,7 @@ class Summary:
         lines += _tabular("lrlr", [self._facts])
         for table in self._tables:
             lines += _tabular("l" + "r" * (len(table[0]) - 1), [table[:1], table[1:]])
-        lines += [r"\end{center}", *(rf"\noindent {_latex(note)}\par" for note in self._notes)]
+        lines += [r"\end{center}", *(rf"{{\raggedright {_latex(note)}\par}}" for note in self._notes)]
         return "\n".join(lines)
 
     __str__ = __repr__ = as_text

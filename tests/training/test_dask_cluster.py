@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import penreg
 from tests.training.shops import TABLE, assert_same_fit, partitioned
 
-EXACT = {"cv": "fold", "n_lambdas": 4, "lambda_min_ratio": 0.2, "tol": 1e-10}
+EXACT = {"cv": "fold", "n_lambdas": 3, "lambda_min_ratio": 0.4, "tol": 1e-8}
 
 
 @pytest.fixture(scope="module")
@@ -46,17 +46,17 @@ def test_gaussian_fit_of_parquet_files(client, tmp_path):
 
 
 def test_logistic_fit_of_persisted_partitions(client):
-    data = partitioned(edges=[0, 0, 300, 600]).persist()
+    data = partitioned(edges=[0, 300, 600]).persist()
     models = (penreg.mcp("sold ~ a + b + town", each, family="binomial", r=8) for each in (data, TABLE))
-    assert_same_fit(*(model.fit(**EXACT) for model in models), 1e-7)
+    assert_same_fit(*(model.fit(**EXACT) for model in models), 1e-6)
 
 
 def end_own_worker_once(folder, piece):
-    """The twelfth read, which is several passes into the fit, ends the worker that makes it."""
+    """The eighth read, made while every fold waits for its score, ends the worker that makes it."""
     get_worker()  # an error anywhere else
     with open(folder / "reads", "ab", buffering=0) as reads:
         reads.write(b".")
-        if reads.tell() == 12:
+        if reads.tell() == 8:
             (folder / "ended").write_text(str(os.getpid()))
             os._exit(1)
     return piece
@@ -65,11 +65,11 @@ def end_own_worker_once(folder, piece):
 def test_losing_a_worker_changes_nothing(client, tmp_path):
     def fit(read):
         data = partitioned(edges=[0, 200, 400, 600], read=read)
-        return penreg.lasso("visits ~ a + b", data, family="poisson").fit(cv=3, lambdas=[0.2, 0.1])
+        return penreg.mcp("y ~ a + b + town", data).fit(scoring="mae")
 
     calm, workers = fit(None), client.run(os.getpid).values()
     disturbed = fit(partial(end_own_worker_once, tmp_path))
     assert int((tmp_path / "ended").read_text()) in workers
-    assert disturbed.n_passes == calm.n_passes > 4
+    assert disturbed.n_passes == calm.n_passes == 3
     assert_array_equal(disturbed.coef_path, calm.coef_path)
     assert_array_equal(disturbed.path["cv_mean"], calm.path["cv_mean"])

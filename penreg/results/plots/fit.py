@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
 from penreg.results.plots import canvas
 from penreg.results.view import View
@@ -49,7 +50,8 @@ class _Picture:
     def against_fitted(self) -> list[Artist]:
         ax, fitted = self.ax, self._predicted(None, "linear" if self.cox else "mean")[:, self.used]
         if self.cox:
-            canvas.name_axes(ax, "Fitted log relative hazard", self.about.response_names[-2])
+            fitted -= self._average_log_hazard()
+            canvas.name_axes(ax, self._quantity(), self.about.response_names[-2])
             kinds = {"Censored": (self.y[2] == 0, canvas.FAINT), "Event": (self.y[2] == 1, canvas.colour(0))}
             return [
                 self._points(fitted[0, rows], self.y[1, rows], colour, name)
@@ -76,16 +78,20 @@ class _Picture:
 
     def along(self, name: str, rows: pd.DataFrame) -> list[Artist]:
         ax, swept, seen = self.ax, rows[name], self.known.column(name)[self.used]
-        levels = swept.dtype.kind not in "fiumM"
+        levels = swept.dtype.kind not in "fiuM"
         if levels:
             grid = np.arange(len(swept))
             seen = pd.Index(swept.tolist()).get_indexer(seen) + _jitter(len(seen))
             _name_ticks(ax.xaxis, swept.tolist())
+        elif swept.dtype.kind == "M":
+            grid = swept.to_numpy()
+            ax.xaxis.set_major_locator(dates := AutoDateLocator())
+            ax.xaxis.set_major_formatter(ConciseDateFormatter(dates))
         else:
-            grid, seen = swept.to_numpy(), seen.astype(float) if swept.dtype.kind in "fiu" else seen
+            grid, seen = swept.to_numpy(float), seen.astype(float)
         curves = self._predicted(rows, "linear" if self.cox else "mean")
         if self.cox:
-            curves -= np.average(self._predicted(None, "linear")[0], weights=self.known.weights)
+            curves -= self._average_log_hazard()
             self._rug(seen[self.y[2] == 1], 0, canvas.INK)
         for k in range(0 if self.cox else len(curves)):
             if self.classes:
@@ -102,6 +108,9 @@ class _Picture:
             ]
             for k, curve in enumerate(curves)
         ]
+
+    def _average_log_hazard(self) -> float:
+        return float(np.average(self._predicted(None, "linear")[0], weights=self.known.weights))
 
     def _quantity(self) -> str:
         if self.cox:

@@ -25,7 +25,9 @@ class LambdaAxis(ticker.Locator):
         self.zero = self.low / max((self.high / self.low) ** 0.1, 1.2) if 0 in shown else None
         self.only_zero = not shown.any()
         left, right = self.place(shown).max(), self.place(shown).min()
-        span = max(left / right, 1.2)
+        if left == right:  # a lone lambda goes in the middle
+            left, right = left * 1.1, right / 1.1
+        span = left / right
         ax.set_xscale("log")
         ax.set_xlim(left * span**0.03, right / span ** max(spare / (1 - spare), 0.03))
         ax.xaxis.set_major_locator(self)

@@ -9,9 +9,9 @@ import numpy as np
 
 from penreg import parallel
 from penreg.compiled import kernel, summing
+from penreg.matrices.products import thin_cross, thin_times
 
 TILE_ENTRIES = 1 << 16  # half a megabyte, which stays in a core's own cache
-SMALL_PRODUCT = 10**6  # multiplications up to which BLAS may skip copying its operands
 FAR_FROM_ZERO = 1e3  # a mean this many spreads out cancels too many digits unless it is removed first
 
 
@@ -41,10 +41,11 @@ class Dense:
         centre: np.ndarray,
         scale: np.ndarray,
         spare: int = 0,
+        dtype: type = np.float64,
     ) -> np.ndarray:
         """(x - centre) * scale, with a row for each of `columns` and `spare` more left unset."""
         chosen = self.rows[rows]
-        tile = np.empty((len(columns) + spare, len(chosen)))
+        tile = np.empty((len(columns) + spare, len(chosen)), dtype)
         gather(self.values, chosen, columns, centre, scale, tile)
         return tile
 
@@ -84,7 +85,7 @@ class Dense:
         columns = np.arange(self.shape[1])
 
         def visit(rows: slice, span: slice) -> np.ndarray:
-            return vectors[:, rows] @ self.tile(rows, columns[span], centre[span], scale[span]).T
+            return thin_cross(vectors[:, rows], self.tile(rows, columns[span], centre[span], scale[span]))
 
         return self._scan(visit, len(vectors))
 
@@ -98,19 +99,22 @@ class Dense:
         result = np.empty((len(vectors), p + 1))
         result[:, 0] = sums * scale[0]
 
+        def product(rows: slice, span: slice) -> np.ndarray:
+            block = self.values[rows, span]
+            if self.values.flags.f_contiguous:
+                return thin_cross(vectors[:, rows], block.T)
+            return thin_times(vectors[:, rows], block)
+
         if n > p:
-            spans = parallel.spans(n, max(16 * TILE_ENTRIES // p, 256))
-            products = parallel.total(lambda rows: self.values[rows].T @ vectors[:, rows].T, spans, n * p)
+            spans = parallel.spans(n, max(4 * TILE_ENTRIES // p, 2048 if self.values.flags.f_contiguous else 256))
+            products = parallel.total(lambda rows: product(rows, slice(None)), spans, n * p)
             _standardize(products, sums, centre, scale, 1, result)
             return result
-        by_row, width = np.ascontiguousarray(vectors.T), max(SMALL_PRODUCT // vectors.size, 32)
 
         def fill(share: slice) -> None:
-            parallel.checkpoint()
-            for span in parallel.spans(
-                share.stop, width if self.values.flags.f_contiguous else 2048, share.start
-            ):
-                _standardize(self.values[:, span].T @ by_row, sums, centre, scale, span.start + 1, result)
+            for span in parallel.spans(share.stop, 2048, share.start):
+                parallel.checkpoint()
+                _standardize(product(slice(None), span), sums, centre, scale, span.start + 1, result)
 
         parallel.run(fill, parallel.shares(p, n * p))
         return result
@@ -193,8 +197,8 @@ def _sums_and_squares(tile: np.ndarray, weights: np.ndarray, out: np.ndarray) ->
 def _standardize(
     products: np.ndarray, sums: np.ndarray, centre: np.ndarray, scale: np.ndarray, first: int, out: np.ndarray
 ) -> None:
-    """From products with raw columns, a row for each from column `first` on, to standardized ones."""
+    """From products with the raw columns from `first` on, to standardized ones."""
     for k in range(len(sums)):
         target, middle, factor = out[k, first:], centre[first:], scale[first:]
-        for j in range(len(products)):
-            target[j] = (products[j, k] - sums[k] * middle[j]) * factor[j]
+        for j in range(products.shape[1]):
+            target[j] = (products[k, j] - sums[k] * middle[j]) * factor[j]

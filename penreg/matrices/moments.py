@@ -13,7 +13,7 @@ import numpy as np
 
 from penreg import parallel
 from penreg.matrices import Matrix
-from penreg.matrices.tiles import PANEL, inner_products
+from penreg.matrices.products import PANEL, inner_products
 
 
 @dataclass(frozen=True)

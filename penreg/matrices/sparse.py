@@ -57,10 +57,11 @@ class Sparse:
         centre: np.ndarray,
         scale: np.ndarray,
         spare: int = 0,
+        dtype: type = np.float64,
     ) -> np.ndarray:
         """(x - centre) * scale made dense, with a row for each of `columns` and `spare` more left unset."""
         stored = self._by_rows[rows][:, columns].T.toarray()
-        tile = np.empty((len(columns) + spare, stored.shape[1]))
+        tile = np.empty((len(columns) + spare, stored.shape[1]), dtype)
         tile[: len(columns)] = (stored - (centre - self.shift[columns])[:, None]) * scale[:, None]
         return tile
 

@@ -9,22 +9,25 @@ import numpy as np
 import scipy.sparse as sp
 
 from penreg import parallel
-
-PANEL = 512
+from penreg.matrices.products import inner_products, thin_cross, thin_times
 
 
 @dataclass(frozen=True)
 class DenseTile:
     values: np.ndarray
 
+    @cached_property
+    def _squares(self) -> np.ndarray:
+        return np.square(self.values)
+
     def times(self, coefs: np.ndarray) -> np.ndarray:
-        return coefs.astype(self.values.dtype, copy=False) @ self.values
+        return thin_times(coefs.astype(self.values.dtype, copy=False), self.values)
 
     def cross(self, vectors: np.ndarray) -> np.ndarray:
-        return vectors @ self.values.T
+        return thin_cross(vectors, self.values)
 
     def cross_squares(self, vectors: np.ndarray) -> np.ndarray:
-        return vectors @ np.square(self.values).T
+        return thin_cross(vectors, self._squares)
 
     def gram(self, weights: np.ndarray | None, some: np.ndarray | None = None) -> np.ndarray:
         """The weighted inner products of all the columns, or of `some` of them with all."""
@@ -77,21 +80,3 @@ class SparseTile:
 
 
 Tile = DenseTile | SparseTile
-
-
-def inner_products(vectors: np.ndarray) -> np.ndarray:
-    """vectors @ vectors.T, in panels that threads share when there are many vectors."""
-    if len(vectors) <= PANEL:
-        return vectors @ vectors.T
-    result = np.empty((len(vectors), len(vectors)), vectors.dtype)
-    panels = parallel.spans(len(vectors), PANEL)
-
-    def fill(pair: tuple[slice, slice]) -> None:
-        parallel.checkpoint()
-        left, right = pair
-        np.matmul(vectors[left], vectors[right].T, out=result[left, right])
-        if left != right:
-            result[right, left] = result[left, right].T
-
-    parallel.run(fill, [(left, right) for k, left in enumerate(panels) for right in panels[k:]])
-    return result

@@ -9,7 +9,7 @@ import numpy as np
 from penreg.solver.guarded import INEXACT, solve_guarded
 from penreg.solver.kernels.descent import Batch
 from penreg.solver.kernels.hessians import Gram
-from penreg.solver.kernels.mixing import empty_history, mix
+from penreg.solver.kernels.mixing import empty_history, mix, review
 from penreg.solver.losses import Evaluation, Hessian
 from penreg.solver.working import WorkingSet
 
@@ -77,16 +77,19 @@ class _Chase:
     ):
         self.working, self.hessian, self.batch, self.targets = working, hessian, batch, targets
         self.max_iter, self.count, self.refreshes, self.age = max_iter, len(targets), 0, 0
-        self.history, self.least = empty_history(*batch.coefs.shape), np.full(self.count, np.inf)
+        self.history, self.rough = empty_history(*batch.coefs.shape), working.affords_rough
 
     def run(self, single_precision: float) -> Solved | None:
         working, batch, everywhere = self.working, self.batch, None
-        if working.affords_rough:
+        if self.rough:
             live = np.arange(self.count)
             for _ in range(MOST_ROUNDS // 2):
-                live = self._correct(live, working.evaluate(batch.coefs[live], rough=True), single_precision)
+                live = self._correct(live, self._evaluate_roughly(batch.coefs[live]))
+                live = live[self.history.worst[live] > single_precision]
                 if not len(live):
                     break
+            # What is left is mostly rounding, which says nothing about the Hessian.
+            self.history.ages[:], self.age, self.rough = 0, 0, False
             # Few float64 rounds are left, so the certificate's pass may as well be one of them.
             if 3 * len(working.entries) > working.objective.width:
                 everywhere = _empty_evaluation(self.count, working)
@@ -99,34 +102,35 @@ class _Chase:
                 for kept, values in zip(everywhere, found, strict=True):
                     kept[live] = 0.0 if values is None else values
                 found = found._replace(gradient=found.gradient.take(working.entries, axis=1))
-            live = self._correct(live, found, 0.0)
+            live = self._correct(live, found)
         count = int(live[0]) if len(live) else self.count
         everywhere = everywhere and Evaluation(*(values[:count] for values in everywhere))
         return Solved(batch.coefs[:count], batch.iterations[:count], everywhere) if count else None
 
-    def _correct(self, live: np.ndarray, found: Evaluation, floor: float) -> np.ndarray:
-        """Step every lambda that needs it. Return those to evaluate again: the ones that were above `floor`."""
-        working, batch, targets, least = self.working, self.batch, self.targets[live], self.least[live]
-        gradients, stretch = found.gradient, working.stretch(found.curvature, len(live))
-        residuals, worst = working.residuals(batch.coefs[live], gradients, batch.lambdas[live], stretch)
-        unsolved = ~(worst <= 0.9 * targets)
-        lost = unsolved & (~(worst < 30 * least + 1e3 * targets) | (batch.iterations[live] >= self.max_iter))
-        if lost.any():
-            self.count = int(live[lost][0])
-            unsolved &= live < self.count
-        if not unsolved.all():
-            by_lambda = live, worst, least, targets, residuals, gradients, stretch
-            live, worst, least, targets, residuals, gradients, stretch = (a[unsolved] for a in by_lambda)
-            if not len(live):
-                return live
-        self.least[live] = np.minimum(worst, least)
-        if self.age >= 2 and self.refreshes < 2 and 2 * np.count_nonzero(worst > 0.3 * least) > len(live):
-            self.hessian = working.hessian(batch.coefs[live[len(live) // 2]])
-            self.age, self.refreshes, self.history.ages[:] = 0, self.refreshes + 1, 0
-        mix(self.history, batch, live, residuals, gradients, stretch)
+    def _evaluate_roughly(self, coefs: np.ndarray) -> Evaluation:
+        found = self.working.evaluate(coefs, rough=True)
+        if isinstance(self.hessian, Gram):  # rounding the coefficients is the one error that all rows share
+            found.gradient[:] += (coefs - coefs.astype(np.float32)) @ self.hessian.matrix
+        return found
+
+    def _correct(self, live: np.ndarray, found: Evaluation) -> np.ndarray:
+        """Step every lambda that needs it, and return those."""
+        working, batch, history = self.working, self.batch, self.history
+        truth = found.gradient, working.stretch(found.curvature, len(live))
+        count, slow, lost = review(
+            working.layout, working.terms, batch, live, *truth, self.targets, self.max_iter, history
+        )
+        live, self.count = live[:count], min(self.count, lost)
+        if not count:
+            return live
+        if self.age >= 2 and self.refreshes < 2 and 2 * slow > count:
+            self.hessian = working.hessian(batch.coefs[live[count // 2]], rough=self.rough)
+            self.age, self.refreshes, history.ages[:] = 0, self.refreshes + 1, 0
+        mix(history, batch, live, *truth)
         self.age += 1
-        working.minimize(self.hessian, batch, live, np.maximum(INEXACT * worst, 0.1 * targets), self.max_iter)
-        return live[worst > floor]
+        aims = np.maximum(INEXACT * history.worst[live], 0.1 * self.targets[live])
+        working.minimize(self.hessian, batch, live, aims, self.max_iter)
+        return live
 
 
 def _empty_evaluation(fits: int, working: WorkingSet) -> Evaluation:

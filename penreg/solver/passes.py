@@ -13,7 +13,8 @@ import numpy as np
 
 from penreg import parallel
 from penreg.matrices.moments import ColumnMoments, Moments, moments_by_cell
-from penreg.matrices.tiles import Tile, inner_products
+from penreg.matrices.products import inner_products
+from penreg.matrices.tiles import Tile
 from penreg.solver.record import Segment
 from penreg.solver.sample import Chunk, Sample, Selection
 

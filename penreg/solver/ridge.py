@@ -12,7 +12,7 @@ import numpy as np
 
 from penreg import parallel
 from penreg.matrices import Dense
-from penreg.matrices.tiles import inner_products
+from penreg.matrices.products import inner_products
 from penreg.penalties.piecewise import Ridge
 from penreg.solver import passes
 from penreg.solver.losses import MOST_GRAM, RowLoss

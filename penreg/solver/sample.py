@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -16,7 +16,7 @@ from penreg.matrices.tiles import DenseTile, Tile
 
 CHUNK_ROWS = 2048
 CHUNK_ENTRIES = 1 << 23
-KEPT_ENTRIES = 5 << 20  # of standardized columns held between passes; the rest are read again each time
+KEPT_ENTRIES = 1 << 23  # of standardized columns held between passes; the rest are read again each time
 
 
 class Rows(Protocol):
@@ -124,32 +124,28 @@ class Sample:
 
     def over_chunks(self, selection: Selection, visit: Callable[[Chunk, Tile], Any], cost: float) -> Any:
         """The sum of `visit` over chunks of rows. `cost` is its work on one row, in array entries."""
-
         rough = selection.precise is not None and not self.stays_sparse(selection)
         selection = selection.precise or selection
-
-        def tile_of(chunk: Chunk, make: Callable[[], Tile]) -> Tile:
-            tile = chunk.tile or make()
-            chunk.tile = tile if chunk.keeps_tile else None
-            return tile
+        chunks = self._chunks(selection)
+        # Once float32 tiles do most of the work, the few float64 passes do not repay keeping theirs.
+        keeps = rough or "rough" not in vars(chunks[0]) or len(chunks) == 1
 
         def with_tile(chunk: Chunk) -> Any:
-            precise = partial(tile_of, chunk, partial(self._tile, selection, chunk.rows))
+            chunk = chunk.rough if rough else chunk
+            tile = chunk.tile or self._tile(selection, chunk.rows, np.float32 if rough else np.float64)
+            chunk.tile = tile if keeps and chunk.keeps_tile else None
             with np.errstate(all="ignore"):  # a step that overflows is caught by its result
-                if not rough:
-                    return visit(chunk, precise())
-                return visit(
-                    chunk.rough, tile_of(chunk.rough, lambda: DenseTile(precise().dense().astype(np.float32)))
-                )
+                return visit(chunk, tile)
 
-        return parallel.total(with_tile, self._chunks(selection), cost * self.shape[0])
+        return parallel.total(with_tile, chunks, cost * self.shape[0])
 
-    def _tile(self, selection: Selection, rows: slice) -> Tile:
+    def _tile(self, selection: Selection, rows: slice, dtype: type) -> Tile:
         scaling = selection.columns, selection.centre, selection.scale
         if isinstance(self.matrix, Sparse) and selection.mixing is None:
             return self.matrix.sparse_tile(*scaling)
-        values = self.matrix.tile(rows, *scaling)
-        return DenseTile(values if selection.mixing is None else selection.mixing @ values)
+        if selection.mixing is None:
+            return DenseTile(self.matrix.tile(rows, *scaling, dtype=dtype))
+        return DenseTile((selection.mixing @ self.matrix.tile(rows, *scaling)).astype(dtype, copy=False))
 
     def _chunks(self, selection: Selection) -> list[Chunk]:
         latest = self._latest

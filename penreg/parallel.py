@@ -14,6 +14,7 @@ from contextlib import contextmanager
 from functools import cache, reduce
 from typing import Any, TypeVar
 
+import numpy as np
 from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
@@ -62,6 +63,7 @@ _blas_limit = _BlasLimit()
 @contextmanager
 def threads(count: int) -> Iterator[None]:
     """Let `each` use `count` threads. Leaving, as on Ctrl-C, stops their tasks at the next `checkpoint`."""
+    _keep_freed_memory()
     outer = _state.pool, _state.stop
     stop = threading.Event()
     pool = ThreadPoolExecutor(count, "penreg", _watch, (stop,)) if count > 1 else None
@@ -74,6 +76,13 @@ def threads(count: int) -> Iterator[None]:
             _state.pool, _state.stop = outer
             if pool:
                 pool.shutdown(cancel_futures=True)
+
+
+@cache
+def _keep_freed_memory() -> None:
+    # glibc hands back, and must fault in again, any block larger than the largest that it has seen
+    # freed. Freeing one that was never touched costs nothing, and spares every tile that.
+    np.empty(30 << 20, np.uint8)
 
 
 def _watch(stop: threading.Event) -> None:

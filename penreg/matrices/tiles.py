@@ -1,4 +1,7 @@
-"""Some standardized columns on some rows, held transposed: a tile has a row for each column of X."""
+"""Some standardized columns on some rows, held transposed: a tile has a row for each column of X.
+
+The first is the intercept's.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +24,13 @@ class DenseTile:
         return np.square(self.values)
 
     def times(self, coefs: np.ndarray) -> np.ndarray:
-        return thin_times(coefs.astype(self.values.dtype, copy=False), self.values)
+        if self.values.dtype == float:
+            return thin_times(coefs, self.values)
+        # Added last, the intercept does not round the small terms of many rows all the same way.
+        coefs = coefs.astype(np.float32)
+        result = thin_times(coefs[:, 1:], self.values[1:])
+        result += coefs[:, :1] * self.values[0, 0]
+        return result
 
     def cross(self, vectors: np.ndarray) -> np.ndarray:
         return thin_cross(vectors, self.values)

@@ -14,7 +14,7 @@ from penreg.solver.losses import Evaluation, Hessian
 from penreg.solver.working import WorkingSet
 
 MOST_ROUNDS = 16
-SINGLE_PRECISION = 3e-6  # of the null model's pull: a step from a smaller residual needs float64
+SINGLE_PRECISION = 3e-6  # of the null model's pull: a smaller residual may be float32's rounding
 
 
 class Anchor(NamedTuple):
@@ -76,20 +76,14 @@ class _Chase:
         self, working: WorkingSet, hessian: Hessian, batch: Batch, targets: np.ndarray, max_iter: int
     ):
         self.working, self.hessian, self.batch, self.targets = working, hessian, batch, targets
-        self.max_iter, self.count, self.refreshes, self.age = max_iter, len(targets), 0, 0
+        self.max_iter, self.count = max_iter, len(targets)
+        self.refreshes = self.age = self.waste = 0
         self.history, self.rough = empty_history(*batch.coefs.shape), working.affords_rough
 
     def run(self, single_precision: float) -> Solved | None:
         working, batch, everywhere = self.working, self.batch, None
         if self.rough:
-            live = np.arange(self.count)
-            for _ in range(MOST_ROUNDS // 2):
-                live = self._correct(live, self._evaluate_roughly(batch.coefs[live]))
-                live = live[self.history.worst[live] > single_precision]
-                if not len(live):
-                    break
-            # What is left is mostly rounding, which says nothing about the Hessian.
-            self.history.ages[:], self.age, self.rough = 0, 0, False
+            self._run_roughly(single_precision)
             # Few float64 rounds are left, so the certificate's pass may as well be one of them.
             if 3 * len(working.entries) > working.objective.width:
                 everywhere = _empty_evaluation(self.count, working)
@@ -107,6 +101,19 @@ class _Chase:
         everywhere = everywhere and Evaluation(*(values[:count] for values in everywhere))
         return Solved(batch.coefs[:count], batch.iterations[:count], everywhere) if count else None
 
+    def _run_roughly(self, floor: float) -> None:
+        live, worst = np.arange(self.count), self.history.worst
+        for _ in range(MOST_ROUNDS):
+            before = worst.copy()
+            live = self._correct(live, self._evaluate_roughly(self.batch.coefs[live]))
+            now, rate = worst[live], np.maximum(worst[live] / before[live], 0.01)
+            gaining = (now > floor / 10) & (rate < 0.2) & (now * rate > 0.2 * self.targets[live])
+            live = live[(now > floor) | gaining]
+            if not len(live):
+                break
+        # What is left is mostly rounding, which says nothing about the Hessian.
+        self.history.ages[:], self.age, self.waste, self.rough = 0, 0, 0, False
+
     def _evaluate_roughly(self, coefs: np.ndarray) -> Evaluation:
         found = self.working.evaluate(coefs, rough=True)
         if isinstance(self.hessian, Gram):  # rounding the coefficients is the one error that all rows share
@@ -117,15 +124,16 @@ class _Chase:
         """Step every lambda that needs it, and return those."""
         working, batch, history = self.working, self.batch, self.history
         truth = found.gradient, working.stretch(found.curvature, len(live))
-        count, slow, lost = review(
-            working.layout, working.terms, batch, live, *truth, self.targets, self.max_iter, history
-        )
+        enough = self.targets / 5 if self.rough else self.targets
+        count, slow, lost = review(working.layout, working.terms, batch, live, *truth, enough, self.max_iter, history)
         live, self.count = live[:count], min(self.count, lost)
         if not count:
             return live
-        if self.age >= 2 and self.refreshes < 2 and 2 * slow > count:
+        # A new Hessian costs about as much as a round with a quarter as many lambdas as coefficients.
+        self.waste += max(count, 8) if self.age >= 2 and 2 * slow > count else 0
+        if self.refreshes < 2 and 8 * self.waste > len(working.entries):
             self.hessian = working.hessian(batch.coefs[live[count // 2]], rough=self.rough)
-            self.age, self.refreshes, history.ages[:] = 0, self.refreshes + 1, 0
+            self.age, self.waste, self.refreshes, history.ages[:] = 0, 0, self.refreshes + 1, 0
         mix(history, batch, live, *truth)
         self.age += 1
         aims = np.maximum(INEXACT * history.worst[live], 0.1 * self.targets[live])

@@ -231,7 +231,7 @@ class Model:
                 raise
             wanted, paths = grid.lambdas(solver), 1 + (len(folds.names) if folds else 0)
             bar.total = len(wanted) * paths
-            path = solver.path(wanted, max_df, bar.advance)
+            path = solver.path(wanted, max_df, bar.advance, polish_last=grid.last is not None)
             if grid.last is not None or not len(path.lambdas):
                 check_reached(path, wanted[0] if grid.last is None else grid.last)
             if validation:

@@ -41,7 +41,7 @@ class Engine:
     def solve(self, grid: np.ndarray, lambda_: float) -> Path:
         """The fit at one lambda, reached along `grid` so that a concave penalty stays on the same path."""
         with self.solver() as solver:
-            path = solver.path(np.append(grid[grid > lambda_], lambda_))
+            path = solver.path(np.append(grid[grid > lambda_], lambda_), polish_last=True)
         check_reached(path, lambda_)
         return path.at(len(path.lambdas) - 1)
 

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+from copy import copy
+
 import numpy as np
 
 from penreg.solver.losses import Evaluation
 from penreg.solver.rescaling import solve_conditions
 from penreg.solver.working import WorkingSet
 
-MOST_STEPS = 400
-NEWTON_EVERY = 8  # steps, under rescaling, between tries at solving the conditions directly
+import os
+E = lambda k, d: float(os.environ.get(k, d))
+MOST_STEPS = 600
+NEWTON_EVERY = int(E("NE", 4))  # steps, under rescaling, between tries at solving the conditions directly
 HALVINGS = (0, 1, 2, 3, 5, 8, 12, 18, 26, 40, 80, 200)
 INEXACT = 0.01  # a model is solved until it keeps this share of the residual: it is wrong by more
+NO_STRETCH = 1e-30  # leaves only a penalty's slope at zero
 
 
 def solve_guarded(
@@ -20,32 +25,29 @@ def solve_guarded(
     """The coefficients, and the iterations that they took."""
     lambdas, only = np.array([lambda_], dtype=float), np.zeros(1, dtype=np.int64)
     here = working.evaluate(coefs[None], deviance=True)
-    stretch = working.stretch(here.curvature, 1)
-    relaxation, iterations, stalled, least = _Relaxation(), 0, 0, np.inf
-    nearest, nearest_worst = coefs, np.inf
+    rescales = working.objective.rescales and lambda_ > 0
+    tangent, iterations, stalled, least, next_try = _Tangent(working, lambda_), 0, 0, np.inf, NEWTON_EVERY
     for step in range(1, MOST_STEPS):
-        true_stretch = working.stretch(here.curvature, 1)
-        worst = working.residuals(coefs[None], here.gradient, lambdas, true_stretch)[1][0]
+        surrogate, stretch = working, working.stretch(here.curvature, 1)
+        worst = working.residuals(coefs[None], here.gradient, lambdas, stretch)[1][0]
         least, stalled = (worst, 0) if worst < least else (least, stalled + 1)
-        if worst <= 0.9 * target or iterations >= max_iter or stalled > (5 if least < 30 * target else 100):
+        if worst <= 0.9 * target or iterations >= max_iter or stalled > (5 if worst < 3 * target else 200):
             break
-        if working.objective.rescales:
-            if worst < nearest_worst:
-                nearest, nearest_worst = coefs, worst
-            if step % NEWTON_EVERY == 0:
-                if (solution := solve_conditions(working, nearest, lambda_, target)) is not None:
+        if rescales:
+            if step == next_try:
+                if (solution := solve_conditions(working, coefs, lambda_, target)) is not None:
                     return solution, iterations
-                nearest_worst = np.inf
-            stretch = relaxation.step(stretch, true_stretch, working.sizes(coefs) != 0)
+                next_try += NEWTON_EVERY + step // 8
+            surrogate, stretch = tangent.at(coefs, stretch[0]), np.full_like(stretch, NO_STRETCH)
         hessian, aim = working.hessian(coefs), np.array([max(INEXACT * worst, 0.1 * target)])
         # Stiffening the model halves the step, and unlike a line search it keeps the zeros exact.
         for halvings in HALVINGS:
             trial = working.batch(lambdas, coefs, here.gradient, stretch)
             model = hessian.times(2.0**halvings) if halvings else hessian
-            working.minimize(model, trial, only, aim, min(max_iter - iterations, 2000))
+            surrogate.minimize(model, trial, only, aim, min(max_iter - iterations, 2000))
             iterations += int(trial.iterations[0])
             there = working.evaluate(trial.coefs, deviance=True)
-            penalties = [working.penalty(each, lambda_, stretch[0]) for each in (coefs, trial.coefs[0])]
+            penalties = [surrogate.penalty(each, lambda_, stretch[0]) for each in (coefs, trial.coefs[0])]
             if _is_no_higher(here, there, trial.coefs[0] - coefs, *penalties):
                 coefs, here = trial.coefs[0], there
                 break
@@ -62,17 +64,31 @@ def _is_no_higher(here: Evaluation, there: Evaluation, step: np.ndarray, before:
     return bool(rise <= 1e-15 * height and np.isfinite(there.gradient).all())
 
 
-class _Relaxation:
-    """Aitken's rule for how far the stretch should follow the curvature. All the way can oscillate."""
+class _Tangent:
+    """The lasso whose weights are a rescaled penalty's slopes.
 
-    def __init__(self) -> None:
-        self.share = 1.0
+    With the stretch held fixed the objective may be concave where the rescaled conditions are stable,
+    and descent then leaps to and fro. This one is convex. Aitken's rule sets how far its weights follow.
+    """
+
+    def __init__(self, working: WorkingSet, lambda_: float) -> None:
+        self.working, self.lambda_, self.share = working, lambda_, 1.0
+        self.weights: np.ndarray | None = None
         self.gap: np.ndarray | None = None
 
-    def step(self, stretch: np.ndarray, wanted: np.ndarray, active: np.ndarray) -> np.ndarray:
-        gap = np.log(wanted / stretch)[0]
-        if self.gap is not None and (change := (gap - self.gap) * active).any():
-            estimate = -self.share * (self.gap @ change) / (change @ change)
-            self.share = float(np.clip(estimate if estimate > 0 else 1.0, 0.1, min(1.5 * self.share, 1.0)))
-        self.gap = gap
-        return stretch * np.exp(np.where(active, self.share, 1.0) * gap)
+    def at(self, coefs: np.ndarray, stretch: np.ndarray) -> WorkingSet:
+        terms, sizes = self.working.terms, np.abs(self.working.sizes(coefs))
+        slopes = terms.shape.slope(np, stretch * sizes, terms.l1 * self.lambda_) / self.lambda_
+        wanted = np.where(sizes > 0, slopes, terms.l1)
+        if self.weights is not None:
+            gap = wanted - self.weights
+            if self.gap is not None and (change := gap - self.gap).any():
+                estimate = -self.share * (self.gap @ change) / (change @ change)
+                most = min(E("GR", 2) * self.share, E("MX", 8))
+                self.share = float(np.clip(estimate if estimate > 0 else most, min(E("MN", .2), most), most))
+            self.gap = gap
+            wanted = np.clip(self.weights + self.share * gap, 0, terms.l1)
+        self.weights = wanted
+        surrogate = copy(self.working)
+        surrogate.terms = terms._replace(l1=wanted)
+        return surrogate

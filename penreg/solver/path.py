@@ -27,7 +27,7 @@ PARTITIONED_BATCH = 50  # reading partitions costs more than the steps that a lo
 SMALL_PROBLEM = 50_000  # entries of X
 BATCH_ENTRIES = 1 << 24  # of residuals or gradients held at once
 RETRIES = 2  # from a fresh gradient, for a lambda that the check finds short of its target
-LAST_DIGITS = 1e-3  # the last lambda may be the one that was asked for, or zero, so it is solved further
+LAST_DIGITS = 1e-3  # of `tol`, for a lambda that was asked for by itself, and for zero
 
 Guess = Callable[[WorkingSet, np.ndarray], np.ndarray | None]
 
@@ -50,6 +50,7 @@ def walk(
     max_df: int | None = None,
     report: Callable[[int], object] | None = None,
     guess: Guess | None = None,
+    polish_last: bool = False,
 ) -> Path:
     """Solve at the falling `lambdas`. `guess` may offer solutions, which are checked like any others."""
     reported = np.ones(len(lambdas), dtype=bool)
@@ -57,9 +58,9 @@ def walk(
         lambdas, reported = with_stepping_stones(lambdas, top)
     goal = effort.tol * null.pull if null.pull else np.inf
     targets = np.full(len(lambdas), max(goal, null.rounding))
-    aims = np.append(
-        targets[:-1], max(min(goal, max(LAST_DIGITS * goal, 1e3 * null.rounding)), null.rounding)
-    )
+    aims = targets.copy()
+    if polish_last or lambdas[-1] == 0 or np.count_nonzero(reported) == 1:
+        aims[-1] = max(min(goal, max(LAST_DIGITS * goal, 1e3 * null.rounding)), null.rounding)
     screen, recorder = Screen(objective, max(top, lambdas[0])), Recorder(objective, null, goal, max_df)
     largest = size = _batch_size(objective, screen, len(lambdas))
     here = before = start = Point(

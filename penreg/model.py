@@ -241,7 +241,8 @@ class Model:
 
         if solver.null.explains_nothing:
             warn(
-                "No predictor varies with the response (or one of them is constant), so the fit is the null model."
+                "No predictor varies with the response (or one of them is constant), "
+                "so the fit is the null model."
             )
         if path.stop and "max_df" not in path.stop:
             warn(f"The path ends early, at lambda {path.lambdas[-1]:.4g}, because {path.stop}.")

@@ -232,11 +232,11 @@ def _check_blocks(problem: Problem, design: Design, outputs: int) -> None:
     assert together is not None
     if together.any() and problem.penalty._shape.kink == 0:
         raise ValueError(
-            f"{type(problem.penalty).__name__} acts on single coefficients, so it cannot be used with groups, "
-            "several responses or a multinomial one."
+            f"{type(problem.penalty).__name__} acts on single coefficients, so it cannot be used with "
+            "groups, several responses or a multinomial one."
         )
     if problem.bounds is not None and (bounded := together & np.isfinite(problem.bounds).any(axis=0)).any():
         raise ValueError(
-            f"bounds cannot hold {design.names[np.argmax(bounded)]!r}, whose coefficients are selected together "
-            "with others (in a group, or for several responses or classes). Leave out those bounds."
+            f"bounds cannot hold {design.names[np.argmax(bounded)]!r}, whose coefficients are selected "
+            "together with others (in a group, or for several responses or classes). Leave out those bounds."
         )

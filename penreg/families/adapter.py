@@ -11,8 +11,11 @@ from penreg.families.base import Family, Outcome, Target
 from penreg.families.binomial import Binomial
 
 # The numbers that, with its class, make a statsmodels family or link.
-FAMILY_SETTINGS = {"NegativeBinomial": ("alpha",), "Tweedie": ("var_power", "eql")}
-LINK_SETTINGS = {"Power": ("power",), "NegativeBinomial": ("alpha",)}
+FAMILY_SETTINGS: dict[str, tuple[str, ...]] = {
+    "NegativeBinomial": ("alpha",),
+    "Tweedie": ("var_power", "eql"),
+}
+LINK_SETTINGS: dict[str, tuple[str, ...]] = {"Power": ("power",), "NegativeBinomial": ("alpha",)}
 CLIPPED = np.finfo(float).eps
 
 
@@ -63,7 +66,7 @@ class Adapted(Family):
         return mu if self._is("Gaussian") else np.where(mu > 0, mu, np.nan)
 
     def _is_lost(self, y: np.ndarray, mu: np.ndarray) -> Any:
-        """Where statsmodels clips the variance, the slope of a badly fitted row vanishes as if it were fitted."""
+        """Where statsmodels clips the variance, a badly fitted row's slope vanishes as if it were fitted."""
         return self._is("NegativeBinomial") and (mu < CLIPPED) & (y > 0)
 
     def derivatives(self, target: Target, eta: np.ndarray, curvature: bool) -> tuple[np.ndarray, Any]:
@@ -91,7 +94,7 @@ class Adapted(Family):
 
 
 @dataclass(frozen=True)
-class AdaptedBinomial(Adapted, Binomial):
+class AdaptedBinomial(Adapted, Binomial):  # type: ignore[override]
     """A binomial family with another link, such as the probit."""
 
     classes = Binomial.classes

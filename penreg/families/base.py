@@ -80,8 +80,8 @@ class Family(ABC):
             shown = ", ".join(map(repr, outcome.levels[:4])) + ", ..." * (len(outcome.levels) > 4)
             better = "binomial" if len(outcome.levels) <= 2 else "multinomial"
             raise ValueError(
-                f"The response {outcome.name} holds labels ({shown}), but the {self.name} family needs numbers. "
-                f'Use family="{better}", or convert the column.'
+                f"The response {outcome.name} holds labels ({shown}), but the {self.name} family needs "
+                f'numbers. Use family="{better}", or convert the column.'
             )
         return np.ascontiguousarray(outcome.values.T)
 
@@ -129,7 +129,7 @@ class Family(ABC):
         """For one fit."""
 
     def coupling(self, target: Any, eta: np.ndarray, directions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """(d, A) such that, along the rows of `directions`, one fit's Hessian is that of diag(d) less A A'."""
+        """(d, A) such that one fit's Hessian along the rows of `directions` is that of diag(d) less A A'."""
         raise NotImplementedError
 
     def overflows(self, eta: np.ndarray) -> bool:

@@ -27,8 +27,9 @@ class Multinomial(Family):
             raise ValueError(f"The response {outcome.name} has only the class {labels[0]!r}; two are needed.")
         if len(labels) > MOST_CLASSES or (outcome.levels is None and (outcome.values % 1).any()):
             raise ValueError(
-                f"The response {outcome.name} has {len(labels)} different values, but the multinomial family takes "
-                f'at most {MOST_CLASSES} labels or whole numbers. For a measurement, use family="gaussian".'
+                f"The response {outcome.name} has {len(labels)} different values, but the multinomial "
+                f"family takes at most {MOST_CLASSES} labels or whole numbers. "
+                'For a measurement, use family="gaussian".'
             )
         return labels
 

@@ -45,7 +45,7 @@ class Dense:
     ) -> np.ndarray:
         """(x - centre) * scale, with a row for each of `columns` and `spare` more left unset."""
         chosen = self.rows[rows]
-        tile = np.empty((len(columns) + spare, len(chosen)), dtype)
+        tile: np.ndarray = np.empty((len(columns) + spare, len(chosen)), dtype)
         gather(self.values, chosen, columns, centre, scale, tile)
         return tile
 
@@ -106,7 +106,9 @@ class Dense:
             return thin_times(vectors[:, rows], block)
 
         if n > p:
-            spans = parallel.spans(n, max(4 * TILE_ENTRIES // p, 2048 if self.values.flags.f_contiguous else 256))
+            spans = parallel.spans(
+                n, max(4 * TILE_ENTRIES // p, 2048 if self.values.flags.f_contiguous else 256)
+            )
             products = parallel.total(lambda rows: product(rows, slice(None)), spans, n * p)
             _standardize(products, sums, centre, scale, 1, result)
             return result

@@ -17,7 +17,7 @@ THIN = 64
 def thin_cross(vectors: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """vectors @ rows.T, for few vectors."""
     (count, length), total = vectors.shape, len(rows)
-    if not 1 < count <= THIN or vectors.size * total <= SMALL_PRODUCT and count * total <= SMALL_RESULT:
+    if not 1 < count <= THIN or (vectors.size * total <= SMALL_PRODUCT and count * total <= SMALL_RESULT):
         return vectors @ rows.T
     width = min(SMALL_RESULT // count // 8 * 8, 48, total)
     whole = total - total % width

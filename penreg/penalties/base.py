@@ -138,5 +138,5 @@ class Penalty(ABC):
 def _not_negative(name: str, value: ArrayLike) -> np.ndarray:
     values = np.asarray(value, dtype=float)
     if not (np.isfinite(values) & (values >= 0)).all():
-        raise ValueError(f"{name} must be finite and at least 0; got {value}.")
+        raise ValueError(f"{name} must be finite and at least 0; got {value!s}.")
     return values

@@ -44,7 +44,7 @@ class Pieces(NamedTuple):
         return -min(self.quadratic) * xp.sign(t)
 
     def threshold(self, curvature: np.ndarray) -> np.ndarray:
-        """The pull, per unit of t, past which zero is not the global minimum of a coordinate with this curvature.
+        """The pull, per unit of t, past which zero is not the best value of a coordinate so curved.
 
         That is the least of curvature b / 2 + P(b) / b: the kink, unless the problem is not convex.
         """

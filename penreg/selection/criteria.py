@@ -29,7 +29,7 @@ def with_level_minimum(values: np.ndarray, precision: float) -> np.ndarray:
 
 
 def best_by_criterion(values: np.ndarray, df: np.ndarray, n: int, p: int) -> int:
-    """The position of the least value. Where p >= n every criterion favours a saturated fit, so df is capped."""
+    """The position of the least value. Where p >= n all criteria favour a saturated fit, so df is capped."""
     allowed = np.isfinite(values)
     if p >= n > 1:
         allowed &= df <= max(n / math.log(n), df.min())

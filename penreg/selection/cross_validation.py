@@ -88,7 +88,7 @@ class CrossValidation:
             se = np.sqrt(shares @ (scores - mean) ** 2 / (len(scores) - 1))
         sign = -1 if SCORES[scoring].ranks else 1
         mean = sign * with_level_minimum(sign * mean, min(10 * effort.tol, 1e-6))
-        return Curve(scoring, len(self.folds.names), mean, se), converged.all(axis=0)
+        return Curve(scoring, len(self.folds.names), mean, se), np.asarray(converged.all(axis=0))
 
     def _training_loss(self, fold: int) -> Loss:
         if self.whole is None:

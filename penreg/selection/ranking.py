@@ -1,4 +1,4 @@
-"""Scores that count correctly ordered pairs of rows. A tie counts half, and a pair weighs its rows' product."""
+"""Scores that count correctly ordered pairs of rows. A tie counts half, and weights multiply."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def area_under_curve(sample: Sample, eta: np.ndarray) -> np.ndarray:
 
 
 def concordance(sample: Sample, eta: np.ndarray) -> np.ndarray:
-    """Harrell's index: each event is compared with the rows of its stratum that were at risk then and outlasted it."""
+    """Harrell's index: each event meets the rows of its stratum that were at risk then and outlasted it."""
     (start, stop, event), n = sample.y, sample.shape[0]
     failed = np.flatnonzero(event)
     rows = np.concatenate([np.arange(n), np.arange(n), failed])

@@ -13,7 +13,7 @@ from penreg.solver.working import Objective, WorkingSet
 
 
 def hat_trace(objective: Objective, path: Path) -> np.ndarray:
-    """For a penalty with a ridge part: the trace of the hat matrix on the nonzero coefficients, less the intercept's."""
+    """With a ridge part: the trace of the hat matrix on the nonzero coefficients, less the intercept's."""
     return np.concatenate([_trace(*run) for run in _runs_of_equal_support(objective, path)])
 
 
@@ -21,7 +21,9 @@ def _runs_of_equal_support(
     objective: Objective, path: Path
 ) -> Iterator[tuple[WorkingSet, np.ndarray, np.ndarray]]:
     """Consecutive lambdas that select the same blocks: their working set, lambdas and coefficients."""
-    support, lambdas, rows = np.zeros(0, dtype=int), [], []
+    support = np.zeros(0, dtype=int)
+    lambdas: list[float] = []
+    rows: list[np.ndarray] = []
     for span, segment in path.spans():
         working = WorkingSet(objective, segment.blocks)
         for lambda_, coefs in zip(path.lambdas[span], segment.standardized, strict=True):
@@ -110,7 +112,7 @@ def _outweighs(
     keep = np.flatnonzero(np.repeat(chosen, counts))
     hessian = matrix[np.ix_(keep, keep)]
     if len(matrix) == len(working.entries) and outputs > 1:
-        # Adding the same to every class changes no probability. Fits never move that way, so it is made stiff.
+        # Adding the same to every class changes no probability. No fit moves that way, so it is made stiff.
         hessian = hessian + np.kron(
             np.diag(np.repeat(stretch, counts)[keep][::outputs] + 1), np.ones((outputs, outputs))
         )

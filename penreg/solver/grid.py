@@ -74,7 +74,7 @@ def default_ratio(objective: Objective, null: Null, top: float) -> float:
 
 
 def with_stepping_stones(lambdas: np.ndarray, top: float) -> tuple[np.ndarray, np.ndarray]:
-    """Fill each long gap below `top` with lambdas that are solved but not reported; and a mask of those that are."""
+    """`lambdas` with each long gap below `top` filled in, and a mask of the ones that were asked for."""
     stops = np.append(top, np.minimum(lambdas, top))
     if (stops[1:] >= LONGEST_STEP * stops[:-1]).all():
         return lambdas, np.ones(len(lambdas), dtype=bool)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from copy import copy
 
 import numpy as np
@@ -10,7 +11,6 @@ from penreg.solver.losses import Evaluation
 from penreg.solver.rescaling import solve_conditions
 from penreg.solver.working import WorkingSet
 
-import os
 E = lambda k, d: float(os.environ.get(k, d))
 MOST_STEPS = 600
 NEWTON_EVERY = int(E("NE", 4))  # steps, under rescaling, between tries at solving the conditions directly
@@ -85,7 +85,7 @@ class _Tangent:
             if self.gap is not None and (change := gap - self.gap).any():
                 estimate = -self.share * (self.gap @ change) / (change @ change)
                 most = min(E("GR", 2) * self.share, E("MX", 8))
-                self.share = float(np.clip(estimate if estimate > 0 else most, min(E("MN", .2), most), most))
+                self.share = float(np.clip(estimate if estimate > 0 else most, min(E("MN", 0.2), most), most))
             self.gap = gap
             wanted = np.clip(self.weights + self.share * gap, 0, terms.l1)
         self.weights = wanted

@@ -7,13 +7,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import repeat
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import scipy.sparse as sp
 
 from penreg import parallel
 from penreg.families.base import Family
+from penreg.matrices import Sparse
 from penreg.matrices.dense import gather, read_only
 from penreg.matrices.moments import Moments
 from penreg.matrices.tiles import SparseTile
@@ -241,7 +242,7 @@ class RowLoss(Loss):
         if sample.stays_sparse(focus.selection):
             if self.family.coupled and self.n_rows * width > 3e7:  # the coupling is dense
                 return True
-            stored = np.diff(sample.matrix.values.indptr)[focus.selection.columns].sum()
+            stored = np.diff(cast(Sparse, sample.matrix).values.indptr)[focus.selection.columns].sum()
         crowded = width * width > stored * (12 * len(self.origin) if width <= MOST_GRAM else 1)
         return width > 256 and crowded
 

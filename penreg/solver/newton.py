@@ -125,7 +125,9 @@ class _Chase:
         working, batch, history = self.working, self.batch, self.history
         truth = found.gradient, working.stretch(found.curvature, len(live))
         enough = self.targets / 5 if self.rough else self.targets
-        count, slow, lost = review(working.layout, working.terms, batch, live, *truth, enough, self.max_iter, history)
+        count, slow, lost = review(
+            working.layout, working.terms, batch, live, *truth, enough, self.max_iter, history
+        )
         live, self.count = live[:count], min(self.count, lost)
         if not count:
             return live

@@ -33,8 +33,8 @@ def fit_null(objective: Objective, max_iter: int) -> Null:
         if loss.family.quadratic:
             raise ValueError("The response or the offset is too large to square (over 1e150). Rescale it.")
         raise ValueError(
-            f"The {loss.family.name} loss is not finite at the null model. Check that the offset is on the scale "
-            f"of the {loss.family.link} link (an exposure needs its logarithm), and keep the intercept."
+            f"The {loss.family.name} loss is not finite at the null model. Check that the offset is on the "
+            f"scale of the {loss.family.link} link (an exposure needs its logarithm), and keep the intercept."
         )
 
     def settle(working: WorkingSet) -> None:

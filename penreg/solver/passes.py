@@ -141,7 +141,7 @@ def weighted_tiles(sample: Sample, selection: Selection, coefs: np.ndarray) -> l
 
 
 def linear_predictors(sample: Sample, segments: Sequence[Segment]) -> Iterator[np.ndarray]:
-    """The linear predictor on every row, as (fits, outputs, rows), for a few of the segments' fits at a time."""
+    """The linear predictor on every row, as (fits, outputs, rows), for a few fits at a time."""
     for segment in segments:
         used = np.flatnonzero(segment.coefs.any(axis=(0, 2)) | (segment.columns == 0))
         selection = Selection.raw(segment.columns[used], sample.outputs)

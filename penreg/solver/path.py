@@ -108,7 +108,7 @@ def walk(
             start = _point(working, checked, count, ahead[count])
             keep = np.union1d(keep, screen.violators(working, checked.gradients[count:], ahead[count:]))
         retries += count == 0 and not escaped[0]
-    return recorder.path(ended_early=reported[recorder.solved :].any())
+    return recorder.path(ended_early=bool(reported[recorder.solved :].any()))
 
 
 def _batch_size(objective: Objective, screen: Screen, count: int) -> int:
@@ -125,7 +125,7 @@ def _batch_size(objective: Objective, screen: Screen, count: int) -> int:
 
 
 def _expected_gradients(before: Point, here: Point, start: Point, lambda_: float) -> np.ndarray:
-    """Gradients that the batch ending at `lambda_` may reach: in step with lambda, or by their recent trend."""
+    """Gradients that the batch ending at `lambda_` may reach: in step with lambda, or by their trend."""
     if not (np.isfinite(before.lambda_) and before.lambda_ > here.lambda_ > 0):
         return start.gradient[None]
     expected = np.empty((2, len(here.gradient)))

@@ -17,10 +17,14 @@ MOST_UNKNOWNS = 2000
 NUDGE = 1e-7  # the forward difference, in units of the linear predictor
 
 
-def solve_conditions(working: WorkingSet, coefs: np.ndarray, lambda_: float, target: float) -> np.ndarray | None:
+def solve_conditions(
+    working: WorkingSet, coefs: np.ndarray, lambda_: float, target: float
+) -> np.ndarray | None:
     """A solution near `coefs`, if Newton's method finds one."""
     sizes = np.diff(working.layout.starts)
-    lower, upper, kinked = (np.repeat(each, sizes) for each in (*working.terms[3:5], working.terms.l1 * lambda_ > 0))
+    lower, upper, kinked = (
+        np.repeat(each, sizes) for each in (*working.terms[3:5], working.terms.l1 * lambda_ > 0)
+    )
     alone = np.repeat(sizes == 1, sizes)
 
     def conditions(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -35,20 +39,28 @@ def solve_conditions(working: WorkingSet, coefs: np.ndarray, lambda_: float, tar
         if len(unknown) > MOST_UNKNOWNS:
             return None
         side = np.where(coefs != 0, np.sign(coefs), -np.sign(residual))
-        nudges = NUDGE * np.where((coefs == lower) | (coefs == upper), -np.sign(residual), side) / working.spread
+        nudges = (
+            NUDGE * np.where((coefs == lower) | (coefs == upper), -np.sign(residual), side) / working.spread
+        )
         base = coefs + np.where(coefs == 0, 1e-3 * nudges * np.abs(residual) / np.abs(residual).max(), 0.0)
         points = np.tile(base, (len(unknown) + 1, 1))
         points[np.arange(len(unknown)), unknown] += nudges[unknown]
-        probed = np.vstack([conditions(points[some])[0][:, unknown] for some in parallel.spans(len(points), 64)])
+        probed = np.vstack(
+            [conditions(points[some])[0][:, unknown] for some in parallel.spans(len(points), 64)]
+        )
         jacobian = (probed[:-1] - probed[-1]).T / NUDGE
         if not np.isfinite(jacobian).all():
             return None
         step = np.zeros_like(coefs)
-        damping = 1e-7 * np.median(np.abs(jacobian.diagonal())) * np.eye(len(unknown))  # columns may be collinear
+        damping = (
+            1e-7 * np.median(np.abs(jacobian.diagonal())) * np.eye(len(unknown))
+        )  # columns may be collinear
         step[unknown] = np.linalg.solve(jacobian + damping, -probed[-1]) * nudges[unknown] / NUDGE
         lengths = 0.5 ** np.arange(8)[:, None]
         trials = np.clip(coefs + lengths * step, lower, upper)
-        against = np.add.reduceat(trials * np.where(alone | (coefs == 0), side, coefs), working.layout.starts[:-1], 1)
+        against = np.add.reduceat(
+            trials * np.where(alone | (coefs == 0), side, coefs), working.layout.starts[:-1], 1
+        )
         trials[kinked & np.repeat(against < 0, sizes, axis=1)] = 0.0
         residuals, worst = conditions(trials)
         norms = np.nan_to_num(np.linalg.norm(residuals, axis=1), nan=np.inf)

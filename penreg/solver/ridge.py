@@ -64,7 +64,7 @@ def ridge_weights(working: WorkingSet) -> np.ndarray:
 def is_wide(working: WorkingSet) -> bool:
     loss = working.loss
     in_memory = isinstance(loss, RowLoss) and isinstance(loss.rows, Sample)
-    return in_memory and loss.n_rows < np.count_nonzero(ridge_weights(working)) and loss.n_rows <= MOST_GRAM
+    return in_memory and loss.n_rows < min(int(np.count_nonzero(ridge_weights(working))), MOST_GRAM + 1)
 
 
 def profiled(
@@ -72,7 +72,7 @@ def profiled(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """A Hessian on the penalized coordinates, in units of their ridge weights, with the free ones following.
 
-    The first `pinned` coordinates are held at zero. Also returned are the free coordinates, and how they follow.
+    The first `pinned` are held at zero. Also returned are the free coordinates, and how they follow.
     """
     free, held = np.flatnonzero(weights == 0)[pinned:], np.flatnonzero(weights)
     root = 1 / np.sqrt(weights[held])

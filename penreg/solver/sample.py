@@ -74,10 +74,10 @@ class Chunk:
     @cached_property
     def rough(self) -> Chunk:
         """Its float32 twin, with a tile of its own."""
-        y, weights, offset = (
-            None if each is None else each.astype(np.float32) for each in (*self.target, self.offset)
+        weights, offset = (
+            None if each is None else each.astype(np.float32) for each in (self.target.weights, self.offset)
         )
-        return Chunk(self.rows, Target(y, weights), offset, self.keeps_tile)
+        return Chunk(self.rows, Target(self.target.y.astype(np.float32), weights), offset, self.keeps_tile)
 
 
 @dataclass(eq=False)

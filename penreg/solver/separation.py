@@ -53,7 +53,7 @@ def runs_away(working: WorkingSet, null: Null, coefs: np.ndarray, lambda_: float
 
 
 def overflows(working: WorkingSet, coefs: np.ndarray) -> bool:
-    """Whether the rows' risks differ by more than floating point can hold. Only a loss that compares rows minds."""
+    """Whether the rows' risks differ by more than a float can hold. Only a loss that compares rows minds."""
     loss = working.loss
     if loss.family.by_rows:
         return False

@@ -29,7 +29,11 @@ class Solver:
         return self.top * ratio ** np.linspace(0, 1, count)
 
     def path(
-        self, lambdas: np.ndarray, max_df: int | None = None, report: Callable[[int], object] | None = None, polish_last: bool = False
+        self,
+        lambdas: np.ndarray,
+        max_df: int | None = None,
+        report: Callable[[int], object] | None = None,
+        polish_last: bool = False,
     ) -> Path:
         """Solve at the falling, distinct `lambdas`. `report` is told how many more are done."""
 
@@ -38,4 +42,6 @@ class Solver:
             return Solver(make_loss(sample, problem), problem, finer).path(lambdas)
 
         guess = ridge_guess(self.objective, self.null, lambdas, solve_smaller)
-        return walk(self.objective, self.null, self.top, lambdas, self.effort, max_df, report, guess, polish_last)
+        return walk(
+            self.objective, self.null, self.top, lambdas, self.effort, max_df, report, guess, polish_last
+        )

@@ -71,7 +71,7 @@ class WorkingSet:
         self.entries = entries_of(coordinates, objective.outputs)
         self.layout = (Singles if objective.singles else Blocks)(starts * objective.outputs)
         whole = objective.terms
-        self.terms = Terms(whole.shape, *(values[blocks] for values in whole[1:-1]), whole.exact)
+        self.terms = Terms._make((whole.shape, *(values[blocks] for values in whole[1:-1]), whole.exact))
         self._factor: Any = None
         self._factored: Any = None
 
@@ -132,7 +132,7 @@ class WorkingSet:
         """A batch whose every row starts at the same point."""
         count = len(lambdas)
         rows = (values.reshape(1, -1).repeat(count, axis=0) for values in (coefs, gradient, stretch))
-        return Batch(lambdas, *rows, np.zeros(count, dtype=np.int64))
+        return Batch._make((lambdas, *rows, np.zeros(count, dtype=np.int64)))
 
     def minimize(
         self,

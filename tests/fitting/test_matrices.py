@@ -59,7 +59,7 @@ def assert_same_fit(case, exog):
 @pytest.mark.parametrize("container", CONTAINERS)
 def test_types_and_layouts(container, family, p):
     case = simulate(family, p=p, weighted=True, with_offset=True)
-    case = case.but(X=(case.X > np.median(case.X, axis=0)) * 1.0)
+    case = case.but(X=(np.median(case.X, axis=0) < case.X) * 1.0)
     exog = CONTAINERS[container](case.X)
     before = pickle.dumps([contents(exog), case.y, case.weights, case.offset])
     assert_same_fit(case, exog)

@@ -55,7 +55,7 @@ def test_path_is_optimal(family, penalty):
 @pytest.mark.parametrize(("family", "penalty"), [p for p in PAIRS if p.values[0].likelihood is not EFRON])
 def test_integer_weights_are_repeated_rows(family, penalty):
     case, counts = simulate(family, penalty=penalty), np.random.default_rng(2).integers(1, 4, 80)
-    # The diagonal of Cox's Hessian changes when a row is split in two, and with it rescaling and ridge's grid.
+    # Splitting a row changes the diagonal of Cox's Hessian, and with it rescaling and ridge's grid.
     case = case.but(rescale=not family.survival)
     lambdas = [10, 1, 0.01] if family.survival and penalty.l1_ratio == 0 else None
     weighted = case.but(weights=counts).fit(lambdas=lambdas, n_lambdas=6, tol=1e-10)

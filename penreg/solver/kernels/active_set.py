@@ -92,7 +92,7 @@ def line_search(work: Factor, terms: Terms, at: Point, count: int, least_curvatu
 
 @inner
 def conjugate_direction(work: Factor, previous: float) -> float:
-    """Set the next direction by Polak and Ribiere's rule. Pass what this last returned, or 0 to start afresh."""
+    """Set the next direction by Polak and Ribiere's rule. Pass what this last returned, or 0 to restart."""
     size = work.integers[0]
     for i in range(size):
         work.former[i], work.newton[i] = work.newton[i], -work.slope[i]
@@ -151,7 +151,7 @@ def finish(work: Factor, hessian: Gram, terms: Terms, at: Point, target: float) 
             work.slope[size], work.queue[0] = face_slope(work, terms, at, j, gradient), j
             if abs(work.slope[size]) <= 0.3 * target * terms.spread[j]:
                 continue
-            pivot = append(work, hessian, np.int64(1))
+            pivot = append(work, hessian, np.int64(1))  # type: ignore[arg-type]  # a literal compiles anew
             if work.position[j] != OUTSIDE:
                 continue
             dependent_direction(work, j, work.slope[size], pivot)

@@ -69,12 +69,12 @@ def delete_row(factor: np.ndarray, size: int, position: int, cosines: np.ndarray
         out = factor[top]
         carry_a, carry_b, carry_c, carry_d = a[position], b[position], c[position], d[position]
         for step in range(position, top):
-            j, after = np.uint64(step), np.uint64(step + 1)
-            cos, sin, x_a, x_b, x_c, x_d = cosines[j], sines[j], a[after], b[after], c[after], d[after]
-            c[j], carry_d = cos * carry_d + sin * x_d, cos * x_d - sin * carry_d
-            b[j], carry_c = cos * carry_c + sin * x_c, cos * x_c - sin * carry_c
-            a[j], carry_b = cos * carry_b + sin * x_b, cos * x_b - sin * carry_b
-            out[j], carry_a = cos * carry_a + sin * x_a, cos * x_a - sin * carry_a
+            k, after = np.uint64(step), np.uint64(step + 1)
+            cos, sin, x_a, x_b, x_c, x_d = cosines[k], sines[k], a[after], b[after], c[after], d[after]
+            c[k], carry_d = cos * carry_d + sin * x_d, cos * x_d - sin * carry_d
+            b[k], carry_c = cos * carry_c + sin * x_c, cos * x_c - sin * carry_c
+            a[k], carry_b = cos * carry_b + sin * x_b, cos * x_b - sin * carry_b
+            out[k], carry_a = cos * carry_a + sin * x_a, cos * x_a - sin * carry_a
         carries = (carry_a, carry_b, carry_c, carry_d)
         for i in range(top, top + rows):
             old, new, carry = factor[i + 1], factor[i], carries[i - top]

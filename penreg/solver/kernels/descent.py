@@ -1,4 +1,4 @@
-"""Coordinate descent at a run of lambdas. Sweeps find the nonzero blocks, and a Newton finish solves for them."""
+"""Coordinate descent at a run of lambdas. Sweeps find the nonzero blocks, and Newton steps solve them."""
 
 from __future__ import annotations
 

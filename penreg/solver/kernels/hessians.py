@@ -32,7 +32,7 @@ class Columns(NamedTuple):
     weights: np.ndarray  # responses by rows
     sums: np.ndarray  # responses by columns: each sparse column's weighted sum
     mass: np.ndarray  # each response's total weight
-    # Moves not yet flushed change the predictor by pending / weights + level; `pending_sum` adds up `pending`.
+    # Moves not yet flushed change the predictor by pending / weights + level.
     pending: np.ndarray
     level: np.ndarray
     pending_sum: np.ndarray

@@ -45,7 +45,7 @@ def multiply(hessian: Any, vector: np.ndarray, out: np.ndarray) -> None:
 
 @inner
 def apply_blocks(work: Krylov, starts: np.ndarray, vector: np.ndarray, out: np.ndarray, invert: bool) -> None:
-    """Add the penalty's Hessian times `vector` to `out`; or, to `invert`, set it to the preconditioned vector."""
+    """Add the penalty's Hessian times `vector` to `out`; or, to `invert`, precondition it into `out`."""
     for k in range(len(starts) - 1):
         first, last = starts[k], starts[k + 1]
         radial, around, keep = work.radial[k], work.around[k], work.free[k]

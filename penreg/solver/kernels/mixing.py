@@ -35,7 +35,8 @@ class History(NamedTuple):
 
 def empty_history(lambdas: int, width: int) -> History:
     rounds, ages = np.zeros((lambdas, DEPTH + 1, 3 * width)), np.zeros(lambdas, dtype=np.int64)
-    return History(rounds, ages, np.empty((lambdas, width)), *np.full((2, lambdas), np.inf), np.zeros(3 * width))
+    worst, least = np.full((2, lambdas), np.inf)
+    return History(rounds, ages, np.empty((lambdas, width)), worst, least, np.zeros(3 * width))
 
 
 @kernel

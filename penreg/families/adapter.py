@@ -23,6 +23,7 @@ CLIPPED = np.finfo(float).eps
 class Adapted(Family):
     source: Any
 
+    convex = False  # with some links
     single_precision = False
 
     @property

@@ -57,6 +57,7 @@ class Family(ABC):
     intercept: ClassVar[bool] = True  # whether the model can have one
     scores: ClassVar[tuple[str, ...]] = ("deviance", "mae")
     quadratic: ClassVar[bool] = False  # the loss is half the squared error
+    convex: ClassVar[bool] = True  # the loss is, in eta
     separates: ClassVar[bool] = False  # a perfect fit has no finite coefficients
     estimates_scale: ClassVar[bool] = False
     single_precision: ClassVar[bool] = False  # `derivatives` keeps float32 arguments in float32

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from copy import copy
 
 import numpy as np
@@ -11,27 +10,34 @@ from penreg.solver.losses import Evaluation
 from penreg.solver.rescaling import solve_conditions
 from penreg.solver.working import WorkingSet
 
-E = lambda k, d: float(os.environ.get(k, d))
 MOST_STEPS = 600
-NEWTON_EVERY = int(E("NE", 4))  # steps, under rescaling, between tries at solving the conditions directly
+NEWTON_EVERY = 4  # steps, under rescaling, between tries at solving the conditions directly
 HALVINGS = (0, 1, 2, 3, 5, 8, 12, 18, 26, 40, 80, 200)
 INEXACT = 0.01  # a model is solved until it keeps this share of the residual: it is wrong by more
 NO_STRETCH = 1e-30  # leaves only a penalty's slope at zero
 
 
 def solve_guarded(
-    working: WorkingSet, coefs: np.ndarray, lambda_: float, target: float, max_iter: int
+    working: WorkingSet,
+    coefs: np.ndarray,
+    lambda_: float,
+    target: float,
+    max_iter: int,
+    least_deviance: float = 0.0,
 ) -> tuple[np.ndarray, int]:
-    """The coefficients, and the iterations that they took."""
+    """The coefficients, and the iterations that they took. It gives up below `least_deviance`."""
     lambdas, only = np.array([lambda_], dtype=float), np.zeros(1, dtype=np.int64)
     here = working.evaluate(coefs[None], deviance=True)
     rescales = working.objective.rescales and lambda_ > 0
-    tangent, iterations, stalled, least, next_try = _Tangent(working, lambda_), 0, 0, np.inf, NEWTON_EVERY
+    tangent, least, next_try = _Tangent(working, lambda_), np.inf, NEWTON_EVERY
+    iterations = stalled = idle = 0
     for step in range(1, MOST_STEPS):
         surrogate, stretch = working, working.stretch(here.curvature, 1)
         worst = working.residuals(coefs[None], here.gradient, lambdas, stretch)[1][0]
         least, stalled = (worst, 0) if worst < least else (least, stalled + 1)
         if worst <= 0.9 * target or iterations >= max_iter or stalled > (5 if worst < 3 * target else 200):
+            break
+        if here.deviance[0] < least_deviance:
             break
         if rescales:
             if step == next_try:
@@ -49,9 +55,13 @@ def solve_guarded(
             there = working.evaluate(trial.coefs, deviance=True)
             penalties = [surrogate.penalty(each, lambda_, stretch[0]) for each in (coefs, trial.coefs[0])]
             if _is_no_higher(here, there, trial.coefs[0] - coefs, *penalties):
-                coefs, here = trial.coefs[0], there
                 break
         else:
+            break
+        # A tangent may need a few steps to catch up, but no other model that stands still will move later.
+        idle = idle + 1 if np.array_equal(coefs, trial.coefs[0]) else 0
+        coefs, here = trial.coefs[0], there
+        if idle > 4 * rescales:
             break
     return coefs, iterations
 
@@ -84,8 +94,8 @@ class _Tangent:
             gap = wanted - self.weights
             if self.gap is not None and (change := gap - self.gap).any():
                 estimate = -self.share * (self.gap @ change) / (change @ change)
-                most = min(E("GR", 2) * self.share, E("MX", 8))
-                self.share = float(np.clip(estimate if estimate > 0 else most, min(E("MN", 0.2), most), most))
+                most = min(2 * self.share, 8.0)
+                self.share = float(np.clip(estimate, 0.2, most)) if estimate > 0 else most
             self.gap = gap
             wanted = np.clip(self.weights + self.share * gap, 0, terms.l1)
         self.weights = wanted

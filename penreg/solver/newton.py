@@ -11,6 +11,8 @@ from penreg.solver.kernels.descent import Batch
 from penreg.solver.kernels.hessians import Gram
 from penreg.solver.kernels.mixing import empty_history, mix, review
 from penreg.solver.losses import Evaluation, Hessian
+from penreg.solver.null import Null
+from penreg.solver.recorder import SATURATED, first_true
 from penreg.solver.working import WorkingSet
 
 MOST_ROUNDS = 16
@@ -34,7 +36,7 @@ class Solved(NamedTuple):
 
 
 def solve(
-    working: WorkingSet, anchor: Anchor, lambdas: np.ndarray, targets: np.ndarray, pull: float, max_iter: int
+    working: WorkingSet, anchor: Anchor, lambdas: np.ndarray, targets: np.ndarray, null: Null, max_iter: int
 ) -> Solved:
     """Solve the first of `lambdas`, and as many more as come easily."""
     rows = np.arange(len(lambdas))
@@ -59,10 +61,21 @@ def solve(
         batch.stretch[:] *= drift ** (1 - (rows[:, None] + 1) / (middle + 1))
     loose = np.maximum(1e-3 * lambdas * working.terms.l1.max(), targets)
     working.minimize(hessian, batch, rows, loose, max_iter, chain=True)
-    if solved := _Chase(working, hessian, batch, targets, max_iter).run(SINGLE_PRECISION * pull):
+    solved = _Chase(working, hessian, batch, targets, max_iter).run(SINGLE_PRECISION * null.pull)
+    if solved and not working.loss.family.convex:
+        solved = _while_falling(working, anchor, solved)
+    if solved:
         return solved
-    coefs, iterations = solve_guarded(working, anchor.coefs, lambdas[0], targets[0], max_iter)
+    hopeless = SATURATED / 10 * null.deviance * working.loss.family.separates
+    coefs, iterations = solve_guarded(working, anchor.coefs, lambdas[0], targets[0], max_iter, hopeless)
     return Solved(coefs[None], np.array([iterations]))
+
+
+def _while_falling(working: WorkingSet, anchor: Anchor, solved: Solved) -> Solved | None:
+    """The solutions before any whose deviance leaps up. A loss that is not convex has flat spots far out."""
+    deviance = working.evaluate(np.vstack([anchor.coefs, solved.coefs]), deviance=True).deviance
+    count = first_true(~(deviance[1:] <= 1.01 * deviance[:-1]))
+    return Solved(solved.coefs[:count], solved.iterations[:count]) if count else None
 
 
 class _Chase:

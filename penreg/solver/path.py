@@ -81,9 +81,7 @@ def walk(
         offered = guess(working, ahead) if guess and not retries else None
         if offered is None:
             anchor = _anchor(before if size == largest else here, here, start, working)
-            solved = newton.solve(
-                working, anchor, ahead, aims[done : done + size], null.pull, effort.max_iter
-            )
+            solved = newton.solve(working, anchor, ahead, aims[done : done + size], null, effort.max_iter)
         else:
             solved = newton.Solved(offered, np.zeros(len(offered)))
         coefs = solved.coefs

@@ -41,10 +41,9 @@ class Recorder:
         if family.separates and count and self.null.pull:
             saturated = checked.deviance[:count] < SATURATED * self.null.deviance
             if saturated.any():
-                count, self.stop = (
-                    first_true(saturated) + 1,
-                    "the data are separated: 99.9% of the deviance is explained",
-                )
+                last = first_true(saturated)
+                count = last + bool(checked.inside[last] <= self.goal)
+                self.stop = "the data are separated: 99.9% of the deviance is explained"
             for row in np.flatnonzero(~(checked.inside[:count] <= self.goal)):
                 if overflows(working, coefs[row]):
                     count = int(row)

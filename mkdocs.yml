@@ -1,0 +1,52 @@
+site_name: penreg
+site_description: Exact, fast penalized regression from a formula
+theme:
+  name: readthedocs
+  highlightjs: true
+exclude_docs: "*.py"
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+markdown_extensions:
+  - toc:
+      permalink: true
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_style: numpy
+            # Some signatures and docstrings are completed when the module is imported.
+            force_inspection: true
+            heading_level: 3
+            inherited_members: true
+            filters: ["!^_"]
+            separate_signature: true
+            show_root_heading: true
+            show_source: false
+            show_bases: false
+nav:
+  - index.md
+  - Fitting:
+      - objective.md
+      - formulas.md
+      - families.md
+      - choosing-lambda.md
+      - combinations.md
+  - After the fit:
+      - results.md
+      - inference.md
+  - Beside other tools:
+      - migrating.md
+      - scikit-learn.md
+      - networks.md
+  - At scale:
+      - large-data.md
+      - dask.md
+      - performance.md
+  - Reference:
+      - reference.md
+      - saved-format.md
+      - architecture.md

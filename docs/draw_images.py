@@ -17,4 +17,6 @@ figure.savefig(IMAGES / "quick_start.png", dpi=110)
 
 figure, ax = plt.subplots(figsize=(7.5, 3.8), layout="constrained")
 penreg.plot_penalty(Lasso(), SCAD(), MCP(), Ridge(), Heaviside(), ax=ax)
+ax.set(xlim=(-4.5, 4.5), ylim=(-0.1, 4.5))
+ax.get_legend().set_loc("upper center")
 figure.savefig(IMAGES / "penalties.png", dpi=110)

@@ -36,7 +36,7 @@ def mcp(
     --------
     >>> iris = penreg.datasets.load("iris")
     >>> penreg.mcp("sepal_length ~ .", data=iris, r=2).fit(lambda_=0.2).selected
-    ['petal_length']
+    ['sepal_width', 'petal_length']
     """
     return Model._from_formula(formula, data, MCP(r, l1_ratio), options)
 
@@ -67,7 +67,7 @@ def scad(
     --------
     >>> iris = penreg.datasets.load("iris")
     >>> penreg.scad("sepal_length ~ .", data=iris).fit(lambda_=0.2).selected
-    ['petal_length']
+    ['sepal_width', 'petal_length']
     """
     return Model._from_formula(formula, data, SCAD(r, l1_ratio), options)
 

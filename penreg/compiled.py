@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
+import numpy as np
 from numba.extending import overload
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -15,6 +16,10 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # Kernels work in arrays that their callers own, so reference counting is off: it would cost an
 # atomic operation for every array handed to an inner function.
 OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "fastmath": {"contract"}}
+
+# A literal has a type of its own, so passing one bare would compile the callee a second time.
+typed_int: Any = np.int64
+typed_bool: Any = np.bool_
 
 
 def _source_digest() -> str:

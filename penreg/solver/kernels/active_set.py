@@ -8,9 +8,11 @@ objective only falls and the fit stays in the basin that it started in.
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
-from penreg.compiled import inner
+from penreg.compiled import inner, typed_int
 from penreg.solver.kernels import cholesky, shapes
 from penreg.solver.kernels.coordinates import Point, Terms
 from penreg.solver.kernels.factor import OFF_FACE, OUTSIDE, Factor, append, is_stale, remove, remove_stale
@@ -116,10 +118,11 @@ def dependent_direction(work: Factor, j: int, slope: float, pivot: float) -> Non
     work.members[size], work.direction[size], work.image[size] = j, heading, pivot * heading
 
 
-@inner
-def finish(work: Factor, hessian: Gram, terms: Terms, at: Point, target: float) -> float:
+def finish(
+    work: Factor, layout: Any, hessian: Gram, terms: Terms, at: Point, target: float, worst: float
+) -> float:
     """Descend to the minimum of the face that `survey` noted, or of one next to it. Return the cost."""
-    width, queued = len(at.coefs), 0
+    width, queued = len(at.coefs), typed_int(0)
     remove_stale(work)
     clear(work.moved)
     for piece in range(2, -1, -1):  # the last piece's coefficients seldom change, so they go first
@@ -151,7 +154,7 @@ def finish(work: Factor, hessian: Gram, terms: Terms, at: Point, target: float) 
             work.slope[size], work.queue[0] = face_slope(work, terms, at, j, gradient), j
             if abs(work.slope[size]) <= 0.3 * target * terms.spread[j]:
                 continue
-            pivot = append(work, hessian, np.int64(1))  # type: ignore[arg-type]  # a literal compiles anew
+            pivot = append(work, hessian, typed_int(1))
             if work.position[j] != OUTSIDE:
                 continue
             dependent_direction(work, j, work.slope[size], pivot)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from penreg.compiled import by_type, inner, kernel, variant
+from penreg.compiled import by_type, inner, kernel, typed_bool, variant
 from penreg.solver.kernels import shapes
 from penreg.solver.kernels.hessians import block_bound, current, flush, move
 
@@ -75,7 +75,7 @@ def best_value(
 @inner
 def leap_size(shape: Any, b: float, g: float, a: float, t: float, lower: float, upper: float) -> float:
     """The distance to a clearly lower minimum along this coordinate, in units of the gradient."""
-    new = best_value(shape, b, g, a, t, 1.0, lower, upper, True)
+    new = best_value(shape, b, g, a, t, 1.0, lower, upper, typed_bool(True))
     return a * (b - new) if rise(shape, b, new, g, a, t, 1.0) < -1e-10 * a * (b - new) ** 2 else 0.0
 
 

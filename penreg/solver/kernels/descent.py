@@ -48,11 +48,7 @@ def finish(
     )
 
 
-@variant(finish, Factor)
-def _finish_by_factor(
-    work: Factor, layout: Any, hessian: Any, terms: Terms, at: Point, target: float, worst: float
-) -> float:
-    return active_set.finish(work, hessian, terms, at, target)
+variant(finish, Factor)(active_set.finish)  # a wrapper would have all of it optimized once more
 
 
 @kernel

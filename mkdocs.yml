@@ -3,7 +3,11 @@ site_description: Exact, fast penalized regression from a formula
 theme:
   name: readthedocs
   highlightjs: true
-exclude_docs: "*.py"
+exclude_docs: |
+  *.py
+  __pycache__/
+hooks:
+  - docs/site_hooks.py
 validation:
   omitted_files: warn
   unrecognized_links: warn

@@ -133,7 +133,7 @@ class Family(ABC):
         """(d, A) such that one fit's Hessian along the rows of `directions` is that of diag(d) less A A'."""
         raise NotImplementedError
 
-    def overflows(self, eta: np.ndarray) -> bool:
+    def overflows(self, target: Any, eta: np.ndarray) -> bool:
         """Whether one fit is too extreme for its loss to be computed. Asked only where `by_rows` is false."""
         return False
 

@@ -75,8 +75,11 @@ class Cox(Family):
         slope *= target.weights
         return slope, weight if curvature else None
 
-    def overflows(self, eta: np.ndarray) -> bool:
-        return bool(np.ptp(eta) > -0.9 * LEAST_LOG_RISK)
+    def overflows(self, target: RiskSets, eta: np.ndarray) -> bool:
+        # The floor under the risks is harmless until it makes up a visible share of some risk set.
+        sums, totals = target.scratch()
+        hazards(target, np.exp(_relative(eta))[0, 0], sums, totals)
+        return not totals.min() > np.exp(0.9 * LEAST_LOG_RISK) * target.weights.max()
 
     def residuals(self, target: RiskSets, eta: np.ndarray) -> np.ndarray:
         """The martingale residuals."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from copy import copy
 
 import numpy as np
@@ -11,6 +12,7 @@ from penreg.solver.rescaling import solve_conditions
 from penreg.solver.working import WorkingSet
 
 MOST_STEPS = 600
+MOST_ITERATIONS = 200  # on one quadratic model: where it is nearly singular, it may have no minimum
 NEWTON_EVERY = 4  # steps, under rescaling, between tries at solving the conditions directly
 HALVINGS = (0, 1, 2, 3, 5, 8, 12, 18, 26, 40, 80, 200)
 INEXACT = 0.01  # a model is solved until it keeps this share of the residual: it is wrong by more
@@ -23,9 +25,9 @@ def solve_guarded(
     lambda_: float,
     target: float,
     max_iter: int,
-    least_deviance: float = 0.0,
+    is_hopeless: Callable[[np.ndarray, float], bool] | None = None,
 ) -> tuple[np.ndarray, int]:
-    """The coefficients, and the iterations that they took. It gives up below `least_deviance`."""
+    """The coefficients, and the iterations that they took. `is_hopeless(coefs, deviance)` ends the search."""
     lambdas, only = np.array([lambda_], dtype=float), np.zeros(1, dtype=np.int64)
     here = working.evaluate(coefs[None], deviance=True)
     rescales = working.objective.rescales and lambda_ > 0
@@ -37,7 +39,7 @@ def solve_guarded(
         least, stalled = (worst, 0) if worst < least else (least, stalled + 1)
         if worst <= 0.9 * target or iterations >= max_iter or stalled > (5 if worst < 3 * target else 200):
             break
-        if here.deviance[0] < least_deviance:
+        if is_hopeless and is_hopeless(coefs, here.deviance[0]):
             break
         if rescales:
             if step == next_try:
@@ -50,7 +52,7 @@ def solve_guarded(
         for halvings in HALVINGS:
             trial = working.batch(lambdas, coefs, here.gradient, stretch)
             model = hessian.times(2.0**halvings) if halvings else hessian
-            surrogate.minimize(model, trial, only, aim, min(max_iter - iterations, 2000))
+            surrogate.minimize(model, trial, only, aim, min(max_iter - iterations, MOST_ITERATIONS))
             iterations += int(trial.iterations[0])
             there = working.evaluate(trial.coefs, deviance=True)
             penalties = [surrogate.penalty(each, lambda_, stretch[0]) for each in (coefs, trial.coefs[0])]

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from penreg.solver.guarded import INEXACT, solve_guarded
+from penreg.solver.guarded import INEXACT, MOST_ITERATIONS, solve_guarded
 from penreg.solver.kernels.descent import Batch
 from penreg.solver.kernels.hessians import Gram
 from penreg.solver.kernels.mixing import empty_history, mix, review
 from penreg.solver.losses import Evaluation, Hessian
 from penreg.solver.null import Null
-from penreg.solver.recorder import SATURATED, first_true
+from penreg.solver.recorder import first_true
+from penreg.solver.separation import is_hopeless
 from penreg.solver.working import WorkingSet
 
 MOST_ROUNDS = 16
@@ -60,13 +62,14 @@ def solve(
         drift = np.where(np.isnan(anchor.stretch), 1.0, anchor.stretch / stretch)
         batch.stretch[:] *= drift ** (1 - (rows[:, None] + 1) / (middle + 1))
     loose = np.maximum(1e-3 * lambdas * working.terms.l1.max(), targets)
-    working.minimize(hessian, batch, rows, loose, max_iter, chain=True)
-    solved = _Chase(working, hessian, batch, targets, max_iter).run(SINGLE_PRECISION * null.pull)
+    budget = min(max_iter, MOST_ITERATIONS)
+    working.minimize(hessian, batch, rows, loose, budget, chain=True)
+    solved = _Chase(working, hessian, batch, targets, budget).run(SINGLE_PRECISION * null.pull)
     if solved and not working.loss.family.convex:
         solved = _while_falling(working, anchor, solved)
     if solved:
         return solved
-    hopeless = SATURATED / 10 * null.deviance * working.loss.family.separates
+    hopeless = partial(is_hopeless, working, null) if working.loss.family.separates else None
     coefs, iterations = solve_guarded(working, anchor.coefs, lambdas[0], targets[0], max_iter, hopeless)
     return Solved(coefs[None], np.array([iterations]))
 

@@ -8,10 +8,8 @@ from penreg.solver.basis import to_data_units
 from penreg.solver.certificate import Checked
 from penreg.solver.null import Null
 from penreg.solver.record import Path, Segment
-from penreg.solver.separation import overflows, runs_away
+from penreg.solver.separation import SATURATED, overflows, runs_away
 from penreg.solver.working import Objective, WorkingSet
-
-SATURATED = 0.001  # of the null deviance left
 
 
 def first_true(mask: np.ndarray) -> int:
@@ -44,11 +42,9 @@ class Recorder:
                 last = first_true(saturated)
                 count = last + bool(checked.inside[last] <= self.goal)
                 self.stop = "the data are separated: 99.9% of the deviance is explained"
-            for row in np.flatnonzero(~(checked.inside[:count] <= self.goal)):
-                if overflows(working, coefs[row]):
-                    count = int(row)
-                    self.stop = "the data are nearly separated: the relative risks are too large to compute"
-                    break
+            while count and overflows(working, coefs[count - 1]):
+                count -= 1
+                self.stop = "the data are nearly separated: the relative risks are too large to compute"
             while count and runs_away(working, self.null, coefs[count - 1], lambdas[count - 1]):
                 count, self.stop = count - 1, "the data are separated: some coefficient has no finite value"
         self.solved += count

@@ -12,8 +12,14 @@ from penreg.solver.null import Null
 from penreg.solver.sample import Sample
 from penreg.solver.working import WorkingSet
 
+SATURATED = 0.001  # of the null deviance left
 SUSPECT = 1e-2
 COLLAPSED = 1e-7
+
+
+def is_hopeless(working: WorkingSet, null: Null, coefs: np.ndarray, deviance: float) -> bool:
+    """Whether a search has gone so far that the path must end before its lambda."""
+    return deviance < SATURATED / 10 * null.deviance or overflows(working, coefs)
 
 
 def runs_away(working: WorkingSet, null: Null, coefs: np.ndarray, lambda_: float) -> bool:
@@ -63,4 +69,4 @@ def overflows(working: WorkingSet, coefs: np.ndarray) -> bool:
         lambda chunk, tile: [passes.predictor(tile, coefs[None], 1, chunk.offset)],
         len(coefs),
     )
-    return loss.family.overflows(eta)
+    return loss.family.overflows(loss.rows.target, eta)

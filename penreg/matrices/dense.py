@@ -9,7 +9,7 @@ import numpy as np
 
 from penreg import parallel
 from penreg.compiled import kernel, summing
-from penreg.matrices.products import thin_cross, thin_times
+from penreg.matrices.products import aligned_rows, thin_cross, thin_times
 
 TILE_ENTRIES = 1 << 16  # half a megabyte, which stays in a core's own cache
 FAR_FROM_ZERO = 1e3  # a mean this many spreads out cancels too many digits unless it is removed first
@@ -45,7 +45,7 @@ class Dense:
     ) -> np.ndarray:
         """(x - centre) * scale, with a row for each of `columns` and `spare` more left unset."""
         chosen = self.rows[rows]
-        tile: np.ndarray = np.empty((len(columns) + spare, len(chosen)), dtype)
+        tile = aligned_rows(len(columns) + spare, len(chosen), dtype)
         gather(self.values, chosen, columns, centre, scale, tile)
         return tile
 

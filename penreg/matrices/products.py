@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from penreg import parallel
@@ -12,13 +14,40 @@ PANEL = 512
 SMALL_PRODUCT = 10**6
 SMALL_RESULT = 1200
 THIN = 64
+CACHE_LINE = 64  # bytes
+
+
+def aligned_rows(count: int, length: int, dtype: Any = np.float64) -> np.ndarray:
+    """An empty array that starts on a cache line. A vector load that straddles two costs double."""
+    itemsize = np.dtype(dtype).itemsize
+    buffer = np.empty(count * length + CACHE_LINE // itemsize, dtype)
+    start = -buffer.ctypes.data % CACHE_LINE // itemsize
+    return buffer[start : start + count * length].reshape(count, length)
+
+
+def interleaved(vectors: np.ndarray) -> np.ndarray:
+    """vectors.T, with columns of zeros added to make each row whole cache lines."""
+    across = aligned_rows(vectors.shape[1], _padded_count(vectors), vectors.dtype)
+    across[:, len(vectors) :] = 0.0
+    across[:, : len(vectors)] = vectors.T
+    return across
+
+
+def _padded_count(vectors: np.ndarray) -> int:
+    return len(vectors) + -len(vectors) % (CACHE_LINE // vectors.itemsize)
 
 
 def thin_cross(vectors: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """vectors @ rows.T, for few vectors."""
-    (count, length), total = vectors.shape, len(rows)
+    count, total = len(vectors), len(rows)
     if not 1 < count <= THIN or (vectors.size * total <= SMALL_PRODUCT and count * total <= SMALL_RESULT):
         return vectors @ rows.T
+    repays_copy = total * vectors.itemsize >= 20 * max(count, 12) and 3 * count > 2 * _padded_count(vectors)
+    return (_cross_side_by_side if repays_copy else _cross_by_dots)(vectors, rows)
+
+
+def _cross_by_dots(vectors: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    (count, length), total = vectors.shape, len(rows)
     width = min(SMALL_RESULT // count // 8 * 8, 48, total)
     whole = total - total % width
     result = np.zeros((count, total), vectors.dtype)
@@ -28,6 +57,24 @@ def thin_cross(vectors: np.ndarray, rows: np.ndarray) -> np.ndarray:
         if whole < total:
             result[:, whole:] += vectors[:, span] @ rows[whole:, span].T
     return result
+
+
+def _cross_side_by_side(vectors: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Each entry of `rows` is read once, and multiplies all the vectors in one instruction."""
+    (count, length), total = vectors.shape, len(rows)
+    across = interleaved(vectors)
+    lanes = across.shape[1]
+    height = min(max(SMALL_PRODUCT // across.size // 24, 2) * 24, total)
+    whole = total - total % height
+    result = None
+    for span in parallel.spans(length, SMALL_PRODUCT // (lanes * height)):
+        part = np.empty((total, lanes), vectors.dtype)
+        blocks = rows[:whole, span].reshape(whole // height, height, -1)
+        np.matmul(blocks, across[span], out=part[:whole].reshape(-1, height, lanes))
+        if whole < total:
+            np.matmul(rows[whole:, span], across[span], out=part[whole:])
+        result = parallel.add(result, part)
+    return np.ascontiguousarray(result[:, :count].T)
 
 
 def thin_times(vectors: np.ndarray, rows: np.ndarray) -> np.ndarray:

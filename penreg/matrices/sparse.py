@@ -10,6 +10,7 @@ import scipy.sparse as sp
 
 from penreg import parallel
 from penreg.compiled import kernel
+from penreg.matrices.products import interleaved
 from penreg.matrices.tiles import SparseTile
 
 
@@ -88,9 +89,7 @@ class Sparse:
         values, middle, sums = self.values, centre - self.shift, vectors.sum(axis=1)
         count = len(vectors)
         # Eight vectors at a time, interleaved, so that one cache line serves them all.
-        padded = np.zeros((-(-count // 8), self.shape[0], 8))
-        for k, eight in enumerate(padded):
-            eight[:, : count - 8 * k] = vectors[8 * k : 8 * k + 8].T
+        padded = [interleaved(vectors[k : k + 8]) for k in range(0, count, 8)]
         result = np.empty((count, self.shape[1]))
 
         def fill(task: tuple[int, slice]) -> None:

@@ -15,6 +15,7 @@ from penreg.solver.sample import Rows, Sample
 
 DEFAULT_FOLDS = 10
 MOST_SHARED_ENTRIES = 1 << 26  # of all the folds' moments together: 512 MB
+LEAST_THREADED = 50_000  # entries of X. A smaller fit is mostly Python, and threads would queue for the GIL
 
 
 class Folds(Protocol):
@@ -69,7 +70,9 @@ class SampleFolds:
         return passes.moments(self.sample, self.codes, len(self.names))
 
     def each(self, function: Callable[[int], Any]) -> Iterable[Any]:
-        return parallel.each(function, range(len(self.names)))
+        rows, columns = self.sample.shape
+        each = parallel.each if rows * columns > LEAST_THREADED else map
+        return each(function, range(len(self.names)))
 
 
 def deal(classes: np.ndarray, count: int, generator: np.random.Generator) -> np.ndarray:

@@ -13,7 +13,8 @@ from penreg.solver.working import WorkingSet
 
 MOST_STEPS = 600
 MOST_ITERATIONS = 200  # on one quadratic model: where it is nearly singular, it may have no minimum
-NEWTON_EVERY = 4  # steps, under rescaling, between tries at solving the conditions directly
+GRACE = 20  # steps before a search may be called hopeless: an early one can overshoot
+NEWTON_EVERY = 4  # steps, under rescaling, between the first tries at solving the conditions directly
 HALVINGS = (0, 1, 2, 3, 5, 8, 12, 18, 26, 40, 80, 200)
 INEXACT = 0.01  # a model is solved until it keeps this share of the residual: it is wrong by more
 NO_STRETCH = 1e-30  # leaves only a penalty's slope at zero
@@ -39,13 +40,13 @@ def solve_guarded(
         least, stalled = (worst, 0) if worst < least else (least, stalled + 1)
         if worst <= 0.9 * target or iterations >= max_iter or stalled > (5 if worst < 3 * target else 200):
             break
-        if is_hopeless and is_hopeless(coefs, here.deviance[0]):
+        if step > GRACE and is_hopeless and is_hopeless(coefs, here.deviance[0]):
             break
         if rescales:
             if step == next_try:
                 if (solution := solve_conditions(working, coefs, lambda_, target)) is not None:
                     return solution, iterations
-                next_try += NEWTON_EVERY + step // 8
+                next_try += NEWTON_EVERY + step // 2
             surrogate, stretch = tangent.at(coefs, stretch[0]), np.full_like(stretch, NO_STRETCH)
         hessian, aim = working.hessian(coefs), np.array([max(INEXACT * worst, 0.1 * target)])
         # Stiffening the model halves the step, and unlike a line search it keeps the zeros exact.

@@ -63,6 +63,7 @@ def walk(
         aims[-1] = max(min(goal, max(LAST_DIGITS * goal, 1e3 * null.rounding)), null.rounding)
     screen, recorder = Screen(objective, max(top, lambdas[0])), Recorder(objective, null, goal, max_df)
     largest = size = _batch_size(objective, screen, len(lambdas))
+    least = 8 if objective.terms.exact else 2  # a check of fewer costs no less, but their solving may
     here = before = start = Point(
         top if objective.problem.selects else np.inf,
         null.coefs,
@@ -74,7 +75,8 @@ def walk(
     while done < len(lambdas) and not recorder.stop:
         parallel.checkpoint()
         ahead = lambdas[done : done + size]
-        blocks = screen.choose(keep, _expected_gradients(before, here, start, ahead[-1]), ahead[-1])
+        expected = _expected_gradients(before, here, start, ahead[-1])
+        blocks = screen.choose(keep, expected, ahead[-1], size / largest)
         if working is None or not np.array_equal(blocks, working.blocks):
             working = WorkingSet(objective, blocks)
 
@@ -92,7 +94,7 @@ def walk(
         settled = (checked.inside <= wanted) | (solved.iterations >= effort.max_iter)
         settled[0] |= retries >= RETRIES
         count = first_true(escaped | ~settled)
-        size = min(2 * size, largest) if count == len(ahead) else min(size, max(size // 2, 2 * count, 2))
+        size = min(2 * size, largest) if count == len(ahead) else min(size, max(size // 2, 2 * count, least))
         keep = working.blocks
         if count:
             kept = recorder.keep(working, checked, ahead[:count], reported[done : done + count])

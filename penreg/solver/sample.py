@@ -14,7 +14,7 @@ from penreg.families.base import Family, Target
 from penreg.matrices import Matrix, Sparse
 from penreg.matrices.tiles import DenseTile, Tile
 
-CHUNK_ROWS = 2048
+CHUNK_ROWS = 8192  # shorter calls into NumPy would leave threads queueing for the GIL
 CHUNK_ENTRIES = 1 << 23
 KEPT_ENTRIES = 1 << 23  # of standardized columns held between passes; the rest are read again each time
 
@@ -159,7 +159,8 @@ class Sample:
         if self.family.quadratic:  # a response far from zero would round every residual
             y, offset = y - selection.origin[:, None] - (0 if offset is None else offset), None
         chunks = []
-        for rows in parallel.spans(n, -(-n // count)):
+        height = 16 * -(-n // (16 * count))  # whole cache lines
+        for rows in (slice(top, min(top + height, n)) for top in range(0, n, height)):
             weights = None if self.weights is None else self.weights[rows]
             target = self.family.prepare(y[:, rows], weights, None) if self.family.by_rows else self.target
             keep = whole or rows.stop * width <= KEPT_ENTRIES

@@ -51,15 +51,19 @@ class Screen:
         _levels(gradients, 1 / np.maximum(lambdas, TINY), self.starts, rising, falling, by_block)
         return by_block
 
-    def choose(self, keep: np.ndarray, gradients: np.ndarray, lambda_: float) -> np.ndarray:
-        """`keep`, and the blocks that these expected gradients would bring in, or nearly, by `lambda_`."""
+    def choose(self, keep: np.ndarray, gradients: np.ndarray, lambda_: float, share: float) -> np.ndarray:
+        """`keep`, and the blocks that these expected gradients would bring in, or nearly, by `lambda_`.
+
+        A batch that is only a `share` of the usual length lets in fewer.
+        """
         chosen = self.always.copy()
         chosen[keep] = True
         if np.count_nonzero(chosen) < self.usable_count:
             levels = self.levels(gradients, np.full(len(gradients), lambda_))
             levels[chosen] = 0.0
-            chosen[_highest(levels, NEARLY, max(self.room, len(keep)))] = True
-        if np.count_nonzero(chosen) > 0.85 * self.usable_count:
+            most = max(self.room, len(keep)) * min(1.5 * share, 1.0)
+            chosen[_highest(levels, NEARLY, max(int(most), 16))] = True
+        if np.count_nonzero(chosen) > 0.7 * self.usable_count:
             chosen = self.objective.usable
         return np.flatnonzero(chosen)
 

@@ -19,7 +19,7 @@ COLLAPSED = 1e-7
 
 def is_hopeless(working: WorkingSet, null: Null, coefs: np.ndarray, deviance: float) -> bool:
     """Whether a search has gone so far that the path must end before its lambda."""
-    return deviance < SATURATED / 10 * null.deviance or overflows(working, coefs)
+    return deviance < SATURATED * null.deviance or overflows(working, coefs)
 
 
 def runs_away(working: WorkingSet, null: Null, coefs: np.ndarray, lambda_: float) -> bool:
@@ -27,17 +27,20 @@ def runs_away(working: WorkingSet, null: Null, coefs: np.ndarray, lambda_: float
 
     A small gradient proves nothing there, since it only shrinks as the coefficients grow.
     """
+    objective = working.objective
+    if lambda_ > 0 and len(objective.free) == 1 and objective.always_resists:
+        return False
     terms, sizes = working.terms, working.sizes(coefs)
     t = terms.l1 * lambda_
     # Rescaling brings the penalty back as the curvature fades, so only unpenalized blocks can escape it.
-    resisted = t > 0 if working.objective.rescales else terms.shape.slope(np, sizes, t) != 0
+    resisted = t > 0 if objective.rescales else terms.shape.slope(np, sizes, t) != 0
     unbounded = np.isinf(np.where(sizes > 0, terms.upper, terms.lower))
     loose = (sizes != 0) & ~resisted & (terms.l2 * lambda_ == 0) & unbounded
     if not loose[1:].any():
         return False
     entries = np.flatnonzero(np.repeat(loose, np.diff(working.layout.starts)))
     flat = np.zeros_like(coefs)
-    flat[: working.objective.outputs] = working.loss.start
+    flat[: objective.outputs] = working.loss.start
     reference = working.hessian(flat)
 
     def curvature_left(at: np.ndarray) -> float:

@@ -49,6 +49,7 @@ class Objective:
         l1, l2 = penalty.l1_ratio * factors, (1 - penalty.l1_ratio) * factors
         self.terms = Terms(shape, l1, l2, lower, upper, basis.spread, loss.family.quadratic)
         self.free = np.flatnonzero(self.usable & (factors == 0))
+        self.always_resists = self.rescales or (isinstance(shape, Pieces) and shape.linear[-1] > 0)
 
     @property
     def width(self) -> int:

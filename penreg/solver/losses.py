@@ -86,7 +86,7 @@ class Loss(ABC):
         matrix, outputs = self.matrix(focus, coefs), len(self.origin)
         if len(matrix) < len(coefs):
             matrix = np.kron(matrix, np.eye(outputs))
-        return Gram(_floored(matrix.diagonal()), matrix)
+        return Gram(_floored(matrix.diagonal()), np.ascontiguousarray(matrix))
 
 
 class MomentLoss(Loss):

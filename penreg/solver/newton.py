@@ -43,10 +43,11 @@ def solve(
     """Solve the first of `lambdas`, and as many more as come easily."""
     rows = np.arange(len(lambdas))
     if working.terms.exact:
-        # The model is the loss. With a Gram matrix, digits beyond the target cost next to nothing.
+        # The model is the loss. Where a factor or a small matrix holds it, more digits cost next to nothing.
         hessian = working.hessian(anchor.coefs)
         batch = working.batch(lambdas, anchor.coefs, anchor.gradient, np.ones(len(working.blocks)))
-        margin = 0.01 if isinstance(hessian, Gram) else 0.5
+        cheap = isinstance(hessian, Gram) and (working.objective.singles or len(working.entries) <= 200)
+        margin = 0.01 if cheap else 0.5
         working.minimize(hessian, batch, rows, margin * targets, max_iter, chain=True)
         return Solved(batch.coefs, batch.iterations)
     # The Hessian is taken where the middle of the batch is expected to be.

@@ -15,7 +15,7 @@ from penreg.matrices import Matrix, Sparse
 from penreg.matrices.tiles import DenseTile, Tile
 
 CHUNK_ROWS = 8192  # shorter calls into NumPy would leave threads queueing for the GIL
-CHUNK_ENTRIES = 1 << 23
+CHUNK_ENTRIES = 1 << 23  # at most; a quarter of that is preferred, so that threads have chunks to share
 KEPT_ENTRIES = 1 << 23  # of standardized columns held between passes; the rest are read again each time
 
 
@@ -153,7 +153,8 @@ class Sample:
             return latest[1]
         n, width = self.shape[0], len(selection.columns)
         whole = self.stays_sparse(selection) or not self.family.by_rows
-        count = 1 if whole else -(-n // max(min(CHUNK_ROWS, CHUNK_ENTRIES // width), 1))
+        fitting = CHUNK_ENTRIES // width
+        count = 1 if whole else -(-n // max(min(CHUNK_ROWS, fitting, max(fitting // 4, 512)), 1))
         count += count % 2 if count > 1 else 0  # an even number shares out better
         y, offset = self.y, self.offset
         if self.family.quadratic:  # a response far from zero would round every residual

@@ -8,7 +8,8 @@ from penreg.compiled import kernel
 from penreg.penalties.piecewise import Pieces
 from penreg.solver.working import Objective, WorkingSet
 
-NEARLY = 0.7  # a block is taken on when its pull is expected to reach this share of its threshold
+MARGIN = 0.3  # a column is taken on when its pull is expected within this share of its threshold
+LARGE = 1000  # coefficients whose Hessian no longer stays in cache
 TINY = 1e-100  # stands in for a lambda of zero as a divisor
 
 
@@ -33,6 +34,9 @@ class Screen:
         few = min(400, max(4 * loss.n_rows, 32)) if terms.exact else 24
         if objective.width <= few or (loss.stored and objective.singles):
             self.always = objective.usable
+        self.block_width = objective.width / len(objective.sizes)
+        # The norm of a block's gradient wanders less than a single entry does.
+        self.nearly = 1 - MARGIN / np.sqrt(self.block_width)
         self.usable_count = np.count_nonzero(objective.usable)
         # The more columns a failed check must read again, the more it is worth taking on to avoid one.
         self.room = max(
@@ -61,15 +65,20 @@ class Screen:
         if np.count_nonzero(chosen) < self.usable_count:
             levels = self.levels(gradients, np.full(len(gradients), lambda_))
             levels[chosen] = 0.0
-            most = max(self.room, len(keep)) * min(1.5 * share, 1.0)
-            chosen[_highest(levels, NEARLY, max(int(most), 16))] = True
-        if np.count_nonzero(chosen) > 0.7 * self.usable_count:
+            most = max(self._growth(len(keep)) * min(1.5 * share, 1.0), 16)
+            chosen[_highest(levels, self.nearly, int(most))] = True
+        # With every block in, nothing can escape. That repays a somewhat larger Hessian, unless it is huge.
+        if np.count_nonzero(chosen) > (0.7 if self.objective.width <= LARGE else 0.9) * self.usable_count:
             chosen = self.objective.usable
         return np.flatnonzero(chosen)
 
+    def _growth(self, blocks: int) -> int:
+        """How many more may join so many blocks at once."""
+        return max(self.room, min(blocks, max(blocks // 3, int(LARGE / 2 / self.block_width))))
+
     def violators(self, working: WorkingSet, gradients: np.ndarray, lambdas: np.ndarray) -> np.ndarray:
         """The blocks left out that most want in at the first of these fits, and at the rest."""
-        most = max(self.room, len(working.blocks)) // 2
+        most = self._growth(len(working.blocks)) // 2
         found = (
             self.levels(gradients[:count], lambdas[:count], working.blocks) for count in (1, len(gradients))
         )

@@ -3,18 +3,9 @@
 from __future__ import annotations
 
 import numpy as np
-from llvmlite.binding import add_symbol
-from numba import types
-from numba.extending import get_cython_function_address
 
 from penreg.compiled import inner
 from penreg.solver.kernels.hessians import add_multiple, dot
-
-# Reached by name, since Numba cannot cache code that holds a function's address.
-add_symbol("penreg_dtrsm", get_cython_function_address("scipy.linalg.cython_blas", "dtrsm"))
-_dtrsm = types.ExternalFunction("penreg_dtrsm", types.void(*[types.uintp] * 11))
-_FLAGS = np.frombuffer(b"LUTN", dtype=np.uint8)
-_ONE = np.ones(1)
 
 
 @inner
@@ -30,28 +21,6 @@ def backward(factor: np.ndarray, size: int, vector: np.ndarray) -> None:
     for i in range(size - 1, -1, -1):
         vector[i] /= factor[i, i]
         add_multiple(vector, factor[i], -vector[i], i)
-
-
-@inner
-def forward_rows(factor: np.ndarray, size: int, count: int, integers: np.ndarray) -> None:
-    """`forward` on each of the `count` rows that follow the factor, in one BLAS call."""
-    integers[0], integers[1], integers[2] = size, count, factor.shape[1]
-    flag, number, byte = _FLAGS.ctypes.data, integers.ctypes.data, np.uintp(1)
-    word = np.uintp(integers.itemsize)
-    stride = number + word + word
-    _dtrsm(
-        flag,
-        flag + byte,
-        flag + byte + byte,
-        flag + byte + byte + byte,
-        number,
-        number + word,
-        _ONE.ctypes.data,
-        factor.ctypes.data,
-        stride,
-        factor[size].ctypes.data,
-        stride,
-    )
 
 
 @inner

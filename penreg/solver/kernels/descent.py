@@ -29,6 +29,8 @@ class Batch(NamedTuple):
 @by_type
 def finish_is_due(work: Any, terms: Terms, at: Point, sweeps: int, spent: float, rate: float) -> bool:
     """Whether to finish now, after `sweeps` that each kept `rate` of the residual and in all cost `spent`."""
+    if len(at.coefs) > 200:  # a product with a large matrix costs half a sweep
+        return sweeps >= 1 and rate > 0.15
     return sweeps >= 3 and rate > 0.4
 
 

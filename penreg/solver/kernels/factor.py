@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from penreg.compiled import inner
-from penreg.solver.kernels import cholesky
+from penreg.solver.kernels import blas, cholesky
 from penreg.solver.kernels.hessians import Gram, dot
 
 OFF_FACE = -1  # the piece of a coefficient that is at zero or at a bound
@@ -93,7 +93,7 @@ def append(work: Factor, hessian: Gram, count: int) -> float:
                 row[i] = source[np.uint64(work.members[i])]
         solved = base if rows > 2 and base > 32 else 0
         if solved:
-            cholesky.forward_rows(lower, base, rows, work.integers[1:])
+            blas.forward_rows(lower, base, rows, work.integers[1:])
         for k in range(rows):
             j, size = work.queue[top + k], work.integers[0]
             row = lower[size]

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from penreg.compiled import by_type, inner, summing, variant
+from penreg.solver.kernels import blas
 
 
 class Gram(NamedTuple):
@@ -87,6 +88,25 @@ def flush(hessian: Any, gradient: np.ndarray) -> None:
 
 
 @by_type
+def add_product(hessian: Any, vector: np.ndarray, out: np.ndarray, integers: np.ndarray) -> None:
+    needed = 0
+    for entry in vector:
+        needed += entry != 0
+    if 2 * needed > len(vector):  # reading the matrix is the cost, and a triangle is less than those rows
+        blas.add_symmetric_product(hessian.matrix, vector, out, integers)
+    else:
+        move_all(hessian, out, vector)
+
+
+@inner
+def move_all(hessian: Any, gradient: np.ndarray, changes: np.ndarray) -> None:
+    for j in range(len(changes)):
+        if changes[j] != 0:
+            move(hessian, gradient, j, changes[j])
+    flush(hessian, gradient)
+
+
+@by_type
 def sweep_cost(hessian: Any) -> float:
     """About the multiplications in one pass over all the coefficients."""
     return float(hessian.matrix.size)
@@ -136,6 +156,11 @@ def _flush_columns(hessian: Columns, gradient: np.ndarray) -> None:
     for k in range(len(hessian.mass)):
         clear(hessian.pending[k])
         hessian.level[k] = hessian.pending_sum[k] = 0.0
+
+
+@variant(add_product, Columns)
+def _add_columns(hessian: Columns, vector: np.ndarray, out: np.ndarray, integers: np.ndarray) -> None:
+    move_all(hessian, out, vector)
 
 
 @variant(sweep_cost, Columns)

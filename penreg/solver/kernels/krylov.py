@@ -12,7 +12,7 @@ import numpy as np
 from penreg.compiled import inner
 from penreg.solver.kernels import shapes
 from penreg.solver.kernels.coordinates import Terms, norm
-from penreg.solver.kernels.hessians import add_multiple, clear, dot, flush, move, sweep_cost
+from penreg.solver.kernels.hessians import add_multiple, add_product, clear, dot, sweep_cost
 
 
 class Krylov(NamedTuple):
@@ -28,19 +28,17 @@ class Krylov(NamedTuple):
     search: np.ndarray
     product: np.ndarray
     step: np.ndarray
+    integers: np.ndarray  # room for BLAS's arguments
 
 
 def empty_krylov(count: int) -> Krylov:
-    return Krylov(*np.zeros((len(Krylov._fields), count)))
+    return Krylov._make((*np.zeros((len(Krylov._fields) - 1, count)), np.zeros(2, dtype=np.int64)))
 
 
 @inner
-def multiply(hessian: Any, vector: np.ndarray, out: np.ndarray) -> None:
-    clear(out)
-    for j in range(len(vector)):
-        if vector[j] != 0:
-            move(hessian, out, j, vector[j])
-    flush(hessian, out)
+def multiply(work: Krylov, hessian: Any, vector: np.ndarray) -> None:
+    clear(work.product)
+    add_product(hessian, vector, work.product, work.integers)
 
 
 @inner
@@ -127,7 +125,7 @@ def take_step(
                 height = shapes.value(terms.shape, stretch[k] * old, t) / stretch[k]
                 penalty += shapes.value(terms.shape, stretch[k] * new, t) / stretch[k] - height
                 rounding += 1e-15 * height
-        multiply(hessian, change, work.product)
+        multiply(work, hessian, change)
         if dot(gradient, change, count) + dot(work.product, change, count) / 2 + penalty <= rounding:
             for j in range(count):
                 coefs[j] = trial[j]
@@ -162,7 +160,7 @@ def finish(
             break
         for j in range(count):
             work.search[j] = work.scaled[j] + (size / previous * work.search[j] if iteration else 0.0)
-        multiply(hessian, work.search, work.product)
+        multiply(work, hessian, work.search)
         cost += sweep_cost(hessian)
         apply_blocks(work, starts, work.search, work.product, False)
         bend = dot(work.search, work.product, count)

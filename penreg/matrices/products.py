@@ -66,7 +66,7 @@ def _cross_side_by_side(vectors: np.ndarray, rows: np.ndarray) -> np.ndarray:
     lanes = across.shape[1]
     height = min(max(SMALL_PRODUCT // across.size // 24, 2) * 24, total)
     whole = total - total % height
-    result = None
+    result: Any = None
     for span in parallel.spans(length, SMALL_PRODUCT // (lanes * height)):
         part = np.empty((total, lanes), vectors.dtype)
         blocks = rows[:whole, span].reshape(whole // height, height, -1)

@@ -108,6 +108,7 @@ def walk(
             start = _point(working, checked, count, ahead[count])
             keep = np.union1d(keep, screen.violators(working, checked.gradients[count:], ahead[count:]))
         retries += count == 0 and not escaped[0]
+        del checked, solved  # on a very wide problem, their gradients are most of the memory in use
     return recorder.path(ended_early=bool(reported[recorder.solved :].any()))
 
 

@@ -50,6 +50,7 @@ nav:
       - large-data.md
       - dask.md
       - performance.md
+      - Times beside other packages: performance-table.md
   - Reference:
       - reference.md
       - saved-format.md

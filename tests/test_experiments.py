@@ -55,6 +55,7 @@ def test_proximal_layer_has_the_solvers_coefficients_and_zeros(penalty):
     assert_array_equal(weights == 0, exact == 0)
 
 
+@pytest.mark.examples
 def test_half_the_repeated_weights_are_pruned_at_no_cost_on_most_seeds():
     successes = 0
     for seed in range(10):

@@ -76,7 +76,7 @@ def walk(
         parallel.checkpoint()
         ahead = lambdas[done : done + size]
         expected = _expected_gradients(before, here, start, ahead[-1])
-        blocks = screen.choose(keep, expected, ahead[-1], size / largest)
+        blocks = screen.choose(keep, expected, ahead[-1], len(ahead) / largest)
         if working is None or not np.array_equal(blocks, working.blocks):
             working = WorkingSet(objective, blocks)
 

@@ -179,7 +179,7 @@ def test_an_empty_selection(family):
 
 def test_a_large_sparse_matrix_stays_sparse():
     rng = np.random.default_rng(0)
-    x = sp.random_array((10_000, 10_000), density=0.002, format="csc", rng=rng)
+    x = sp.random_array((10_000, 10_000), density=0.002, format="csc", random_state=rng)
     y = respond("poisson", x[:, :3] @ np.full(3, 3.0), rng)
     res = penreg.Model(y, x, penalty=Lasso(), family="poisson").fit(
         n_lambdas=4, lambda_min_ratio=0.5, cv=None

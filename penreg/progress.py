@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import threading
 import time
+import warnings
 from typing import Any, Self
 
 from penreg import checks
@@ -49,7 +50,9 @@ class Progress:
         with self.lock:
             self.done += count
             if self.bar is None and self.shown and time.monotonic() >= self.due:
-                from tqdm.auto import tqdm
+                with warnings.catch_warnings():  # a notebook without widgets gets a text bar, which is fine
+                    warnings.filterwarnings("ignore", "IProgress not found")
+                    from tqdm.auto import tqdm
 
                 self.bar = tqdm(
                     desc="penreg", total=self.total, initial=self.done, unit=" lambdas", leave=False

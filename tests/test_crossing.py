@@ -18,7 +18,7 @@ from tests.cases import simulate
 from tests.optimality import assert_optimal, linear_predictor
 from tests.tables import FAMILIES, PENALTIES
 
-DRAWS = int(os.environ.get("PENREG_DRAWS", "40"))
+DRAWS = int(os.environ.get("PENREG_DRAWS", "42"))
 PLOT_EVERY = 10
 MATRICES = [np.asarray, np.asfortranarray, np.float32, sp.csc_array, sp.csr_matrix]
 

@@ -12,6 +12,7 @@ from penreg.families.risk_sets import RiskSets, column_means, hazards, row_deriv
 
 # Risks are taken relative to the largest. This floor keeps the square of any sum's inverse finite.
 LEAST_LOG_RISK = -300.0
+LEAST_SHARE = 1e-11  # of the sums whose difference is a risk set
 
 
 @dataclass(frozen=True)
@@ -77,9 +78,14 @@ class Cox(Family):
 
     def overflows(self, target: RiskSets, eta: np.ndarray) -> bool:
         # The floor under the risks is harmless until it makes up a visible share of some risk set.
-        sums, totals = target.scratch()
-        hazards(target, np.exp(_relative(eta))[0, 0], sums, totals)
-        return not totals.min() > np.exp(0.9 * LEAST_LOG_RISK) * target.weights.max()
+        risk, (sums, totals) = np.exp(_relative(eta))[0, 0], target.scratch()
+        hazards(target, risk, sums, totals)
+        least = np.full_like(totals, np.exp(0.9 * LEAST_LOG_RISK) * target.weights.max())
+        if target.entry.any():  # rows yet to enter are added and then subtracted, which can cancel the rest
+            gross = np.empty_like(totals)
+            hazards(target._replace(entry=np.zeros_like(target.entry)), risk, sums, gross)
+            least += LEAST_SHARE * gross
+        return not (totals > least).all()
 
     def residuals(self, target: RiskSets, eta: np.ndarray) -> np.ndarray:
         """The martingale residuals."""

@@ -118,6 +118,7 @@ def add(first: Any, second: Any) -> Any:
 def total(function: Callable[[Item], Any], items: Sequence[Item], entries: float) -> Any:
     """The sum of `function` over `items`, which together work through about `entries` array entries."""
     if len(items) == 1:
+        checkpoint()
         return function(items[0])
 
     def subtotal(share: slice) -> Any:

@@ -45,6 +45,13 @@ class Logistic(Glm):
         return 1.0  # exactly, also where the mean rounds to 1
 
 
+class Counts(Glm):
+    """A log link, with `variance` given per unit of the mean, which may underflow."""
+
+    def _ratio(self, eta):
+        return 1 / self.variance(self.mean(np.maximum(eta, -700)))
+
+
 class Softmax(Likelihood):
     def mean(self, eta):
         odds = np.exp(eta - eta.max(axis=1, keepdims=True))
@@ -126,7 +133,7 @@ def negative_binomial(alpha):
     def half_deviance(y, mu):
         return x_log_ratio(y, mu) - x_log_ratio(y + 1 / alpha, mu + 1 / alpha)
 
-    return Glm(np.exp, np.exp, lambda mu: mu + alpha * mu**2, half_deviance)
+    return Counts(np.exp, np.exp, lambda mu: 1 + alpha * mu, half_deviance)
 
 
 def tweedie(power):
@@ -135,7 +142,7 @@ def tweedie(power):
     def half_deviance(y, mu):
         return y**two / (one * two) - y * mu**one / one + mu**two / two
 
-    return Glm(np.exp, np.exp, lambda mu: mu**power, half_deviance)
+    return Counts(np.exp, np.exp, lambda mu: mu ** (power - 1), half_deviance)
 
 
 GAUSSIAN = Glm(np.positive, np.ones_like, np.ones_like, lambda y, mu: (y - mu) ** 2 / 2)

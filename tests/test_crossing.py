@@ -13,12 +13,14 @@ from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 
 import penreg
-from penreg.penalties import Heaviside
+from penreg.penalties import Heaviside, Lasso
 from tests.cases import simulate
 from tests.optimality import assert_optimal, linear_predictor
 from tests.tables import FAMILIES, PENALTIES
 
 DRAWS = int(os.environ.get("PENREG_DRAWS", "42"))
+# Singular Hessians, means that underflow, and a multinomial block that drifts from a zero sum.
+HARD_DRAWS = [179, 639, 698, 1982]
 PLOT_EVERY = 10
 MATRICES = [np.asarray, np.asfortranarray, np.float32, sp.csc_array, sp.csr_matrix]
 
@@ -79,7 +81,7 @@ def refusal(case):
     return None
 
 
-@pytest.mark.parametrize("seed", range(DRAWS))
+@pytest.mark.parametrize("seed", sorted({*range(DRAWS), *HARD_DRAWS}))
 def test_a_draw(seed, tmp_path):
     case, exog, arguments = draw(seed)
     if words := refusal(case):
@@ -89,7 +91,15 @@ def test_a_draw(seed, tmp_path):
     with warnings.catch_warnings():
         warnings.simplefilter("error", UserWarning)
         warnings.filterwarnings("ignore", "The path ends early.*separated")
-        res = case.fit(exog=exog, **arguments)
+        try:
+            res = case.fit(exog=exog, **arguments)
+        except ValueError as error:
+            # A penalty that levels off cannot hold back wide data, or slopes that a cap drives below zero.
+            wide = case.X.shape[1] > len(case.X) and case.penalty.l1_ratio == 1 and case.penalty != Lasso()
+            if not (wide or getattr(case.penalty, "theta", 0) < 0):
+                raise
+            assert "separated" in str(error)
+            return
     assert_optimal(case, res)
     assert np.isfinite(res.path[["df", "deviance", "aic", "ebic"]]).all(axis=None)
 

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from penreg.families.base import Family, Outcome, Target
-from penreg.families.binomial import Binomial
+from penreg.families.binomial import Binomial, entropy
+from penreg.families.chances import chances
 
 # The numbers that, with its class, make a statsmodels family or link.
 FAMILY_SETTINGS: dict[str, tuple[str, ...]] = {
@@ -16,7 +17,7 @@ FAMILY_SETTINGS: dict[str, tuple[str, ...]] = {
     "Tweedie": ("var_power", "eql"),
 }
 LINK_SETTINGS: dict[str, tuple[str, ...]] = {"Power": ("power",), "NegativeBinomial": ("alpha",)}
-CLIPPED = np.finfo(float).eps
+LEAST_MEAN = 1e-100  # fits a zero as well as any, and its variance does not underflow
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Adapted(Family):
 
     convex = False  # with some links
     single_precision = False
+    canonical = False
 
     @property
     def name(self) -> str:  # type: ignore[override]
@@ -52,7 +54,9 @@ class Adapted(Family):
 
     def start(self, mean: np.ndarray) -> np.ndarray:
         start = self.source.link(mean)
-        if not np.isfinite(self._valid_mean(start)).all() or not np.allclose(self.mean(start), mean, atol=0):
+        if not np.isfinite(self._valid_mean(mean, start)).all() or not np.allclose(
+            self.mean(start), mean, atol=0
+        ):
             raise ValueError(
                 f"The {self.link} link cannot reach the response's mean, {mean[0]:g}. Use another link."
             )
@@ -61,29 +65,34 @@ class Adapted(Family):
     def mean(self, eta: np.ndarray) -> np.ndarray:
         return self.source.link.inverse(eta)
 
-    def _valid_mean(self, eta: np.ndarray) -> np.ndarray:
+    def _valid_mean(self, y: np.ndarray, eta: np.ndarray) -> np.ndarray:
         """NaN outside the family's range. statsmodels would clip there, and hide a step gone too far."""
         mu = self.mean(eta)
-        return mu if self._is("Gaussian") else np.where(mu > 0, mu, np.nan)
+        if self._is("Gaussian"):
+            return mu
+        return np.where(mu > LEAST_MEAN, mu, np.where((y == 0) & (mu >= 0), LEAST_MEAN, np.nan))
 
-    def _is_lost(self, y: np.ndarray, mu: np.ndarray) -> Any:
-        """Where statsmodels clips the variance, a badly fitted row's slope vanishes as if it were fitted."""
-        return self._is("NegativeBinomial") and (mu < CLIPPED) & (y > 0)
+    def _variance(self, mu: np.ndarray) -> np.ndarray:
+        if self._is("NegativeBinomial"):  # statsmodels clips this one, and a tiny mean would stop pulling
+            return mu + self.source.alpha * mu * mu
+        return self.source.variance(mu)
 
     def derivatives(self, target: Target, eta: np.ndarray, curvature: bool) -> tuple[np.ndarray, Any]:
-        mu, rise = self._valid_mean(eta), self.source.link.inverse_deriv(eta)
-        ratio = np.where(self._is_lost(target.y, mu), np.nan, rise / self.source.variance(mu))
+        mu, rise = self._valid_mean(target.y, eta), self.source.link.inverse_deriv(eta)
+        ratio = rise / self._variance(mu)
         return target.weigh((mu - target.y) * ratio), target.weigh(rise * ratio) if curvature else None
 
     def deviance(self, target: Target, eta: np.ndarray) -> np.ndarray:
         weights = 1.0 if target.weights is None else target.weights
-        means = self._valid_mean(eta)
+        means = self._valid_mean(target.y, eta)
         sums = [self.source.deviance(target.y[0], mu, weights) for mu in means.reshape(-1, eta.shape[-1])]
         return np.reshape(sums, eta.shape[:-2])
 
     def log_likelihood(self, target: Target, eta: np.ndarray, scale: float) -> float:
         weights = 1.0 if target.weights is None else target.weights
-        return float(self.source.loglike(target.y[0], self._valid_mean(eta[0]), weights, scale=scale))
+        return float(
+            self.source.loglike(target.y[0], self._valid_mean(target.y[0], eta[0]), weights, scale=scale)
+        )
 
     def settings(self) -> dict[str, Any]:
         from statsmodels.genmod import families
@@ -100,17 +109,20 @@ class AdaptedBinomial(Adapted, Binomial):  # type: ignore[override]
 
     classes = Binomial.classes
     encode = Binomial.encode
+    log_likelihood = Binomial.log_likelihood
 
     def start(self, mean: np.ndarray) -> np.ndarray:
         Binomial.start(self, mean)
         return super().start(mean)
 
-    def _valid_mean(self, eta: np.ndarray) -> np.ndarray:
-        mu = self.mean(eta)
-        return np.where((mu >= 0) & (mu <= 1), np.clip(mu, 1e-300, 1 - 1e-16), np.nan)
+    def derivatives(self, target: Target, eta: np.ndarray, curvature: bool) -> tuple[np.ndarray, Any]:
+        _, _, gain, drop = chances(self.source.link, eta)
+        slope = (1 - target.y) * drop - target.y * gain
+        return target.weigh(slope), target.weigh(gain * drop) if curvature else None
 
-    def _is_lost(self, y: np.ndarray, mu: np.ndarray) -> Any:
-        return (mu < CLIPPED) & (y > 0) | (mu > 1 - CLIPPED) & (y < 1)
+    def deviance(self, target: Target, eta: np.ndarray) -> np.ndarray:
+        success, failure, _, _ = chances(self.source.link, eta)
+        return 2 * target.total(entropy(target.y) - target.y * success - (1 - target.y) * failure)
 
 
 def adapt(source: Any) -> Family:

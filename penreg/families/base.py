@@ -58,6 +58,7 @@ class Family(ABC):
     scores: ClassVar[tuple[str, ...]] = ("deviance", "mae")
     quadratic: ClassVar[bool] = False  # the loss is half the squared error
     convex: ClassVar[bool] = True  # the loss is, in eta
+    canonical: ClassVar[bool] = True  # the Fisher weights are the loss's own curvature in eta
     separates: ClassVar[bool] = False  # a perfect fit has no finite coefficients
     estimates_scale: ClassVar[bool] = False
     single_precision: ClassVar[bool] = False  # `derivatives` keeps float32 arguments in float32
@@ -129,6 +130,13 @@ class Family(ABC):
     def log_likelihood(self, target: Any, eta: np.ndarray, scale: float) -> float:
         """For one fit."""
 
+    def observed_weights(self, target: Any, eta: np.ndarray) -> np.ndarray:
+        """The loss's own curvature in eta, where it is positive. In a badly fitted row it is not Fisher's."""
+        slope, fisher = self.derivatives(target, eta.copy(), True)
+        nudge = 1e-6 * np.abs(eta) + 1e-9
+        bend = (self.derivatives(target, eta + nudge, False)[0] - slope) / nudge
+        return np.fmax(bend, 1e-6 * fisher)
+
     def coupling(self, target: Any, eta: np.ndarray, directions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """(d, A) such that one fit's Hessian along the rows of `directions` is that of diag(d) less A A'."""
         raise NotImplementedError
@@ -147,7 +155,7 @@ class Family(ABC):
         return target.total(slope * slope / weight)
 
     def identify(self, coefs: np.ndarray) -> np.ndarray:
-        """Of the (fits, columns, outputs) coefficients that give the same fit, the ones to report."""
+        """Of the (fits, columns, outputs) coefficients that give the same fit, the ones nearest zero."""
         return coefs
 
     def settings(self) -> dict[str, Any]:

@@ -70,10 +70,10 @@ class Binomial(Family):
         if not np.isfinite(total := target.total(loss)).all():
             total = target.total(np.logaddexp(0, eta))  # safe from overflow, but many times slower
         y = target.y if target.weights is None else target.y * target.weights
-        return 2 * (total - eta[..., 0, :] @ y[0] + target.total(_entropy(target.y)))
+        return 2 * (total - eta[..., 0, :] @ y[0] + target.total(entropy(target.y)))
 
     def log_likelihood(self, target: Target, eta: np.ndarray, scale: float) -> float:
-        saturated = _entropy(target.y) - log_gamma(1 + target.y) - log_gamma(2 - target.y)
+        saturated = entropy(target.y) - log_gamma(1 + target.y) - log_gamma(2 - target.y)
         return float(target.total(saturated) - self.deviance(target, eta) / 2)
 
 
@@ -84,5 +84,5 @@ def labels_of(outcome: Outcome) -> tuple[Any, ...]:
     return tuple(int(value) if value.is_integer() else value for value in np.unique(outcome.values).tolist())
 
 
-def _entropy(y: np.ndarray) -> np.ndarray:
+def entropy(y: np.ndarray) -> np.ndarray:
     return x_log_x(y) + x_log_x(1 - y) if (y * (1 - y)).any() else np.zeros_like(y)

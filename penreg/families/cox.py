@@ -12,7 +12,6 @@ from penreg.families.risk_sets import RiskSets, column_means, hazards, row_deriv
 
 # Risks are taken relative to the largest. This floor keeps the square of any sum's inverse finite.
 LEAST_LOG_RISK = -300.0
-LEAST_SHARE = 1e-11  # of the sums whose difference is a risk set
 
 
 @dataclass(frozen=True)
@@ -80,12 +79,7 @@ class Cox(Family):
         # The floor under the risks is harmless until it makes up a visible share of some risk set.
         risk, (sums, totals) = np.exp(_relative(eta))[0, 0], target.scratch()
         hazards(target, risk, sums, totals)
-        least = np.full_like(totals, np.exp(0.9 * LEAST_LOG_RISK) * target.weights.max())
-        if target.entry.any():  # rows yet to enter are added and then subtracted, which can cancel the rest
-            gross = np.empty_like(totals)
-            hazards(target._replace(entry=np.zeros_like(target.entry)), risk, sums, gross)
-            least += LEAST_SHARE * gross
-        return not (totals > least).all()
+        return not (totals > np.exp(0.9 * LEAST_LOG_RISK) * target.weights.max()).all()
 
     def residuals(self, target: RiskSets, eta: np.ndarray) -> np.ndarray:
         """The martingale residuals."""
@@ -119,7 +113,7 @@ class Cox(Family):
         """The log cumulative hazard at eta = 0, for each of `target.times` within its stratum."""
         sums, totals = target.scratch()
         hazards(target, np.exp(_relative(eta))[0], sums, totals)
-        return np.log(sums[2, 1:]) - eta.max()
+        return np.log(sums.hazard[1:]) - eta.max()
 
     def settings(self) -> dict[str, Any]:
         return {"ties": self.ties}

@@ -59,6 +59,7 @@ class Poisson(LogLinear):
 class Gamma(LogLinear):
     name = "gamma"
     estimates_scale = True
+    canonical = False
 
     def encode(self, outcome: Outcome, classes: tuple[Any, ...] | None) -> np.ndarray:
         y = self.numbers(outcome)

@@ -3,6 +3,9 @@
 Event times are numbered from 1, by stratum and then by time. Row i is at risk at the times after
 `entry[i]` up to `exit[i]`, and time 0 is a bin for "none". Each time has one denominator under
 Breslow's rule, and one for each tied event under Efron's.
+
+A row at risk from its stratum's first time joins a running sum. One that enters later is filed in
+a binary tree over the times: subtracting it from a running sum could cancel all the other rows.
 """
 
 from __future__ import annotations
@@ -11,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from penreg.compiled import inner, kernel
+from penreg.compiled import inner, kernel, typed_int
 
 
 class RiskSets(NamedTuple):
@@ -25,6 +28,7 @@ class RiskSets(NamedTuple):
     masses: np.ndarray  # by denominator: the event weight that it divides
     fractions: np.ndarray  # by denominator: the share of the tied rows that has left
     saturated: float
+    late: bool  # whether any entry is past 0
 
     @classmethod
     def of(
@@ -48,10 +52,11 @@ class RiskSets(NamedTuple):
         ends = np.append(0, np.cumsum(counts))
         fractions = (np.arange(ends[-1]) - np.repeat(ends[:-1], counts)) / np.repeat(counts, counts)
         masses = np.repeat(mass / counts, counts)
+        entry = np.where(at_risk & (entry > before), entry, 0)
         return cls(
             weights,
             np.array(event),
-            np.where(at_risk & (entry > before), entry, 0).astype(np.uint64),
+            entry.astype(np.uint64),
             np.where(at_risk, last, 0).astype(np.uint64),
             distinct[keys % (len(distinct) + 1) - 1],
             keys // (len(distinct) + 1),
@@ -59,60 +64,90 @@ class RiskSets(NamedTuple):
             masses,
             fractions,
             float(-masses @ np.log(np.repeat(mass, counts) * (1 - fractions))),
+            bool(entry.any()),
         )
 
-    def scratch(self) -> tuple[np.ndarray, np.ndarray]:
-        return np.empty((6, len(self.ends))), np.empty(len(self.masses))
+    def scratch(self) -> tuple[Sums, np.ndarray]:
+        count = len(self.ends)
+        return Sums(*np.empty((6, count)), *np.empty((3, 2 * count))), np.empty(len(self.masses))
+
+
+class Sums(NamedTuple):
+    """By time, and then three trees, in which node k covers nodes 2k and 2k + 1 and the leaves are times."""
+
+    leaving: np.ndarray
+    tied: np.ndarray
+    hazard: np.ndarray  # cumulative
+    spared: np.ndarray  # the part of it that a row which fails then does not bear
+    squared: np.ndarray  # the same two, for the sums of squares that the curvature needs
+    spared_squared: np.ndarray
+    entered: np.ndarray
+    hazard_tree: np.ndarray
+    squared_tree: np.ndarray
 
 
 @inner
-def denominators(
-    sets: RiskSets, risk: np.ndarray, values: np.ndarray, sums: np.ndarray, out: np.ndarray
-) -> None:
-    """The sum of risk * values in each denominator. It uses the first two rows of `sums`."""
-    arriving, tied = sums[0], sums[1]
-    for time in range(len(arriving)):
-        arriving[time] = tied[time] = 0.0
+def _cover(tree: np.ndarray, entry: int, last: int, term: float) -> float:
+    """Add `term` to the fewest nodes that cover the times after `entry` up to `last`, and return their sum."""
+    left, right = len(tree) // 2 + typed_int(entry) + 1, len(tree) // 2 + typed_int(last) + 1
+    total = 0.0
+    while left < right:
+        tree[left] += term * (left & 1)
+        tree[right - 1] += term * (right & 1)
+        total += (tree[left] if left & 1 else 0.0) + (tree[right - 1] if right & 1 else 0.0)
+        left, right = (left + 1) >> 1, right >> 1
+    return total
+
+
+@inner
+def denominators(sets: RiskSets, risk: np.ndarray, values: np.ndarray, sums: Sums, out: np.ndarray) -> None:
+    """The sum of risk * values in each denominator."""
+    leaving, tied, entered, count = sums.leaving, sums.tied, sums.entered, len(sets.ends)
+    for time in range(count):
+        leaving[time] = tied[time] = entered[time] = entered[count + time] = 0.0
     for i in range(len(risk)):
         term = risk[i] * values[i]
-        arriving[sets.exit[i]] += term
         tied[sets.exit[i]] += term * sets.event[i]
         if sets.entry[i]:
-            arriving[sets.entry[i]] -= term
+            _cover(entered, sets.entry[i], sets.exit[i], term)
+        else:
+            leaving[sets.exit[i]] += term
+    for node in range(2, 2 * count * sets.late):
+        entered[node] += entered[node >> 1]
     running = 0.0
-    for time in range(len(arriving) - 1, 0, -1):
+    for time in range(count - 1, 0, -1):
         new_stratum = time == len(sets.strata) or sets.strata[time] != sets.strata[time - 1]
-        running = arriving[time] + (0.0 if new_stratum else running)
+        running = leaving[time] + (0.0 if new_stratum else running)
         for k in range(sets.ends[time - 1], sets.ends[time]):
-            out[k] = running - sets.fractions[k] * tied[time]
+            out[k] = running + entered[count + time] - sets.fractions[k] * tied[time]
 
 
 @inner
-def accumulate(sets: RiskSets, risk: np.ndarray, sums: np.ndarray, totals: np.ndarray) -> None:
-    """Fill in the denominators and, by time, four rows of `sums`.
-
-    They are the cumulative hazard, what a row that fails then is spared of it, and the same two for
-    the sums of squares that the curvature needs.
-    """
+def accumulate(sets: RiskSets, risk: np.ndarray, sums: Sums, totals: np.ndarray) -> None:
+    """Fill in the denominators, and the hazards that follow from them."""
     denominators(sets, risk, sets.weights, sums, totals)
-    hazard = squared = sums[2, 0] = sums[3, 0] = sums[4, 0] = sums[5, 0] = 0.0
-    for time in range(1, len(sets.ends)):
+    count, hazard, squared = len(sets.ends), 0.0, 0.0
+    for time in range(count):
         if time > 1 and sets.strata[time - 1] != sets.strata[time - 2]:
             hazard = squared = 0.0
-        spared = spared_squared = 0.0
-        for k in range(sets.ends[time - 1], sets.ends[time]):
-            fraction = sets.fractions[k]
-            totals[k] = max(totals[k], (1 - fraction) * sums[1, time])  # late entries subtract, and round
-            inverse = 1 / totals[k]
+        rise = rise_squared = spared = spared_squared = 0.0
+        for k in range(sets.ends[max(time - 1, 0)], sets.ends[time]):
+            fraction, inverse = sets.fractions[k], 1 / totals[k]
             step = sets.masses[k] * inverse
-            hazard, squared = hazard + step, squared + step * inverse
+            rise, rise_squared = rise + step, rise_squared + step * inverse
             spared += fraction * step
             spared_squared += fraction * (2 - fraction) * step * inverse
-        sums[2, time], sums[3, time], sums[4, time], sums[5, time] = hazard, spared, squared, spared_squared
+        hazard, squared = hazard + rise, squared + rise_squared
+        sums.hazard[time], sums.spared[time] = hazard, spared
+        sums.squared[time], sums.spared_squared[time] = squared, spared_squared
+        sums.hazard_tree[count + time], sums.squared_tree[count + time] = rise, rise_squared
+    for node in range((count - 1) * sets.late, 0, -1):
+        sums.hazard_tree[node] = sums.hazard_tree[2 * node] + sums.hazard_tree[2 * node + 1]
+        sums.squared_tree[node] = sums.squared_tree[2 * node] + sums.squared_tree[2 * node + 1]
 
 
 @kernel
-def hazards(sets: RiskSets, risk: np.ndarray, sums: np.ndarray, totals: np.ndarray) -> None:
+def hazards(sets: RiskSets, risk: np.ndarray, sums: Sums, totals: np.ndarray) -> None:
     accumulate(sets, risk, sums, totals)
 
 
@@ -120,7 +155,7 @@ def hazards(sets: RiskSets, risk: np.ndarray, sums: np.ndarray, totals: np.ndarr
 def row_derivatives(
     sets: RiskSets,
     risk: np.ndarray,
-    sums: np.ndarray,
+    sums: Sums,
     totals: np.ndarray,
     slope: np.ndarray,
     curvature: np.ndarray,
@@ -129,8 +164,12 @@ def row_derivatives(
     accumulate(sets, risk, sums, totals)
     for i in range(len(risk)):
         first, last, event, weight = sets.entry[i], sets.exit[i], sets.event[i], sets.weights[i]
-        expected = risk[i] * (sums[2, last] - sums[2, first] - event * sums[3, last])
-        squared = sums[4, last] - sums[4, first] - event * sums[5, last]
+        hazard, squared = sums.hazard[last], sums.squared[last]
+        if first:
+            hazard = _cover(sums.hazard_tree, first, last, 0.0)
+            squared = _cover(sums.squared_tree, first, last, 0.0)
+        expected = risk[i] * (hazard - event * sums.spared[last])
+        squared -= event * sums.spared_squared[last]
         slope[i] = expected - event
         curvature[i] = max(weight * (expected - weight * risk[i] * risk[i] * squared), 0.0)
 
@@ -141,7 +180,7 @@ def column_means(
     risk: np.ndarray,
     columns: np.ndarray,
     scale: np.ndarray,
-    sums: np.ndarray,
+    sums: Sums,
     out: np.ndarray,
 ) -> None:
     """Each column's sum in each denominator, times `scale`."""

@@ -86,7 +86,11 @@ def check_reached(path: Path, lambda_: float) -> None:
             if len(path.lambdas)
             else "No lambda was reached"
         )
-        cure = "raise max_df" if "max_df" in (path.stop or "") else "add a ridge part (l1_ratio < 1)"
+        cure = (
+            "raise max_df"
+            if "max_df" in (path.stop or "")
+            else "use a penalty with a ridge part (l1_ratio < 1)"
+        )
         raise ValueError(
             f"The path ends before lambda {lambda_:.6g}, because {path.stop}. "
             f"{last}; choose a larger one, or {cure}."

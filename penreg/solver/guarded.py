@@ -7,7 +7,8 @@ from copy import copy
 
 import numpy as np
 
-from penreg.solver.losses import Evaluation
+from penreg.solver.kernels.descent import Batch
+from penreg.solver.losses import Evaluation, Hessian
 from penreg.solver.rescaling import solve_conditions
 from penreg.solver.working import WorkingSet
 
@@ -16,6 +17,7 @@ MOST_ITERATIONS = 200  # on one quadratic model: where it is nearly singular, it
 GRACE = 20  # steps before a search may be called hopeless: an early one can overshoot
 NEWTON_EVERY = 4  # steps, under rescaling, between the first tries at solving the conditions directly
 HALVINGS = (0, 1, 2, 3, 5, 8, 12, 18, 26, 40, 80, 200)
+DAMPING = 1e-5  # of a stiffened model's typical curvature
 INEXACT = 0.01  # a model is solved until it keeps this share of the residual: it is wrong by more
 NO_STRETCH = 1e-30  # leaves only a penalty's slope at zero
 
@@ -29,7 +31,7 @@ def solve_guarded(
     is_hopeless: Callable[[np.ndarray, float], bool] | None = None,
 ) -> tuple[np.ndarray, int]:
     """The coefficients, and the iterations that they took. `is_hopeless(coefs, deviance)` ends the search."""
-    lambdas, only = np.array([lambda_], dtype=float), np.zeros(1, dtype=np.int64)
+    lambdas = np.array([lambda_], dtype=float)
     here = working.evaluate(coefs[None], deviance=True)
     rescales = working.objective.rescales and lambda_ > 0
     tangent, least, next_try = _Tangent(working, lambda_), np.inf, NEWTON_EVERY
@@ -48,12 +50,12 @@ def solve_guarded(
                     return solution, iterations
                 next_try += NEWTON_EVERY + step // 2
             surrogate, stretch = tangent.at(coefs, stretch[0]), np.full_like(stretch, NO_STRETCH)
-        hessian, aim = working.hessian(coefs), np.array([max(INEXACT * worst, 0.1 * target)])
-        # Stiffening the model halves the step, and unlike a line search it keeps the zeros exact.
+        hessian, aim = working.observed_hessian(coefs), max(INEXACT * worst, 0.1 * target)
         for halvings in HALVINGS:
-            trial = working.batch(lambdas, coefs, here.gradient, stretch)
-            model = hessian.times(2.0**halvings) if halvings else hessian
-            surrogate.minimize(model, trial, only, aim, min(max_iter - iterations, MOST_ITERATIONS))
+            budget = min(max_iter - iterations, MOST_ITERATIONS)
+            trial = _step(
+                surrogate, hessian, coefs, here.gradient[0], lambda_, stretch, halvings, aim, budget
+            )
             iterations += int(trial.iterations[0])
             there = working.evaluate(trial.coefs, deviance=True)
             penalties = [surrogate.penalty(each, lambda_, stretch[0]) for each in (coefs, trial.coefs[0])]
@@ -69,12 +71,41 @@ def solve_guarded(
     return coefs, iterations
 
 
+def _step(
+    working: WorkingSet,
+    hessian: Hessian,
+    coefs: np.ndarray,
+    gradient: np.ndarray,
+    lambda_: float,
+    stretch: np.ndarray,
+    halvings: int,
+    aim: float,
+    budget: int,
+) -> Batch:
+    """Minimize the model, stiffened to halve the step. Unlike a line search, that keeps the zeros exact."""
+    if halvings:
+        # No multiple of a singular Hessian holds back a step along its flat directions, so a ridge
+        # about `coefs` joins it. Lambda moves into the terms, since it may be zero.
+        hessian, terms = hessian.times(2.0**halvings), working.terms
+        damping = DAMPING * np.median(hessian.diagonal / working.spread**2)
+        working = copy(working)
+        working.terms = terms._replace(
+            l1=terms.l1 * lambda_, l2=terms.l2 * lambda_ + damping * terms.spread**2
+        )
+        gradient, lambda_ = gradient - damping * working.spread**2 * coefs, 1.0
+    batch = working.batch(np.array([lambda_], dtype=float), coefs, gradient, stretch)
+    working.minimize(hessian, batch, np.zeros(1, dtype=np.int64), np.array([aim]), budget)
+    return batch
+
+
 def _is_no_higher(here: Evaluation, there: Evaluation, step: np.ndarray, before: float, after: float) -> bool:
+    if not np.isfinite(there.gradient).all():
+        return False
     height = here.deviance[0] / 2 + before
     rise = there.deviance[0] / 2 + after - height
     if abs(rise) < 1e-9 * height:  # the deviance is rounded, so the gradients know a small change better
         rise = (here.gradient[0] + there.gradient[0]) @ step / 2 + after - before
-    return bool(rise <= 1e-15 * height and np.isfinite(there.gradient).all())
+    return bool(rise <= 1e-15 * height)
 
 
 class _Tangent:
@@ -95,7 +126,7 @@ class _Tangent:
         wanted = np.where(sizes > 0, slopes, terms.l1)
         if self.weights is not None:
             gap = wanted - self.weights
-            if self.gap is not None and (change := gap - self.gap).any():
+            if self.gap is not None and (change := gap - self.gap) @ change > 0:
                 estimate = -self.share * (self.gap @ change) / (change @ change)
                 most = min(2 * self.share, 8.0)
                 self.share = float(np.clip(estimate, 0.2, most)) if estimate > 0 else most

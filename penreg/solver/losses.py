@@ -42,6 +42,7 @@ class Focus:
 
     coordinates: np.ndarray
     selection: Selection
+    observed: bool = False  # Hessians are the loss's own, and not the Fisher information
 
     @property
     def rough(self) -> Focus:
@@ -214,7 +215,7 @@ class RowLoss(Loss):
             return
         # One pass serves as many fits as memory allows.
         for some in parallel.spans(len(coefs), max(MOST_GRAM**2 // 16 // coefs.shape[1] ** 2, 1)):
-            for matrix in self.rows.total(passes.hessians, focus.selection, coefs[some]):
+            for matrix in self.rows.total(passes.hessians, focus.selection, coefs[some], focus.observed):
                 matrix = matrix.astype(float, copy=False) / self.weight
                 if focus.selection.precise is not None:  # rounding must not make it indefinite
                     matrix.flat[:: len(matrix) + 1] *= 1 + 1e-6
@@ -228,7 +229,9 @@ class RowLoss(Loss):
                     f"{4 * MOST_GRAM:,}. Stop the path earlier with max_df or lambda_min_ratio."
                 )
             return super().hessian(focus, coefs)
-        tiles = passes.weighted_tiles(self.rows, focus.selection.precise or focus.selection, coefs)
+        tiles = passes.weighted_tiles(
+            self.rows, focus.selection.precise or focus.selection, coefs, focus.observed
+        )
         weights = np.hstack([weight for _, weight in tiles]) / self.weight
         diagonal = sum(tile.cross_squares(weight) for tile, weight in tiles) / self.weight
         tile = tiles[0][0]

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from penreg import parallel
+from penreg.families.base import Family
 from penreg.matrices.moments import ColumnMoments, Moments, moments_by_cell
 from penreg.matrices.products import inner_products
 from penreg.matrices.tiles import Tile
@@ -110,7 +111,16 @@ def gram(sample: Sample, selection: Selection, some: np.ndarray | None) -> np.nd
     return sample.over_chunks(selection, lambda chunk, tile: tile.gram(chunk.target.weights, some), cost)
 
 
-def hessians(sample: Sample, selection: Selection, coefs: np.ndarray) -> tuple[np.ndarray, ...]:
+def _row_weights(family: Family, chunk: Chunk, eta: np.ndarray, observed: bool) -> np.ndarray:
+    """One fit's curvature in each output and row: the loss's own if `observed`, and otherwise Fisher's."""
+    if observed and not family.canonical:
+        return family.observed_weights(chunk.target, eta)[0]
+    return family.derivatives(chunk.target, eta, True)[1][0]
+
+
+def hessians(
+    sample: Sample, selection: Selection, coefs: np.ndarray, observed: bool
+) -> tuple[np.ndarray, ...]:
     family, outputs, width = sample.family, sample.outputs, coefs.shape[1]
 
     def visit(chunk: Chunk, tile: Tile) -> tuple[np.ndarray, ...]:
@@ -119,7 +129,7 @@ def hessians(sample: Sample, selection: Selection, coefs: np.ndarray) -> tuple[n
     def at_one(fit: np.ndarray, chunk: Chunk, tile: Tile) -> np.ndarray:
         eta = predictor(tile, fit[None], outputs, chunk.offset)
         if not family.coupled:
-            return tile.gram(family.derivatives(chunk.target, eta, True)[1][0, 0])
+            return tile.gram(_row_weights(family, chunk, eta, observed)[0])
         weights, coupling = family.coupling(chunk.target, eta[0], tile.dense())
         result = inner_products(coupling)
         np.negative(result, out=result)
@@ -130,12 +140,14 @@ def hessians(sample: Sample, selection: Selection, coefs: np.ndarray) -> tuple[n
     return sample.over_chunks(selection, visit, width + width * width / 50)
 
 
-def weighted_tiles(sample: Sample, selection: Selection, coefs: np.ndarray) -> list[tuple[Tile, np.ndarray]]:
-    """Every tile, with its rows' Fisher weights for each output."""
+def weighted_tiles(
+    sample: Sample, selection: Selection, coefs: np.ndarray, observed: bool
+) -> list[tuple[Tile, np.ndarray]]:
+    """Every tile, with its rows' weights for each output."""
 
     def visit(chunk: Chunk, tile: Tile) -> list[tuple[Tile, np.ndarray]]:
         eta = predictor(tile, coefs[None], sample.outputs, chunk.offset)
-        return [(tile, sample.family.derivatives(chunk.target, eta, True)[1][0])]
+        return [(tile, _row_weights(sample.family, chunk, eta, observed))]
 
     return sample.over_chunks(selection, visit, 0)
 

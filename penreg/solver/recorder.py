@@ -50,7 +50,7 @@ class Recorder:
         self.solved += count
         rows = np.flatnonzero(reported[:count])
         if len(rows):
-            raw = family.identify(self._bounded(raw[rows], selection.columns))
+            raw = self._bounded(raw[rows], selection.columns)
             self.segments.append(Segment(selection.columns, raw, working.blocks, coefs[rows]))
             worst = np.maximum(checked.inside, checked.outside)
             self.figures.append(np.stack([lambdas[rows], checked.deviance[rows], worst[rows]]))

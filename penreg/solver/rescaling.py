@@ -90,6 +90,7 @@ class _Conditions:
         heading = np.where(coefs == 0, -np.sign(residual), np.where(self.alone, np.sign(coefs), coefs))
         against = np.add.reduceat(trials * heading, self.working.layout.starts[:-1], 1)
         trials[self.kinked & np.repeat(against < 0, self.sizes, axis=1)] = 0.0
+        trials = self.working.identified(trials)
         residuals, worst = self.at(trials)
         best = np.argmin(np.nan_to_num(np.linalg.norm(residuals, axis=1), nan=np.inf))
         return trials[best], residuals[best], worst[best]

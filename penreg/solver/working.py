@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -97,6 +98,9 @@ class WorkingSet:
     def hessian(self, coefs: np.ndarray, rough: bool = False) -> Hessian:
         return self.loss.hessian(self.focus.rough if rough else self.focus, coefs)
 
+    def observed_hessian(self, coefs: np.ndarray) -> Hessian:
+        return self.loss.hessian(replace(self.focus, observed=True), coefs)
+
     def stretch(self, curvature: Any, fits: int) -> np.ndarray:
         """Adaptive rescaling's factor for each fit and block."""
         if not self.objective.rescales:
@@ -112,6 +116,11 @@ class WorkingSet:
         if self.objective.singles:
             return coefs
         return np.sqrt(np.add.reduceat(coefs * coefs, self.layout.starts[:-1], axis=-1))
+
+    def identified(self, coefs: np.ndarray) -> np.ndarray:
+        """Of the coefficients with the same loss, those with the least penalty. Only they are certified."""
+        by_output = coefs.reshape(len(coefs), -1, self.objective.outputs)
+        return self.loss.family.identify(by_output).reshape(coefs.shape)
 
     def penalty(self, coefs: np.ndarray, lambda_: float, stretch: np.ndarray) -> float:
         sizes, terms = self.sizes(coefs), self.terms
@@ -157,3 +166,5 @@ class WorkingSet:
             parallel.checkpoint()
             problem = self.layout, hessian, self.terms, self._factor
             done = descend(*problem, batch, rows, targets, done, chain, max_iter, scratch)
+        if self.objective.outputs > 1:
+            batch.coefs[rows] = self.identified(batch.coefs[rows])

@@ -55,7 +55,7 @@ def line_search(work: Factor, terms: Terms, at: Point, count: int, least_curvatu
         step, blocker, landing, next_piece = np.inf, OUTSIDE, 0.0, OFF_FACE
         for i in range(count):
             j, heading = work.members[i], work.direction[i]
-            falling -= work.slope[i] * heading
+            falling -= work.tilt[i] * heading
             curvature += heading * (work.image[i] + (work.bend[j] - work.factored_bend[j]) * heading)
             edge, beyond = terms.upper[j] if heading > 0 else terms.lower[j], OFF_FACE
             t, outward = terms.l1[j] * at.lambda_, heading * work.sign[j] > 0
@@ -80,7 +80,7 @@ def line_search(work: Factor, terms: Terms, at: Point, count: int, least_curvatu
                 else min(max(coefs[j] + step * heading, terms.lower[j]), terms.upper[j])
             )
             work.moved[j] += new - coefs[j]
-            work.slope[i] += step * (work.image[i] + (work.bend[j] - work.factored_bend[j]) * heading)
+            work.tilt[i] += step * (work.image[i] + (work.bend[j] - work.factored_bend[j]) * heading)
             coefs[j] = new
         if blocker == OUTSIDE:
             break
@@ -97,14 +97,14 @@ def conjugate_direction(work: Factor, previous: float) -> float:
     """Set the next direction by Polak and Ribiere's rule. Pass what this last returned, or 0 to restart."""
     size = work.integers[0]
     for i in range(size):
-        work.former[i], work.newton[i] = work.newton[i], -work.slope[i]
+        work.former[i], work.newton[i] = work.newton[i], -work.tilt[i]
     cholesky.forward(work.lower, 0, size, work.newton)
     cholesky.backward(work.lower, size, work.newton)
-    decrement = -dot(work.slope, work.newton, size)
-    carry = max((decrement + dot(work.slope, work.former, size)) / previous, 0.0) if previous > 0 else 0.0
+    decrement = -dot(work.tilt, work.newton, size)
+    carry = max((decrement + dot(work.tilt, work.former, size)) / previous, 0.0) if previous > 0 else 0.0
     for i in range(size):
         work.direction[i] = work.newton[i] + carry * work.direction[i]
-        work.image[i] = carry * work.image[i] - work.slope[i]
+        work.image[i] = carry * work.image[i] - work.tilt[i]
     return decrement
 
 
@@ -133,7 +133,7 @@ def finish(
     expected = work.integers[0] + queued
     append(work, hessian, queued)
     for i in range(work.integers[0]):
-        work.slope[i] = face_slope(work, terms, at, work.members[i], at.gradient[work.members[i]])
+        work.tilt[i] = face_slope(work, terms, at, work.members[i], at.gradient[work.members[i]])
     cost, previous, steps = queued * expected**2 / 12, 0.0, 0
     candidate = 0 if work.integers[0] < expected else width
     while cost < 5e8 and steps < MOST_CONJUGATE_STEPS:  # the cost is capped for the sake of Ctrl-C
@@ -141,7 +141,7 @@ def finish(
         cost += size * size + 100
         unsettled, least_curvature = False, 0.0
         for i in range(size):
-            unsettled |= abs(work.slope[i]) > 0.3 * target * terms.spread[work.members[i]]
+            unsettled |= abs(work.tilt[i]) > 0.3 * target * terms.spread[work.members[i]]
         if unsettled:
             previous, steps = conjugate_direction(work, previous), steps + 1
         else:
@@ -151,13 +151,13 @@ def finish(
                 break
             j, candidate, previous = candidate, candidate + 1, 0.0
             gradient = at.gradient[j] + dot(hessian.matrix[j], work.moved, width)
-            work.slope[size], work.queue[0] = face_slope(work, terms, at, j, gradient), j
-            if abs(work.slope[size]) <= 0.3 * target * terms.spread[j]:
+            work.tilt[size], work.queue[0] = face_slope(work, terms, at, j, gradient), j
+            if abs(work.tilt[size]) <= 0.3 * target * terms.spread[j]:
                 continue
             pivot = append(work, hessian, typed_int(1))
             if work.position[j] != OUTSIDE:
                 continue
-            dependent_direction(work, j, work.slope[size], pivot)
+            dependent_direction(work, j, work.tilt[size], pivot)
             count, least_curvature = size + 1, 1e-14 * hessian.diagonal[j]
         blocker = line_search(work, terms, at, count, least_curvature)
         if blocker != OUTSIDE:

@@ -27,7 +27,7 @@ class Factor(NamedTuple):
     factored_bend: np.ndarray  # the curvature that the factor holds in its place
     sign: np.ndarray
     moved: np.ndarray  # changes not yet in the gradient
-    slope: np.ndarray  # by position from here on: the whole objective's slope
+    tilt: np.ndarray  # by position from here on: the whole objective's slope
     direction: np.ndarray
     image: np.ndarray  # the factored matrix times the direction
     newton: np.ndarray
@@ -52,7 +52,7 @@ def remove(work: Factor, position: int) -> None:
     cholesky.delete_row(work.lower, size + 1, position, work.newton, work.former)
     work.position[work.members[position]] = OUTSIDE
     for i in range(position, size):
-        work.members[i], work.slope[i] = work.members[i + 1], work.slope[i + 1]
+        work.members[i], work.tilt[i] = work.members[i + 1], work.tilt[i + 1]
         work.position[work.members[i]] = i
     work.integers[0] = size
 

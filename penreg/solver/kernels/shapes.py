@@ -19,7 +19,10 @@ _exposed: set[str] = set()
 
 
 def expose(shape: Any) -> None:
-    """Let compiled code call the methods of this shape's class."""
+    """Let compiled code call the methods of this shape's class.
+
+    Numba gives them to every NamedTuple, so no tuple that kernels read may have a field of the same name.
+    """
     for name, member in vars(type(shape)).items():
         if callable(member) and not name.startswith("_") and name not in _exposed:
             _exposed.add(name)
@@ -63,6 +66,13 @@ def kink(shape: Any) -> float:
 
 @by_type
 def prox(shape: Any, z: float, t: float, step: float) -> float:
+    # A smooth, convex problem has one root, and Newton's method mostly beats a shape's global search to it.
+    b = z
+    for _ in range(8 if shape.kink == 0 and step * shape.concavity(np, t) < 1 else 0):
+        gap = b - z + step * shape.slope(np, b, t)
+        b -= gap / (1 + step * shape.curvature(np, b, t))
+        if abs(gap) <= 1e-14 * (abs(b) + abs(z)):
+            return b
     return shape.prox(np, z, t, step)
 
 

@@ -79,6 +79,7 @@ class Adapted(Family):
 
     def derivatives(self, target: Target, eta: np.ndarray, curvature: bool) -> tuple[np.ndarray, Any]:
         mu, rise = self._valid_mean(target.y, eta), self.source.link.inverse_deriv(eta)
+        rise = np.where(mu == LEAST_MEAN, 0.0, rise)
         ratio = rise / self._variance(mu)
         return target.weigh((mu - target.y) * ratio), target.weigh(rise * ratio) if curvature else None
 

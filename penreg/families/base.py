@@ -152,7 +152,7 @@ class Family(ABC):
     def pearson(self, target: Target, eta: np.ndarray) -> np.ndarray:
         """Pearson's chi-square, for each fit."""
         slope, weight = self.derivatives(Target(target.y, None), eta.copy(), True)
-        return target.total(slope * slope / weight)
+        return target.total(slope * slope / np.where(slope == 0, 1.0, weight))
 
     def identify(self, coefs: np.ndarray) -> np.ndarray:
         """Of the (fits, columns, outputs) coefficients that give the same fit, the ones nearest zero."""

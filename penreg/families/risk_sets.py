@@ -88,7 +88,7 @@ class Sums(NamedTuple):
 
 @inner
 def _cover(tree: np.ndarray, entry: int, last: int, term: float) -> float:
-    """Add `term` to the fewest nodes that cover the times after `entry` up to `last`, and return their sum."""
+    """Add `term` to the fewest nodes that cover the times in (entry, last], and return their sum."""
     left, right = len(tree) // 2 + typed_int(entry) + 1, len(tree) // 2 + typed_int(last) + 1
     total = 0.0
     while left < right:

@@ -21,6 +21,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 MOST_TASKS = 16
+SMALL_PROBLEM = 50_000  # entries of X. A smaller fit is mostly Python, and threads would queue for the GIL
 TASK_SIZE = 200_000  # array entries: about the least work that repays handing it to a thread
 
 

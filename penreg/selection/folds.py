@@ -15,7 +15,6 @@ from penreg.solver.sample import Rows, Sample
 
 DEFAULT_FOLDS = 10
 MOST_SHARED_ENTRIES = 1 << 26  # of all the folds' moments together: 512 MB
-LEAST_THREADED = 50_000  # entries of X. A smaller fit is mostly Python, and threads would queue for the GIL
 
 
 class Folds(Protocol):
@@ -71,7 +70,7 @@ class SampleFolds:
 
     def each(self, function: Callable[[int], Any]) -> Iterable[Any]:
         rows, columns = self.sample.shape
-        each = parallel.each if rows * columns > LEAST_THREADED else map
+        each = parallel.each if rows * columns > parallel.SMALL_PROBLEM else map
         return each(function, range(len(self.names)))
 
 

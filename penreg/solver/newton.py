@@ -9,7 +9,7 @@ import numpy as np
 
 from penreg.solver.guarded import INEXACT, MOST_ITERATIONS, solve_guarded
 from penreg.solver.kernels.descent import Batch
-from penreg.solver.kernels.hessians import Gram
+from penreg.solver.kernels.hessians import IN_CACHE, Gram
 from penreg.solver.kernels.mixing import empty_history, mix, review
 from penreg.solver.losses import Evaluation, Hessian
 from penreg.solver.null import Null
@@ -46,7 +46,7 @@ def solve(
         # The model is the loss. Where a factor or a small matrix holds it, more digits cost next to nothing.
         hessian = working.hessian(anchor.coefs)
         batch = working.batch(lambdas, anchor.coefs, anchor.gradient, np.ones(len(working.blocks)))
-        cheap = isinstance(hessian, Gram) and (working.objective.singles or len(working.entries) <= 200)
+        cheap = isinstance(hessian, Gram) and (working.objective.singles or len(working.entries) <= IN_CACHE)
         margin = 0.01 if cheap else 0.5
         working.minimize(hessian, batch, rows, margin * targets, max_iter, chain=True)
         return Solved(batch.coefs, batch.iterations)

@@ -24,7 +24,6 @@ from penreg.solver.working import Objective, WorkingSet
 
 BATCH = 16
 PARTITIONED_BATCH = 50  # reading partitions costs more than the steps that a long batch wastes
-SMALL_PROBLEM = 50_000  # entries of X
 BATCH_ENTRIES = 1 << 24  # of residuals or gradients held at once
 RETRIES = 2  # from a fresh gradient, for a lambda that the check finds short of its target
 LAST_DIGITS = 1e-3  # of `tol`, for a lambda that was asked for by itself, and for zero
@@ -121,7 +120,7 @@ def _batch_size(objective: Objective, screen: Screen, count: int) -> int:
     if loss.partitioned:
         return min(PARTITIONED_BATCH, room)
     # On a small problem a round's fixed cost matters more than how well one Hessian fits the batch.
-    small = loss.n_rows * objective.width <= SMALL_PROBLEM
+    small = loss.n_rows * objective.width <= parallel.SMALL_PROBLEM
     return min(-(-count // -(-count // (2 * BATCH if small else BATCH))), room)
 
 

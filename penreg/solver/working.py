@@ -158,7 +158,7 @@ class WorkingSet:
         exactly = self.objective.singles and isinstance(self.terms.shape, Pieces) and width <= MOST_GRAM
         if self._factored is not hessian:
             self._factor = (
-                empty_factor(width) if exactly and isinstance(hessian, Gram) else empty_krylov(width)
+                empty_factor(width) if exactly and isinstance(hessian, Gram) else empty_krylov(hessian)
             )
             self._factored = hessian
         done, scratch = 0, np.empty(width)

@@ -18,9 +18,9 @@ def _routine(name: str, arguments: int) -> Any:
     return types.ExternalFunction(f"penreg_{name}", types.void(*[types.uintp] * arguments))
 
 
-_dtrsm, _dsymv = _routine("dtrsm", 11), _routine("dsymv", 10)
+_dtrsm, _dsymv, _ssymv = _routine("dtrsm", 11), _routine("dsymv", 10), _routine("ssymv", 10)
 _FLAGS = np.frombuffer(b"LUTN", dtype=np.uint8)
-_ONE = np.ones(1)
+_ONE, _ROUGH_ONE = np.ones(1), np.ones(1, dtype=np.float32)
 
 
 @inner
@@ -49,19 +49,16 @@ def forward_rows(factor: np.ndarray, size: int, count: int, integers: np.ndarray
 def add_symmetric_product(
     matrix: np.ndarray, vector: np.ndarray, out: np.ndarray, integers: np.ndarray
 ) -> None:
-    """out += matrix @ vector, reading one triangle. All are contiguous."""
+    """out += matrix @ vector, reading one triangle. All are contiguous, and all float64 or all float32."""
     integers[0], integers[1] = len(vector), 1
-    size, one = integers.ctypes.data, _ONE.ctypes.data
-    step = size + np.uintp(integers.itemsize)
-    _dsymv(
-        _FLAGS.ctypes.data,
-        size,
-        one,
+    flag, size = _FLAGS.ctypes.data, integers.ctypes.data
+    step, a, x, y = (
+        size + np.uintp(integers.itemsize),
         matrix.ctypes.data,
-        size,
         vector.ctypes.data,
-        step,
-        one,
         out.ctypes.data,
-        step,
     )
+    if matrix.itemsize == 8:
+        _dsymv(flag, size, _ONE.ctypes.data, a, size, x, step, _ONE.ctypes.data, y, step)
+    else:
+        _ssymv(flag, size, _ROUGH_ONE.ctypes.data, a, size, x, step, _ROUGH_ONE.ctypes.data, y, step)

@@ -10,7 +10,7 @@ from penreg.compiled import by_type, kernel, variant
 from penreg.solver.kernels import active_set, krylov
 from penreg.solver.kernels.coordinates import Point, Terms, measure, sweep
 from penreg.solver.kernels.factor import Factor
-from penreg.solver.kernels.hessians import sweep_cost
+from penreg.solver.kernels.hessians import IN_CACHE, sweep_cost
 
 TIME_SLICE = 3e8  # multiplications between returns to Python, where Ctrl-C is heard
 PATIENCE = 1000  # iterations without a better residual, which mean that rounding has the last word
@@ -29,7 +29,7 @@ class Batch(NamedTuple):
 @by_type
 def finish_is_due(work: Any, terms: Terms, at: Point, sweeps: int, spent: float, rate: float) -> bool:
     """Whether to finish now, after `sweeps` that each kept `rate` of the residual and in all cost `spent`."""
-    if len(at.coefs) > 200:  # a product with a large matrix costs half a sweep
+    if len(at.coefs) > IN_CACHE:  # a product with a large matrix costs half a sweep
         return sweeps >= 1 and rate > 0.15
     return sweeps >= 3 and rate > 0.4
 

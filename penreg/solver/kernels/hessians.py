@@ -13,6 +13,8 @@ import numpy as np
 from penreg.compiled import by_type, inner, summing, variant
 from penreg.solver.kernels import blas
 
+IN_CACHE = 200  # coefficients whose Hessian is so small that reading it is not the cost
+
 
 class Gram(NamedTuple):
     diagonal: np.ndarray

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from penreg.compiled import inner
-from penreg.solver.kernels import shapes
+from penreg.solver.kernels import blas, shapes
 from penreg.solver.kernels.coordinates import Terms, norm
-from penreg.solver.kernels.hessians import add_multiple, add_product, clear, dot, sweep_cost
+from penreg.solver.kernels.hessians import IN_CACHE, Gram, add_multiple, add_product, clear, dot, sweep_cost
 
 
 class Krylov(NamedTuple):
@@ -29,16 +29,36 @@ class Krylov(NamedTuple):
     product: np.ndarray
     step: np.ndarray
     integers: np.ndarray  # room for BLAS's arguments
+    rounded: np.ndarray  # the Hessian in float32, or empty
+    rounded_vectors: np.ndarray
 
 
-def empty_krylov(count: int) -> Krylov:
-    return Krylov._make((*np.zeros((len(Krylov._fields) - 1, count)), np.zeros(2, dtype=np.int64)))
+def empty_krylov(hessian: Any) -> Krylov:
+    count, diagonal = len(hessian.diagonal), hessian.diagonal
+    rounds = isinstance(hessian, Gram) and count > IN_CACHE and 1e-8 < diagonal.min() <= diagonal.max() < 1e8
+    rounded = hessian.matrix.astype(np.float32) if rounds else np.empty((0, 0), np.float32)
+    integers, vectors = np.zeros(2, dtype=np.int64), np.zeros((2, count), np.float32)
+    return Krylov._make((*np.zeros((len(Krylov._fields) - 3, count)), integers, rounded, vectors))
 
 
 @inner
 def multiply(work: Krylov, hessian: Any, vector: np.ndarray) -> None:
     clear(work.product)
     add_product(hessian, vector, work.product, work.integers)
+
+
+@inner
+def multiply_roughly(work: Krylov, hessian: Any, vector: np.ndarray) -> None:
+    """Good enough to choose a direction. `take_step` judges it, and moves the gradient, in float64."""
+    if not len(work.rounded):
+        multiply(work, hessian, vector)
+        return
+    source, product = work.rounded_vectors[0], work.rounded_vectors[1]
+    for j in range(len(vector)):
+        source[j], product[j] = vector[j], 0.0
+    blas.add_symmetric_product(work.rounded, source, product, work.integers)
+    for j in range(len(vector)):
+        work.product[j] = product[j]
 
 
 @inner
@@ -160,7 +180,7 @@ def finish(
             break
         for j in range(count):
             work.search[j] = work.scaled[j] + (size / previous * work.search[j] if iteration else 0.0)
-        multiply(work, hessian, work.search)
+        multiply_roughly(work, hessian, work.search)
         cost += sweep_cost(hessian)
         apply_blocks(work, starts, work.search, work.product, False)
         bend = dot(work.search, work.product, count)

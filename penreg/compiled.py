@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 
 import numba
 import numpy as np
-from numba.extending import overload
+from llvmlite import ir
+from numba.extending import intrinsic, overload
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -82,3 +83,19 @@ def variant(function: Callable[..., Any], kind: type) -> Callable[[Function], Fu
         return implementation
 
     return register
+
+
+@intrinsic
+def prefetch(typing_context: Any, array: Any) -> Any:
+    """`prefetch(array)` in a kernel starts loading the array's first cache line, and does not wait for it."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer, integer = ir.IntType(8).as_pointer(), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, integer, integer, integer])
+        address = builder.bitcast(context.make_array(array)(context, builder, arguments[0]).data, pointer)
+        read, keep, data = integer(0), integer(3), integer(1)
+        builder.call(
+            builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind), [address, read, keep, data]
+        )
+
+    return numba.void(array), emit

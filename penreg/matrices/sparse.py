@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from penreg import parallel
-from penreg.compiled import kernel
+from penreg.compiled import kernel, prefetch
 from penreg.matrices.products import interleaved
 from penreg.matrices.tiles import SparseTile
 
@@ -141,6 +141,7 @@ def _cross(
     for j in range(first, last):
         a = b = c = d = e = f = g = h = 0.0
         for k in range(starts[j], starts[j + 1]):
+            prefetch(vectors[np.uint64(rows[np.uint64(min(k + 16, len(rows) - 1))])])
             x, row = data[np.uint64(k)], vectors[np.uint64(rows[np.uint64(k)])]
             a, b, c, d = a + x * row[0], b + x * row[1], c + x * row[2], d + x * row[3]
             e, f, g, h = e + x * row[4], f + x * row[5], g + x * row[6], h + x * row[7]

@@ -61,7 +61,8 @@ class Model:
             The response: one column, or several gaussian ones. For Cox, the columns of ``Surv``:
             time and event, or start, stop and event.
         exog : array, DataFrame, SciPy sparse matrix or Dask array
-            The predictors, without an intercept column. An array is neither copied nor changed.
+            The predictors, without an intercept column. It is never changed, and as a rule not
+            copied either, so leave it as it is while you use the results.
         penalty : Penalty
             One of `penreg.penalties`.
         intercept : bool, default True

@@ -120,8 +120,11 @@ def _by_name(
     return values
 
 
-def _is_named(given: Any) -> bool:
-    return isinstance(given, Mapping) or (isinstance(given, pd.Series) and given.index.dtype.kind not in "iu")
+def _is_named(given: Any, design: Design) -> bool:
+    """A Series numbered by integers is read in order, unless those are the columns' own names."""
+    if isinstance(given, pd.Series):
+        return given.index.dtype.kind not in "iu" or set(map(str, given.index)) <= set(design.names)
+    return isinstance(given, Mapping)
 
 
 def _per_column(name: str, given: Any, design: Design, alternative: str) -> np.ndarray:
@@ -138,7 +141,7 @@ def _per_column(name: str, given: Any, design: Design, alternative: str) -> np.n
 def _factors(given: Any, design: Design) -> np.ndarray | None:
     if given is None:
         return None
-    if _is_named(given):
+    if _is_named(given, design):
         return _by_name("penalty_factor", given, design, np.ones(design.n_columns), _factor)
     values = _per_column("penalty_factor", given, design, "a dict")
     if values.dtype.kind not in "fiub":
@@ -150,7 +153,7 @@ def _factors(given: Any, design: Design) -> np.ndarray | None:
 
 
 def _factor(name: str, value: Any) -> float:
-    return np.inf if value == np.inf else checks.number(name, value, at_least=0)
+    return np.inf if np.array_equal(value, np.inf) else checks.number(name, value, at_least=0)
 
 
 def _bounds(given: Any, design: Design) -> np.ndarray | None:
@@ -184,8 +187,8 @@ def group_names(given: Any, design: Design) -> tuple[str, ...] | None:
 
 
 def _group_labels(given: Any, design: Design) -> np.ndarray:
-    if isinstance(given, pd.Series) and _is_named(given):
-        given = given.reindex(design.names)
+    if isinstance(given, pd.Series) and _is_named(given, design):
+        given = given.rename(str).reindex(design.names)
     return _per_column("groups", given, design, '"terms"')
 
 

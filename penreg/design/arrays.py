@@ -61,8 +61,6 @@ def from_arrays(
     Observations
     """
     check_missing_option(missing)
-    if not isinstance(intercept, bool | np.bool_):
-        raise TypeError(f"intercept must be True or False, not {intercept!r}.")
     matrix, names, index = read_exog(exog, "exog")
     n_rows, n_columns = matrix.shape
     if index is None and isinstance(endog, pd.Series | pd.DataFrame) and len(endog) == n_rows:

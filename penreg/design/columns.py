@@ -24,7 +24,7 @@ class Column:
 
     `values` holds numbers, or positions in `labels`; a function may give a matrix of numbers. Only a
     "category" has labels in a meaningful order. `missing` is None where nothing is, and `whole` marks
-    numbers that began as integers.
+    numbers that began as integers. Only an `ordered` category may be compared with < and >.
     """
 
     kind: Kind
@@ -32,10 +32,11 @@ class Column:
     missing: np.ndarray | None = None
     labels: Any = None
     whole: bool = False
+    ordered: bool = False
 
     def take(self, rows: np.ndarray | slice) -> Column:
         """Return the given rows, which must be complete."""
-        return Column(self.kind, self.values[rows], None, self.labels, self.whole)
+        return Column(self.kind, self.values[rows], None, self.labels, self.whole, self.ordered)
 
     def levels(self) -> list[Level]:
         """Return the labels as values that JSON can hold."""
@@ -44,7 +45,7 @@ class Column:
     def series(self) -> pd.Series:
         """Return a copy for a function to work on, wide enough not to overflow."""
         if self.kind == "category":
-            return pd.Series(pd.Categorical.from_codes(self.values, self.labels, ordered=True))
+            return pd.Series(pd.Categorical.from_codes(self.values, self.labels, ordered=self.ordered))
         if self.kind != "number":
             return pd.Series(self.labels.take(self.values))
         return pd.Series(self.values.astype(np.int64 if np.can_cast(self.values.dtype, np.int64) else float))
@@ -85,7 +86,9 @@ def read_column(values: Any, name: str) -> Column:
         series = series.astype(pd.ArrowDtype(dtype.pyarrow_dtype.value_type)).astype("category")
     if isinstance(series.dtype, pd.CategoricalDtype):
         codes = series.array.codes
-        return Column("category", codes, _if_any(codes < 0), series.array.categories)
+        return Column(
+            "category", codes, _if_any(codes < 0), series.array.categories, ordered=series.array.ordered
+        )
     if dtype.kind in "fiub":
         filler = {"f": np.nan, "b": False}.get(dtype.kind, 0)
         column = _read_numbers(series.to_numpy(dtype=dtype.numpy_dtype, na_value=filler))

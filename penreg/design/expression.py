@@ -63,7 +63,10 @@ class Expression:
         )
         learned = replace(self, code=ast.unparse(tree), captured=captured, columns=columns_in(tree))
         if captured or any(isinstance(node, ast.Attribute | ast.Subscript) for node in ast.walk(tree)):
-            learned.rowwise = learned._agrees_on_fewer_rows(columns, values)
+            # One row twice over has no range or spread, which a larger sample may share with the whole.
+            n = len(values.values)
+            samples = np.arange(1, min(n - 1, 100), 2), np.array([0, 0]), np.array([n - 1, n - 1])
+            learned.rowwise = not n or all(learned._agrees_on(rows, columns, values) for rows in samples)
         return learned, values
 
     def _run(
@@ -86,8 +89,7 @@ class Expression:
             )
         return result
 
-    def _agrees_on_fewer_rows(self, columns: Mapping[str, Column], values: Column) -> bool:
-        rows = slice(1, min(len(values.values) - 1, 100), 2)
+    def _agrees_on(self, rows: np.ndarray, columns: Mapping[str, Column], values: Column) -> bool:
         expected = values.take(rows)
         if not len(expected.values):
             return True

@@ -82,6 +82,11 @@ class FormulaDesign(Design):
         if strata is not None:
             raise ValueError("A model with a formula reads its strata from the data. Leave out strata=.")
         self._check_offset_given(offset)
+        if offset is not None and self.offsets and not (self.needs_offset or self.offset_column):
+            raise ValueError(
+                f"The formula's offset, {self.offsets[0].label}, is computed from the new data, and "
+                "offset= would be added to it. Leave out offset=, and change that column instead."
+            )
         table = Table(data)
         rows = Rows(table, self.inputs, {"offset": self.offset_column if offset is None else offset})
         for expression in self.expressions():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -50,6 +50,12 @@ def factor(x: Any, levels: Sequence[Any] | None = None) -> Column:
     if (codes < 0).any():
         raise ValueError(f"the value {labels[column.values[np.argmin(codes)]]!r} is not among its levels")
     return Column("category", codes, column.missing, wanted)
+
+
+def _ordered(x: Any, levels: Sequence[Any]) -> pd.Series:
+    column = _as_category(x)
+    plain = replace(column, labels=pd.Index(column.levels(), dtype=object))
+    return replace(factor(plain, levels), ordered=True).series()
 
 
 def _marked_as_factor(x: Any, contrast: Any = None, levels: Sequence[Any] | None = None) -> Column:
@@ -123,6 +129,7 @@ BUILT_IN: dict[str, Any] = {
     "I": lambda x: x,
     "C": _marked_as_factor,
     "factor": factor,
+    "ordered": _ordered,
     "relevel": _relevel,
     "interaction": interaction,
     "numeric": _numbers,
@@ -142,4 +149,4 @@ BUILT_IN: dict[str, Any] = {
 }
 
 # These are given a column as it was read, which saves factorizing its text twice.
-TAKE_COLUMNS = (_marked_as_factor, factor, interaction)
+TAKE_COLUMNS = (_marked_as_factor, factor, _ordered, interaction)

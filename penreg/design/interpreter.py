@@ -175,6 +175,8 @@ class Learner(Interpreter):
 
     def evaluate(self, node: ast.expr) -> Any:
         value = super().evaluate(node)
+        for operand in _read_by_rank(node):
+            self._fix_levels(operand)
         if isinstance(node, ast.Call | ast.Subscript | ast.Attribute) and not isinstance(value, Column):
             uses_rows = bool(columns_in(node))
             per_row = (
@@ -191,6 +193,13 @@ class Learner(Interpreter):
                         )
                     self.constants[node] = constant
         return value
+
+    def _fix_levels(self, node: ast.expr) -> None:
+        """New rows may hold a Categorical's levels in another order, or as text."""
+        name = column_name(node)
+        if name is not None and self.columns[name].kind == "category":
+            levels = ast.List([ast.Constant(level) for level in self.columns[name].levels()], ast.Load())
+            self.constants[node] = ast.Call(ast.Name("ordered", ast.Load()), [node, levels], [])
 
     def call(self, node: ast.Call, function: Any) -> Any:
         arguments, keywords = self.arguments(node, function)
@@ -219,6 +228,18 @@ class Learner(Interpreter):
                 return constants.get(node) or self.generic_visit(node)
 
         return ast.parse(ast.unparse(Rewriter().visit(tree)), mode="eval").body
+
+
+def _read_by_rank(node: ast.expr) -> list[ast.expr]:
+    """Return the operands whose order of levels would matter, if they were Categoricals."""
+    match node:
+        case ast.Compare(first, symbols, others) if isinstance(
+            symbols[0], ast.Lt | ast.LtE | ast.Gt | ast.GtE
+        ):
+            return [first, *others]
+        case ast.Attribute(owner, "cat"):
+            return [owner]
+    return []
 
 
 def _arithmetic(symbol: ast.AST, *operands: Any) -> Any:

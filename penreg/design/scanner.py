@@ -19,7 +19,7 @@ _STRING = r"""(?:"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*')"""
 _TOKEN = re.compile(
     rf"(?P<backticked>`[^`]*`)|(?P<quoted>Q\s*\(\s*(?P<argument>{_STRING}|\d+)\s*\))|(?P<string>{_STRING})"
     r"|(?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?(?![\w.]))|(?P<name>\w+(?:\.\w+)*)"
-    r"|(?P<symbol>%in%|\*\*|//|[<>=!]=|&&|\|\||\S)"
+    r"|(?P<symbol>%in%|%%|%/%|\*\*|//|[<>=!]=|&&|\|\||\S)"
 )
 _SPACE = re.compile(r"\s*")
 _CALL = re.compile(r"\s*\(")
@@ -35,6 +35,8 @@ _PYTHON = {
     "||": "or",
     "!": "not",
     "%in%": "in",
+    "%%": "%",
+    "%/%": "//",
     "TRUE": "True",
     "FALSE": "False",
     "as.factor": "factor",

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from penreg import checks
 from penreg.design.columns import Column, read_column
 from penreg.design.factors import numbers_of
 from penreg.design.messages import shown
@@ -106,9 +107,7 @@ def missing_error(name: str, row: Any) -> ValueError:
 
 
 def check_missing_option(missing: object) -> None:
-    if not isinstance(missing, str) or missing not in ("drop", "raise"):
-        error = ValueError if isinstance(missing, str) else TypeError
-        raise error(f"missing must be 'drop' or 'raise'; got {missing!r}.")
+    checks.choice("missing", missing, ("drop", "raise"))
 
 
 def check_some_rows(kept: np.ndarray, dropped: Mapping[str, int]) -> None:

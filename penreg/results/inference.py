@@ -90,7 +90,8 @@ class Inference(View):
         -------
         statsmodels results
             Of OLS or WLS for gaussian (GLM, if there is an offset), PHReg for Cox, MNLogit for
-            multinomial, and GLM for the rest.
+            multinomial, and GLM for the rest. It has no formula, so its own ``predict`` takes a
+            matrix with the columns of its ``params``, in that order.
 
         Examples
         --------

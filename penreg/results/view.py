@@ -12,7 +12,7 @@ from penreg import checks
 from penreg.design import NewRows
 from penreg.results import lazy, prediction
 from penreg.results.fit import Description, Fit, Solutions
-from penreg.results.notices import warn_of_unconverged
+from penreg.results.notices import warn_of_crowding, warn_of_unconverged
 from penreg.results.survival import Baseline
 from penreg.selection.criteria import CRITERIA, CV_RULES, best_by_criterion
 from penreg.selection.cross_validation import Curve
@@ -34,9 +34,10 @@ class View:
         solutions, rule = self._fit.solutions, str(self._rule)
         if rule in CV_RULES:
             return solutions, self._curve(rule).position(rule)
-        return solutions, best_by_criterion(
-            solutions.criteria[rule], solutions.df, self.nobs, self._about.design.n_columns
-        )
+        n, p = self.nobs, self._about.design.n_columns
+        position = best_by_criterion(solutions.criteria[rule], solutions.df, n, p)
+        warn_of_crowding(rule, min(solutions.df[position], solutions.n_nonzero[position]), n)
+        return solutions, position
 
     @property
     def _about(self) -> Description:
@@ -105,7 +106,8 @@ class View:
             The expected response (a probability in classification; for Cox, the relative hazard),
             the linear predictor, or the likeliest class.
         offset : str or array_like, optional
-            Needed if the fit's offset was given as values.
+            Replaces the fit's ``offset=`` option, and is needed if that was given as values. An
+            ``offset()`` in the formula is always computed from `data`.
 
         Returns
         -------
@@ -289,7 +291,7 @@ class View:
 
     @property
     def null_deviance(self) -> float:
-        """The deviance with only the intercept and the offset."""
+        """The deviance with only the offset and, if the model has one, the intercept."""
         return self._fit.solutions.path.null_deviance
 
     @property

@@ -59,8 +59,15 @@ class InMemory(Training):
             return self._labelled(rows, self.observations.column(cv))
         if hasattr(cv, "split"):
             target = self.family.kinds(rows.y) if self.family.separates else rows.y.T.squeeze()
-            return self._paired(rows, cv.split(np.empty((n, 0)), target))
-        if isinstance(cv, Iterator) or (isinstance(cv, list) and cv and isinstance(cv[0], tuple)):
+            try:
+                splits = list(cv.split(np.empty((n, 0)), target))
+            except ValueError as error:
+                raise ValueError(
+                    f"cv: {error} A splitter is given no predictors or groups. If it needs them, pass "
+                    "cv=list(splitter.split(data, y, groups)), or name a column of fold labels."
+                ) from None
+            return self._paired(rows, splits)
+        if isinstance(cv, Iterator) or (isinstance(cv, list | tuple) and cv and _is_split(cv[0])):
             return self._paired(rows, cv, of_data=True)
         return self._labelled(rows, self._labels_of_complete_rows(cv))
 
@@ -113,6 +120,12 @@ class InMemory(Training):
         return pd.Series(
             pd.api.extensions.take(np.array(folds.names), codes, allow_fill=True), index, name="fold"
         )
+
+
+def _is_split(entry: Any) -> bool:
+    return isinstance(entry, tuple) or (
+        isinstance(entry, list) and len(entry) == 2 and np.ndim(entry[0]) == 1
+    )
 
 
 def _row_numbers(split: Any) -> tuple[np.ndarray, np.ndarray]:

@@ -87,3 +87,48 @@ def test_missing_column_is_not_taken_from_the_caller(df):
     result = penreg.lasso("y ~ x + I(z^2)", df).fit(lambda_=0.1)
     with pytest.raises(ValueError, match="no column 'z'"):
         result.predict(df.drop(columns="z"))
+
+
+SIZES = pd.Categorical(["low", "mid", "high"] * 5, ["low", "mid", "high"], ordered=True)
+
+
+@pytest.mark.parametrize("dtype", ["category", object])
+def test_a_comparison_keeps_the_training_order_of_levels(dtype, tmp_path):
+    result = fitted('y ~ I(size >= "mid")', pd.DataFrame({"size": SIZES, "y": 5.0 * (SIZES >= "mid")}))
+    result.save(tmp_path / "fit")
+    new = pd.DataFrame({"size": ["low", "mid", "high"]}).astype(dtype)
+    for each in (result, penreg.load(tmp_path / "fit")):
+        np.testing.assert_allclose(each.predict(new), [0, 5, 5], atol=1e-9)
+    with pytest.raises(ValueError, match="'huge' is not among its levels"):
+        result.predict({"size": "huge"})
+
+
+def test_codes_keep_it_too():
+    result = fitted("y ~ I(size.cat.codes)", pd.DataFrame({"size": SIZES, "y": 2.0 * SIZES.codes}))
+    np.testing.assert_allclose(result.predict({"size": pd.Categorical(["high"])}), [4])
+
+
+def test_a_categorical_with_no_order_cannot_be_compared():
+    with pytest.raises(ValueError, match="Unordered"):
+        fitted('y ~ I(size >= "mid")', pd.DataFrame({"size": SIZES.as_unordered(), "y": np.arange(15.0)}))
+
+
+def test_a_function_of_a_discrete_columns_range_warns():
+    def unit(values):
+        return (values - values.min()) / (values.max() - values.min())
+
+    result = penreg.ridge("y ~ unit(k)", {"k": [1, 2, 3] * 40, "y": np.arange(120.0)}).fit(0)
+    with pytest.warns(UserWarning, match="which other rows"):
+        result.predict({"k": [1, 2]})
+
+
+def test_an_offset_is_not_added_to_the_formulas_own(df):
+    with pytest.raises(ValueError, match="Leave out offset="):
+        fitted("y ~ x + offset(z)", df).predict(df, offset="z")
+
+
+def test_r_spells_remainders_with_two_signs(df):
+    ours, python = (
+        fitted(f"y ~ I(k {rest} 2) + I(x {whole} 2)", df) for rest, whole in [("%%", "%/%"), ("%", "//")]
+    )
+    np.testing.assert_array_equal(ours.params, python.params)

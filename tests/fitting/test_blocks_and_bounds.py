@@ -122,3 +122,11 @@ def test_factors_are_used_as_given():
     assert_allclose(doubled.lambdas, res.lambdas / 2)
     named = case.but(penalty_factor={"x2": 0, "x1": np.inf}).fit()
     assert_array_equal(named.coef_path, case.but(penalty_factor=[np.inf, 0, 1, 1, 1, 1]).fit().coef_path)
+
+
+def test_a_series_of_factors_is_matched_to_columns_named_by_integers():
+    case = simulate("gaussian", p=3)
+    model = case.but(penalty_factor=pd.Series({0: np.inf, 1: 1, 2: 1})).model(
+        pd.DataFrame(case.X, columns=[2, 0, 1])
+    )
+    assert model.fit(0.01).selected == ["2", "1"]

@@ -227,3 +227,23 @@ def test_folds_are_compared_only_where_all_of_them_reach():
     assert reached < len(res.lambdas) == 20
     assert_array_equal(res.path["cv_mean"].notna(), np.arange(20) < reached)
     assert res.lambda_1se >= res.lambda_min >= lambdas[reached - 1]
+
+
+def test_splits_may_be_tuples_or_lists():
+    model, rows = simulate("gaussian").model(), np.arange(80)
+    pairs = [(rows[rows % 3 != k], rows[rows % 3 == k]) for k in range(3)]
+    expected = model.fit(cv=rows % 3, n_lambdas=5).path["cv_mean"]
+    for splits in (tuple(pairs), [list(pair) for pair in pairs]):
+        assert_allclose(model.fit(cv=splits, n_lambdas=5).path["cv_mean"], expected)
+
+
+def test_a_splitter_that_needs_groups_is_told_what_to_do():
+    selection = pytest.importorskip("sklearn.model_selection")
+    with pytest.raises(ValueError, match="column of fold labels"):
+        simulate("gaussian").fit(cv=selection.GroupKFold(3))
+
+
+def test_a_criterion_that_chooses_a_nearly_saturated_fit_warns():
+    res = simulate("gaussian", n=60, p=58).fit(lambdas=[0.5, 0.0], select="aic")
+    with pytest.warns(UserWarning, match="AIC chose a fit with 58 degrees of freedom on 60 rows"):
+        assert res.lambda_ == 0

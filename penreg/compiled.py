@@ -85,10 +85,17 @@ def variant(function: Callable[..., Any], kind: type) -> Callable[[Function], Fu
     return register
 
 
-@intrinsic
-def prefetch(typing_context: Any, array: Any) -> Any:
-    """`prefetch(array)` in a kernel starts loading the array's first cache line, and does not wait for it."""
+def prefetch(array: np.ndarray) -> None:
+    """In a kernel, start loading the array's first cache line, and do not wait for it."""
 
+
+@overload(prefetch, jit_options=OPTIONS, strict=False)
+def _compiled_prefetch(array: Any) -> Any:
+    return lambda array: _prefetch(array)
+
+
+@intrinsic
+def _prefetch(typing_context: Any, array: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         pointer, integer = ir.IntType(8).as_pointer(), ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [pointer, integer, integer, integer])

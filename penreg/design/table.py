@@ -93,7 +93,7 @@ def _as_frame(data: Any) -> pd.DataFrame:
         return pd.DataFrame(data)
     if isinstance(data, list) and data and all(isinstance(row, Mapping) for row in data):
         return pd.DataFrame(data)
-    import narwhals
+    import narwhals.stable.v2 as narwhals
 
     frame = narwhals.from_native(data, eager_only=True, pass_through=True)
     if not isinstance(frame, narwhals.DataFrame):
@@ -107,14 +107,22 @@ def _as_frame(data: Any) -> pd.DataFrame:
     )
 
 
+def is_foreign_series(values: Any) -> bool:
+    return hasattr(values, "null_count") and not is_foreign_table(values)
+
+
 def from_foreign_series(series: Any) -> Any:
     """Return a Polars or Arrow column as values that pandas takes, with no need of PyArrow."""
-    import narwhals
+    import narwhals.stable.v2 as narwhals
 
-    series = narwhals.from_native(series, series_only=True)
+    series = narwhals.from_native(series, series_only=True, pass_through=True)
+    if not isinstance(series, narwhals.Series):  # an Arrow array that is not chunked
+        return series.to_pandas().array
+    if getattr(getattr(series.to_native(), "type", None), "ordered", False):  # an Arrow dictionary
+        return series.to_native().to_pandas().array
     dtype = series.dtype
     if isinstance(dtype, narwhals.Enum):
-        return pd.Categorical(series.to_numpy(), categories=list(dtype.categories))
+        return pd.Categorical(series.to_numpy(), categories=list(dtype.categories), ordered=True)
     if dtype == narwhals.Categorical:
         return pd.Categorical(series.cast(narwhals.String).to_numpy())
     if dtype.is_integer() and series.null_count():
@@ -135,4 +143,6 @@ def _from_mapping(data: Mapping[Any, Any]) -> pd.DataFrame:
     for name in lengths:
         if getattr(data[name], "ndim", 1) != 1:
             raise ValueError(f"{name!r} in data has several columns. Give each its own name.")
-    return pd.DataFrame(dict(data))
+    return pd.DataFrame(
+        {name: from_foreign_series(each) if is_foreign_series(each) else each for name, each in data.items()}
+    )

@@ -12,7 +12,7 @@ from penreg import checks
 from penreg.design.columns import Column, read_column
 from penreg.design.factors import numbers_of
 from penreg.design.messages import shown
-from penreg.design.table import from_foreign_series
+from penreg.design.table import from_foreign_series, is_foreign_series
 
 
 def read_vector(name: str, values: Any, index: pd.Index, labelled: bool) -> Column:
@@ -21,7 +21,7 @@ def read_vector(name: str, values: Any, index: pd.Index, labelled: bool) -> Colu
         values = values.iloc[:, 0]
     if isinstance(values, str | Mapping | set) or not pd.api.types.is_list_like(values):
         raise TypeError(f"{name} must have one value per row, not be {type(values).__name__} {values!r:.40}.")
-    if hasattr(values, "null_count"):
+    if is_foreign_series(values):
         values = from_foreign_series(values)
     if not isinstance(values, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
         values = as_array(name, values)

@@ -38,13 +38,18 @@ class Adapted(Family):
 
     @property
     def estimates_scale(self) -> bool:  # type: ignore[override]
-        return not self._is("Binomial", "Poisson", "NegativeBinomial")
+        # At power 1, statsmodels divides Poisson's log-likelihood by the scale, which favours the worst fit.
+        return not (self._is("Binomial", "Poisson", "NegativeBinomial") or self._power == 1)
+
+    @property
+    def _power(self) -> float | None:
+        return getattr(self.source, "var_power", None)
 
     def _is(self, *names: str) -> bool:
         return any(kind.__name__ in names for kind in type(self.source).__mro__)
 
     def encode(self, outcome: Outcome, classes: tuple[Any, ...] | None) -> np.ndarray:
-        y, power = self.numbers(outcome), getattr(self.source, "var_power", 0)
+        y, power = self.numbers(outcome), self._power or 0
         cure = f'The {self.name} family cannot produce them; use family="gaussian" or another that can.'
         if self._is("Gamma", "InverseGaussian") or power >= 2:
             outcome.refuse_rows(y[0] <= 0, "values that are not positive", cure)
@@ -68,7 +73,7 @@ class Adapted(Family):
     def _valid_mean(self, y: np.ndarray, eta: np.ndarray) -> np.ndarray:
         """NaN outside the family's range. statsmodels would clip there, and hide a step gone too far."""
         mu = self.mean(eta)
-        if self._is("Gaussian"):
+        if self._is("Gaussian") or self._power == 0:
             return mu
         return np.where(mu > LEAST_MEAN, mu, np.where((y == 0) & (mu >= 0), LEAST_MEAN, np.nan))
 
@@ -91,9 +96,9 @@ class Adapted(Family):
 
     def log_likelihood(self, target: Target, eta: np.ndarray, scale: float) -> float:
         weights = 1.0 if target.weights is None else target.weights
-        return float(
-            self.source.loglike(target.y[0], self._valid_mean(target.y[0], eta[0]), weights, scale=scale)
-        )
+        with np.errstate(all="ignore"):  # a criterion that is not finite is refused where it would choose
+            mu = self._valid_mean(target.y[0], eta[0])
+            return float(self.source.loglike(target.y[0], mu, weights, scale=scale))
 
     def settings(self) -> dict[str, Any]:
         from statsmodels.genmod import families

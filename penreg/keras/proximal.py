@@ -19,7 +19,8 @@ class Proximal(keras.constraints.Constraint):
     """A constraint that takes a penalty's proximal step after each update, which gives exact zeros.
 
     With plain SGD this is proximal gradient descent on the loss plus the penalty. Use it in place of
-    `Penalty`, not beside it. The loss that Keras reports leaves the penalty out.
+    `Penalty`, not beside it. The loss that Keras reports leaves the penalty out. Under ``use_ema=True``
+    the final weights are averages, and their zeros may not be exact.
 
     Parameters
     ----------
@@ -31,6 +32,7 @@ class Proximal(keras.constraints.Constraint):
     step : float
         The optimizer's learning rate; for SGD with momentum, ``learning_rate / (1 - momentum)``. Adam
         rescales each gradient, so there the zeros are still exact but `lambda_` has another scale.
+        Keras applies constraints after every batch, so divide by any ``gradient_accumulation_steps``.
     axis : int or sequence of int, optional
         Shrink the Euclidean norms taken along this axis, so that whole slices become zero. On a
         `Dense` kernel, 1 drops inputs and 0 drops units.

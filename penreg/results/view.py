@@ -88,7 +88,7 @@ class View:
         gaps = np.abs(solutions.path.lambdas - lambda_)
         if gaps.min() <= 1e-13 * lambda_:
             return type(self)(self._fit, None, (solutions, int(gaps.argmin())))
-        if lambda_ == self.lambda_:
+        if self._given_place and lambda_ == self.lambda_:
             return self
         engine = solutions.needs_data(f"Lambda {lambda_:g} is not on the grid, and solving it")
         path = engine.solve(solutions.path.lambdas, lambda_)

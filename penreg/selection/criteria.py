@@ -30,7 +30,10 @@ def with_level_minimum(values: np.ndarray, precision: float) -> np.ndarray:
 
 def best_by_criterion(values: np.ndarray, df: np.ndarray, n: int, p: int) -> int:
     """The position of the least value. Where p >= n all criteria favour a saturated fit, so df is capped."""
-    allowed = np.isfinite(values)
-    if p >= n > 1:
-        allowed &= df <= max(n / math.log(n), df.min())
+    allowed = df <= (max(n / math.log(n), df.min()) if p >= n > 1 else np.inf)
+    if not np.isfinite(values[allowed]).all():
+        raise ValueError(
+            "An information criterion cannot choose lambda, because this family's log-likelihood is not "
+            "finite along the path. Fit with cv=10, or give a lambda."
+        )
     return int(np.argmin(np.where(allowed, values, np.inf)))

@@ -122,6 +122,7 @@ def aligned(name: str, values: Any, data: Any) -> Any:
     heights = None if is_frame(data) or np.isnan(data.shape[0]) else data.chunks[0]
     if is_dask(values):
         values = in_row_blocks(name, values)
+        _check_not_shuffled(name, values)
         if heights is None or is_frame(values) or np.isnan(values.shape[0]):
             if values.npartitions != data.npartitions:
                 raise ValueError(
@@ -146,6 +147,18 @@ def aligned(name: str, values: Any, data: Any) -> Any:
         return values.rechunk({0: heights})
     by_position = getattr(values, "iloc", values)
     return [by_position[start:stop].copy() for start, stop in pairwise(np.cumsum([0, *heights]))]
+
+
+def _check_not_shuffled(name: str, values: Any) -> None:
+    """Each collection would run a shuffle of its own, whose rows come out in the order that they arrived."""
+    waits = ("barrier-", "shuffle-barrier-")  # Dask's names for the task that waits for a shuffle's input
+    if any(
+        str(key[0] if isinstance(key, tuple) else key).startswith(waits) for key in values.__dask_graph__()
+    ):
+        raise ValueError(
+            f"{name} comes from a merge, set_index or another shuffle, so its rows may not line up with the "
+            "data's. Call persist() on the shuffled collection before taking columns from it."
+        )
 
 
 def _without_rows(values: Any) -> Any:

@@ -200,3 +200,27 @@ def test_ames_has_many_factors():
     text = data.select_dtypes(exclude="number").columns
     test = test[test[text].isin(train[text].to_dict("list")).all(axis=1)]
     assert np.corrcoef(result.predict(test), np.log(test.Sale_Price))[0, 1] > 0.85
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        pa.Table.from_pandas,
+        lambda d: pa.Table.from_pandas(d).to_pandas(types_mapper=pd.ArrowDtype),
+        lambda d: {"y": d.y, "g": pa.array(d.g)},
+        lambda d: pl.DataFrame(
+            {"y": d.y.to_numpy(), "g": pl.Series(list(d.g), dtype=pl.Enum(["c", "a", "b"]))}
+        ),
+        lambda d: {"y": d.y, "g": pl.Series(list(d.g), dtype=pl.Enum(["c", "a", "b"]))},
+    ],
+)
+@pytest.mark.parametrize("formula", ["y ~ C(g, Poly)", "y ~ I(g >= 'a')"])
+def test_every_library_keeps_the_order_of_levels(df, convert, formula):
+    data = df[["y"]].assign(g=pd.Categorical(df.g, ["c", "a", "b"], ordered=True))
+    assert_same_fit(fitted(formula, convert(data)), fitted(formula, data))
+
+
+def test_weights_from_another_library(df):
+    weights = np.linspace(1, 2, len(df))
+    for each in (pa.array(weights), pl.Series(weights), pl.DataFrame({"w": weights})):
+        assert_same_fit(fitted("y ~ x", df, weights=each), fitted("y ~ x", df, weights=weights))

@@ -93,3 +93,21 @@ def test_several_responses():
     assert_allclose(res.params.T, [one.params for one in each], atol=1e-8)
     assert_allclose(res.resid.T, [one.resid for one in each], atol=1e-8)
     assert res.deviance == pytest.approx(sum(one.ssr for one in each))
+
+
+def tweedie(name, **settings):
+    return simulate(FAMILY_NAMED[name]._replace(options={"family": families.Tweedie(**settings)}))
+
+
+def test_tweedie_at_powers_0_and_1_is_gaussian_and_poisson():
+    case = tweedie("gaussian", var_power=0, link=links.Identity())
+    assert case.y.min() < 0
+    assert_same(case.fit(0), simulate("gaussian").fit(0), **alike("params deviance"))
+    assert_same(tweedie("poisson", var_power=1).fit(), simulate("poisson").fit(), **alike("params bic"))
+
+
+def test_a_criterion_does_not_choose_without_a_likelihood():
+    res = tweedie("gamma", var_power=3).fit()
+    with pytest.raises(ValueError, match="log-likelihood is not finite"):
+        res.summary()
+    assert res.at(0.0123).selected

@@ -3,7 +3,9 @@
 import threading
 
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.model_selection import KFold
 
@@ -96,3 +98,15 @@ def test_a_fold_that_cannot_train_ends_the_others():
     with pytest.raises(ValueError, match="without fold 'one'"):
         penreg.lasso("visits ~ a", partitioned(table, [0, 600]), family="poisson").fit(cv="fold", n_lambdas=2)
     assert not any(thread.name.startswith("penreg-fold") for thread in threading.enumerate())
+
+
+def test_columns_taken_apart_after_a_merge_must_be_persisted_first():
+    x = np.random.default_rng(0).normal(size=400)
+    left, right = pd.DataFrame({"id": range(400), "x": x}), pd.DataFrame({"id": range(400), "y": 2 * x})
+    merged = dd.from_pandas(left, 4).merge(dd.from_pandas(right[::-1].reset_index(drop=True), 4), on="id")
+    for endog, exog in [(merged.y, merged[["x"]]), (merged.y.values, merged[["x"]].values)]:
+        with pytest.raises(ValueError, match="persist"):
+            penreg.Model(endog, exog, penalty=penreg.penalties.Lasso())
+    kept = merged.persist()
+    res = penreg.Model(kept.y, kept[["x"]], penalty=penreg.penalties.Lasso()).fit(0)
+    assert res.params["x"] == pytest.approx(2)

@@ -116,7 +116,7 @@ class _Tangent:
     """
 
     def __init__(self, working: WorkingSet, lambda_: float) -> None:
-        self.working, self.lambda_, self.share = working, lambda_, 1.0
+        self.working, self.lambda_, self.share, self.steps = working, lambda_, 1.0, 0
         self.weights: np.ndarray | None = None
         self.gap: np.ndarray | None = None
 
@@ -128,8 +128,10 @@ class _Tangent:
             gap = wanted - self.weights
             if self.gap is not None and (change := gap - self.gap) @ change > 0:
                 estimate = -self.share * (self.gap @ change) / (change @ change)
-                most = min(2 * self.share, 8.0)
-                self.share = float(np.clip(estimate, 0.2, most)) if estimate > 0 else most
+                # A search that goes on and on is circling, and may follow ever more slowly.
+                self.steps += 1
+                least, most = 0.2 / max(self.steps / GRACE, 1), min(2 * self.share, 8.0)
+                self.share = float(np.clip(estimate, least, most)) if estimate > 0 else most
             self.gap = gap
             wanted = np.clip(self.weights + self.share * gap, 0, terms.l1)
         self.weights = wanted

@@ -9,16 +9,18 @@ import numpy as np
 
 from penreg import parallel
 from penreg.penalties.piecewise import Pieces
+from penreg.solver import norms
 from penreg.solver.kernels import shapes
-from penreg.solver.kernels.coordinates import Blocks, Singles, Terms, measure_each
+from penreg.solver.kernels.coordinates import Blocks, Point, Singles, Terms, measure_each
 from penreg.solver.kernels.descent import Batch, descend
 from penreg.solver.kernels.factor import empty_factor
-from penreg.solver.kernels.hessians import Gram
+from penreg.solver.kernels.hessians import IN_CACHE, Gram
 from penreg.solver.kernels.krylov import empty_krylov
 from penreg.solver.losses import MOST_GRAM, Evaluation, Hessian, Loss, entries_of
 from penreg.solver.problem import Problem
 
 ROUGH_ENTRIES = 40_000
+NEVER = 1 << 60
 
 
 class Objective:
@@ -161,10 +163,19 @@ class WorkingSet:
                 empty_factor(width) if exactly and isinstance(hessian, Gram) else empty_krylov(hessian)
             )
             self._factored = hessian
-        done, scratch = 0, np.empty(width)
+        direct = not self.objective.singles and self.objective.problem.selects and width <= MOST_GRAM
+        first, later = norms.patience(width) if direct else (NEVER, NEVER)
+        done, scratch, pauses, whole = 0, np.empty(width), batch.iterations[rows] + first, None
         while done < len(rows):
             parallel.checkpoint()
             problem = self.layout, hessian, self.terms, self._factor
-            done = descend(*problem, batch, rows, targets, done, chain, max_iter, scratch)
+            done = descend(*problem, batch, rows, targets, done, chain, max_iter, pauses, scratch)
+            if done < len(rows) and batch.iterations[k := rows[done]] >= pauses[done]:
+                at = Point(batch.coefs[k], batch.gradients[k], batch.lambdas[k], batch.stretch[k])
+                whole = hessian.whole() if whole is None else whole
+                active = norms.solve(whole, self.layout.starts, self.terms, at, targets[done])
+                # Later lambdas will crawl too, so they go to this method sooner while it is cheap.
+                pauses[done:] = batch.iterations[rows[done:]] + (later if active <= IN_CACHE else first)
+                pauses[done] += max(batch.iterations[k] // 2, 4)
         if self.objective.outputs > 1:
             batch.coefs[rows] = self.identified(batch.coefs[rows])

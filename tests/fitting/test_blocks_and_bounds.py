@@ -10,6 +10,7 @@ from scipy.optimize import lsq_linear
 
 import penreg
 from penreg.penalties import MCP, SCAD, ElasticNet, Heaviside, Lasso, Ridge
+from penreg.solver.kernels.hessians import Columns
 from tests.cases import simulate
 from tests.optimality import assert_optimal
 from tests.tables import FAMILIES
@@ -130,3 +131,33 @@ def test_a_series_of_factors_is_matched_to_columns_named_by_integers():
         pd.DataFrame(case.X, columns=[2, 0, 1])
     )
     assert model.fit(0.01).selected == ["2", "1"]
+
+
+@pytest.mark.parametrize("kind", [np.asarray, sp.csc_array])
+@pytest.mark.parametrize(
+    ("family", "n", "settings"),
+    [
+        ("responses", 200, {}),
+        ("responses", 12, {"weighted": True}),
+        ("responses", 200, {"penalty": SCAD(), "wants_intercept": False}),
+        ("multinomial", 200, {"penalty_factor": np.append(0.0, np.ones(149))}),
+        ("gaussian", 200, {"groups": np.append(50, np.arange(149) % 50), "bounds": {"x1": (0, 0.1)}}),
+    ],
+)
+def test_blocks_of_spectra_converge_in_few_iterations(family, n, settings, kind):
+    case, rng = simulate(family, n, 150, **settings), np.random.default_rng(0)
+    bands = np.exp(-(((np.linspace(0, 1, 150) - np.linspace(0, 1, 12)[:, None]) / 0.3) ** 2))
+    case = case.but(X=case.X[:, :12] @ bands + 1e-4 * rng.normal(size=(n, 150)))
+    res = case.fit(exog=kind(case.X), lambda_min_ratio=1e-3, max_iter=300)
+    assert res.path["converged"].all()
+    assert_optimal(case, res)
+
+
+def test_a_hessian_held_as_columns_can_be_made_whole():
+    rng = np.random.default_rng(0)
+    stored, centre, weights = rng.poisson(0.5, (4, 9)) * 1.0, rng.normal(size=4), rng.random((2, 9))
+    columns = stored - centre[:, None]
+    expected = sum(
+        np.kron(columns * w @ columns.T, np.diag(own)) for w, own in zip(weights, np.eye(2), strict=True)
+    )
+    assert_allclose(Columns.of(expected.diagonal(), sp.csr_array(stored), centre, weights).whole(), expected)

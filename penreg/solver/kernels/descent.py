@@ -65,10 +65,13 @@ def descend(
     resume: int,
     chain: bool,
     max_iter: int,
+    pauses: np.ndarray,
     residuals: np.ndarray,
 ) -> int:
     """Solve `rows` of the batch from `resume` on. Return how many are done when the time slice ends.
 
+    It also returns at a row whose count of iterations reaches its entry in `pauses`. A long
+    finish brings that forward.
     With `chain`, each solution starts the next row; otherwise every row starts where it stands.
     """
     cost, width = 0.0, len(residuals)
@@ -86,15 +89,16 @@ def descend(
             worst = measure(layout, terms, at.coefs, at.gradient, at.lambda_, at.stretch, residuals)
             if worst <= targets[done] or worst == np.inf:
                 break
-            if cost > TIME_SLICE and (sweeps == 0 or cost > 4 * TIME_SLICE):
+            if batch.iterations[k] >= pauses[done] or cost > (4 if sweeps else 1) * TIME_SLICE:
                 return done
             best, stalled = (worst, 0) if worst < 0.9 * best else (best, stalled + 1)
             batch.iterations[k] += 1
             credit = reuse * (spent + width * per_visit / 2)
             finished = not finished and finish_is_due(work, terms, at, sweeps, credit, worst / previous)
             if finished:
-                cost += finish(work, layout, hessian, terms, at, targets[done], worst)
-                spent, sweeps = 0.0, 0
+                effort = finish(work, layout, hessian, terms, at, targets[done], worst)
+                pauses[done] -= int(effort / (25 * width * per_visit))
+                cost, spent, sweeps = cost + effort, 0.0, 0
             else:
                 ignore = targets[done] / 4
                 visits = sweep(

@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 
 from penreg.compiled import by_type, inner, summing, variant
 from penreg.solver.kernels import blas
@@ -22,6 +23,9 @@ class Gram(NamedTuple):
 
     def times(self, factor: float) -> Gram:
         return Gram(self.diagonal * factor, self.matrix * factor)
+
+    def whole(self) -> np.ndarray:
+        return self.matrix
 
 
 class Columns(NamedTuple):
@@ -47,6 +51,15 @@ class Columns(NamedTuple):
         sums = np.ascontiguousarray((stored @ weights.T).T)
         state = np.zeros_like(weights), np.zeros(len(weights)), np.zeros(len(weights))
         return cls(diagonal, *arrays, centre, weights, sums, weights.sum(axis=1), *state)
+
+    def whole(self) -> np.ndarray:
+        outputs, shape = len(self.mass), (len(self.centre), self.weights.shape[1])
+        stored = sp.csr_array((self.data, self.rows.astype(np.int64), self.starts), shape)
+        matrix = np.zeros((len(self.diagonal),) * 2)
+        for k, (weights, sums, mass) in enumerate(zip(self.weights, self.sums, self.mass, strict=True)):
+            shift = np.outer(sums - mass * self.centre / 2, self.centre)
+            matrix[k::outputs, k::outputs] = (stored @ (stored * weights).T).toarray() - shift - shift.T
+        return matrix
 
     def times(self, factor: float) -> Columns:
         return self._replace(

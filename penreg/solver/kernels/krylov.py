@@ -172,7 +172,10 @@ def finish(
     clear(work.step)
     clear(work.search)
     initial = previous = 0.0
-    for iteration in range(3 * count + 10):
+    unknowns = 0
+    for k in range(len(starts) - 1):
+        unknowns += int(work.free[k]) * (starts[k + 1] - starts[k])
+    for iteration in range(3 * unknowns + 10):
         apply_blocks(work, starts, work.residual, work.scaled, True)
         size = dot(work.residual, work.scaled, count)
         initial = initial if iteration else size

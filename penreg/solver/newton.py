@@ -135,7 +135,8 @@ class _Chase:
         found = self.working.evaluate(coefs, rough=True)
         if isinstance(self.hessian, Gram):  # rounding the coefficients is the one error that all rows share
             found.gradient[:] += (coefs - coefs.astype(np.float32)) @ self.hessian.matrix
-        return found
+        # Rounding must not tilt the model along a direction in which the loss is flat.
+        return found._replace(gradient=self.working.identified(found.gradient))
 
     def _correct(self, live: np.ndarray, found: Evaluation) -> np.ndarray:
         """Step every lambda that needs it, and return those."""

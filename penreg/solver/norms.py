@@ -33,7 +33,7 @@ class _Trial(NamedTuple):
 def patience(width: int) -> tuple[int, int]:
     """The iterations at a lambda before this method repays its cost: at first, and once it was needed."""
     overhead = int(1e7 / (3 * width**3 + 3000 * width))  # what its calls into NumPy cost, in iterations
-    return overhead + 10 + width // 50, overhead
+    return overhead + 25 + width // 50, overhead
 
 
 def solve(matrix: np.ndarray, starts: np.ndarray, terms: Terms, at: Point, target: float) -> int:
@@ -92,16 +92,15 @@ class _Problem:
             return None
         newcomers = np.argsort(-waiting)[:NEWCOMERS]
         inside[newcomers[waiting[newcomers] > target / 2]] = True
-        direction = self._newton(here, pulls, np.flatnonzero(inside))
-        reach = np.divide(here.norms, -direction, out=np.full_like(direction, np.inf), where=direction < 0)
-        first = min(reach.min(), 1.0)
-        for length in [1.0] * bool(first < 1) + [first * 0.25**k for k in range(8)]:
-            there = self.at(np.where(reach <= length, 0.0, here.norms + length * direction))
+        goal = self._newton(here, pulls, np.flatnonzero(inside))
+        for length in 0.25 ** np.arange(10):
+            there = self.at((1 - length) * here.norms + length * goal)
             if there.height <= here.height + self.rounding:
                 return there
         return None
 
     def _newton(self, here: _Trial, pulls: np.ndarray, blocks: np.ndarray) -> np.ndarray:
+        """The norms that a quadratic model in these blocks leads to."""
         weights, ends = self.weights[blocks], np.append(self.firsts, len(pulls))
         # A row for each block: how its coefficients would move with its norm, were the others held.
         moves = sp.diags(1 / weights) @ sp.csr_array((pulls, np.arange(len(pulls)), ends))[blocks]
@@ -110,11 +109,23 @@ class _Problem:
         hessian = alone - shared @ np.linalg.solve(here.system, shared.T)
         hessian.flat[:: len(blocks) + 1] += ANCHOR * alone.diagonal() + 1e-100
         descent = (self._norms(pulls)[blocks] ** 2 / weights - weights) / 2
-        kept, direction = np.ones(len(blocks), dtype=bool), np.zeros(len(self.weights))
-        while True:
-            found = np.linalg.solve(hessian[np.ix_(kept, kept)], descent[kept])
-            backward = (found < 0) & (here.norms[blocks[kept]] == 0)
-            if not backward.any():
-                direction[blocks[kept]] = found
-                return direction
-            kept[np.flatnonzero(kept)[np.flatnonzero(backward)[np.argmin(descent[kept][backward])]]] = False
+        goal = here.norms.copy()
+        goal[blocks] = _descend_above_zero(hessian, descent, here.norms[blocks])
+        return goal
+
+
+def _descend_above_zero(hessian: np.ndarray, descent: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Head for a quadratic's minimum. An entry that reaches zero stays there, and the rest go on."""
+    kept = np.arange(len(values))
+    for _ in range(max(int(MOST_WORK / 100 / len(values) ** 3), 1)):
+        heading = np.linalg.solve(hessian[np.ix_(kept, kept)], descent[kept])
+        reach = np.divide(values[kept], -heading, out=np.full_like(heading, np.inf), where=heading < 0)
+        length = reach.min(initial=1.0)
+        values[kept] = np.where(reach <= length, 0.0, values[kept] + length * heading)
+        if length == 1:
+            break
+        descent = descent - hessian[:, kept] @ (length * heading)
+        # Of several newcomers that would turn back, one may go forward once the others are out.
+        blocked = np.flatnonzero(reach <= length)
+        kept = np.delete(kept, blocked[np.argmin(descent[kept[blocked]])])
+    return values

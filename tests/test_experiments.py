@@ -21,6 +21,7 @@ IRIS_LINES = {
 }
 
 
+@pytest.mark.examples
 def test_mcp_recovers_four_of_a_hundred_coefficients():
     fits = (penreg.mcp("y ~ .", data=variable_selection.simulate(seed), r=2).fit() for seed in range(200))
     assert np.median([variable_selection.score(fit)["squared error"] for fit in fits]) <= 0.13

@@ -53,7 +53,8 @@ def pointing(message: str, formula: str, start: int, end: int) -> ValueError:
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn at the first frame outside the package, however deep the call is."""
+    inside = "penreg", "functools"  # a cached property puts a frame of its own among ours
     level, frame = 1, inspect.currentframe()
-    while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] == "penreg":
+    while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] in inside:
         level, frame = level + 1, frame.f_back
     warnings.warn(message, category, stacklevel=level)

@@ -37,9 +37,9 @@ def warn_of_unconverged(path: Path, effort: Effort, in_folds: np.ndarray | None 
         )
 
 
-def warn_of_crowding(rule: str, df: float, n: int) -> None:
+def warn_of_crowding(rule: str, df: float, n: int, p: int) -> None:
     """With nearly as many columns as rows, a criterion can dip again as the residuals vanish."""
-    if n >= 30 and df > n / 2:
+    if n >= 30 and n > p and df > n / 2:
         warn(
             f"{rule.upper()} chose a fit with {df:.0f} degrees of freedom on {n} rows, where it tends to "
             "select noise. Cross-validate instead, or end the path sooner with max_df."

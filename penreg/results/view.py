@@ -36,7 +36,7 @@ class View:
             return solutions, self._curve(rule).position(rule)
         n, p = self.nobs, self._about.design.n_columns
         position = best_by_criterion(solutions.criteria[rule], solutions.df, n, p)
-        warn_of_crowding(rule, min(solutions.df[position], solutions.n_nonzero[position]), n)
+        warn_of_crowding(rule, min(solutions.df[position], solutions.n_nonzero[position]), n, p)
         return solutions, position
 
     @property

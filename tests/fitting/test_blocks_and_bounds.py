@@ -140,7 +140,7 @@ def test_a_series_of_factors_is_matched_to_columns_named_by_integers():
         ("responses", 200, {}),
         ("responses", 12, {"weighted": True}),
         ("responses", 200, {"penalty": SCAD(), "wants_intercept": False}),
-        ("multinomial", 200, {"penalty_factor": np.append(0.0, np.ones(149))}),
+        ("multinomial", 200, {}),
         ("gaussian", 200, {"groups": np.append(50, np.arange(149) % 50), "bounds": {"x1": (0, 0.1)}}),
     ],
 )

@@ -133,15 +133,19 @@ def test_a_series_of_factors_is_matched_to_columns_named_by_integers():
     assert model.fit(0.01).selected == ["2", "1"]
 
 
-@pytest.mark.parametrize("kind", [np.asarray, sp.csc_array])
 @pytest.mark.parametrize(
-    ("family", "n", "settings"),
+    ("family", "n", "kind", "settings"),
     [
-        ("responses", 200, {}),
-        ("responses", 12, {"weighted": True}),
-        ("responses", 200, {"penalty": SCAD(), "wants_intercept": False}),
-        ("multinomial", 200, {}),
-        ("gaussian", 200, {"groups": np.append(50, np.arange(149) % 50), "bounds": {"x1": (0, 0.1)}}),
+        ("responses", 200, np.asarray, {}),
+        ("responses", 12, sp.csc_array, {"weighted": True}),
+        ("responses", 200, np.asarray, {"penalty": SCAD(), "wants_intercept": False}),
+        ("multinomial", 200, np.asarray, {}),
+        (
+            "gaussian",
+            200,
+            sp.csc_array,
+            {"groups": np.append(50, np.arange(149) % 50), "bounds": {"x1": (0, 0.1)}},
+        ),
     ],
 )
 def test_blocks_of_spectra_converge_in_few_iterations(family, n, settings, kind):

@@ -46,7 +46,7 @@ class Basis:
         centre[0], variance[0] = 0.0, 1.0
         varies = variance > 0
         spread = np.sqrt(np.where(varies, variance, 1.0))
-        divisor = spread if problem.standardize else 1.0
+        divisor = _pooled(spread, varies, problem.scale_groups) if problem.standardize else 1.0
         remoteness = float(np.max(np.abs(centre) * varies / spread))
         count = len(centre)
         basis = cls(
@@ -92,6 +92,16 @@ class Basis:
             return by_column
         mixed = self.mixing @ np.ascontiguousarray(by_column.T).reshape(len(self.scale), -1)
         return np.ascontiguousarray(mixed.reshape(-1, len(by_column)).T)
+
+
+def _pooled(spread: np.ndarray, varies: np.ndarray, labels: np.ndarray | None) -> np.ndarray:
+    """Each column's spread, or the root mean square of the spreads of those that share its label."""
+    if labels is None:
+        return spread
+    shared, pooled = 1 + np.flatnonzero((labels >= 0) & varies[1:]), spread.copy()
+    codes = labels[shared - 1]
+    pooled[shared] = np.sqrt(np.bincount(codes, spread[shared] ** 2)[codes] / np.bincount(codes)[codes])
+    return pooled
 
 
 def to_data_units(selection: Selection, coefs: np.ndarray) -> np.ndarray:

@@ -21,6 +21,8 @@ class Problem:
     factors: np.ndarray | None = None
     bounds: np.ndarray | None = None  # a row of lower and a row of upper bounds, in the data's units
     groups: np.ndarray | None = None  # integer labels
+    scale_groups: np.ndarray | None = None  # columns with one label share a divisor; -1 is a column alone
+    swaps: bool = False  # no exchange of a selected column for another may lower the objective
 
     @property
     def selects(self) -> bool:
@@ -32,6 +34,17 @@ class Problem:
 class Effort:
     tol: float = 1e-7
     max_iter: int = 100_000
+
+
+class CollinearError(ValueError):
+    """The fit depends on differences between `columns` of X, counted from 0, that rounding hides."""
+
+    def __init__(self, columns: np.ndarray) -> None:
+        super().__init__(columns)
+        self.columns = columns
+
+    def __str__(self) -> str:
+        return f"The columns numbered {self.columns.tolist()} are too nearly collinear to be told apart."
 
 
 class NonFiniteError(ValueError):

@@ -4,10 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
+
+
+class Stop(StrEnum):
+    """Why a path ended before its last lambda."""
+
+    MAX_DF = "more than max_df columns would be selected"
+    SATURATED = "the data are separated: 99.9% of the deviance is explained"
+    NEXT_SATURATED = "the data are separated: the next fit would explain over 99.9% of the deviance"
+    DIVERGES = "the data are separated: some coefficient has no finite value"
+    OVERFLOWS = "the data are nearly separated: the relative risks are too large to compute"
+    NO_SOLUTION = "the data are nearly separated: the rescaled optimality conditions have no solution nearby"
+
+    def words(self, max_df: int | None) -> str:
+        return self.replace("max_df", f"max_df={max_df}") if max_df is not None else str(self)
 
 
 class Segment(NamedTuple):
@@ -27,7 +42,13 @@ class Path:
     kkt: np.ndarray
     converged: np.ndarray
     null_deviance: float
-    stop: str | None  # why the path ended before its last lambda
+    stop: Stop | None
+    max_df: int | None = None
+
+    @property
+    def reason(self) -> str | None:
+        """Why the path ended early, in words."""
+        return self.stop and self.stop.words(self.max_df)
 
     def sparse_coefs(self, width: int) -> sp.csr_array:
         """A row for each lambda, with each of `width` columns' outputs side by side."""

@@ -7,7 +7,7 @@ import numpy as np
 from penreg.solver.basis import to_data_units
 from penreg.solver.certificate import Checked
 from penreg.solver.null import Null
-from penreg.solver.record import Path, Segment
+from penreg.solver.record import Path, Segment, Stop
 from penreg.solver.separation import SATURATED, overflows, runs_away
 from penreg.solver.working import Objective, WorkingSet
 
@@ -22,7 +22,7 @@ class Recorder:
         self.segments: list[Segment] = []
         self.figures = [np.zeros((3, 0))]
         self.solved = 0
-        self.stop: str | None = None
+        self.stop: Stop | None = None
 
     def keep(self, working: WorkingSet, checked: Checked, lambdas: np.ndarray, reported: np.ndarray) -> int:
         """Take in the first lambdas of a batch, up to any end of the path. Return how many are reported."""
@@ -34,19 +34,19 @@ class Recorder:
             if crowded.any():
                 count, self.stop = (
                     first_true(crowded),
-                    f"more than max_df={self.max_df} columns would be selected",
+                    Stop.MAX_DF,
                 )
         if family.separates and count and self.null.pull:
             saturated = checked.deviance[:count] < SATURATED * self.null.deviance
             if saturated.any():
                 last = first_true(saturated)
                 count = last + bool(checked.inside[last] <= self.goal)
-                self.stop = "the data are separated: 99.9% of the deviance is explained"
+                self.stop = Stop.SATURATED if count > last else Stop.NEXT_SATURATED
             while count and overflows(working, coefs[count - 1]):
                 count -= 1
-                self.stop = "the data are nearly separated: the relative risks are too large to compute"
+                self.stop = Stop.OVERFLOWS
             while count and runs_away(working, self.null, coefs[count - 1], lambdas[count - 1]):
-                count, self.stop = count - 1, "the data are separated: some coefficient has no finite value"
+                count, self.stop = count - 1, Stop.DIVERGES
         self.solved += count
         rows = np.flatnonzero(reported[:count])
         if len(rows):
@@ -75,4 +75,5 @@ class Recorder:
             worst <= self.goal,
             self.null.deviance * weight,
             stop,
+            self.max_df,
         )

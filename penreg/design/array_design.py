@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from penreg import checks
 from penreg.design.base import Design, NewRows
 from penreg.design.columns import Level
 from penreg.design.exog import find_gaps, read_exog, select_rows
@@ -53,7 +54,10 @@ class ArrayDesign(Design):
     def variables(self) -> list[str]:
         return [f"x{j + 1}" for j in range(self.n_columns)] if self.columns is None else self.columns
 
-    def transform(self, data: Any, offset: Any = None, strata: Any = None) -> NewRows:
+    def transform(
+        self, data: Any, offset: Any = None, strata: Any = None, *, unseen: str = "raise"
+    ) -> NewRows:
+        checks.choice("unseen", unseen, ("raise", "missing", "average"))
         self._check_offset_given(offset)
         if strata is not None and self.strata_levels is None:
             raise ValueError("The model was fitted without strata. Leave out strata=.")

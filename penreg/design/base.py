@@ -58,6 +58,7 @@ class Design(ABC):
     formula: str | None
     strata_levels: tuple[Level, ...] | None
     needs_offset: bool
+    scale_groups: np.ndarray | None = None
 
     @property
     @abstractmethod
@@ -75,7 +76,9 @@ class Design(ABC):
         """The columns of the data that the predictors use."""
 
     @abstractmethod
-    def transform(self, data: Any, offset: Any = None, strata: Any = None) -> NewRows:
+    def transform(
+        self, data: Any, offset: Any = None, strata: Any = None, *, unseen: str = "raise"
+    ) -> NewRows:
         """Code new rows as the training rows were coded.
 
         Parameters
@@ -91,6 +94,9 @@ class Design(ABC):
         -------
         NewRows
         """
+
+    def check_partitions(self) -> None:  # noqa: B027
+        """Refuse a design that cannot code each partition of a table on its own."""
 
     def to_record(self) -> dict[str, Any]:
         """Return the design as strict JSON values, which `design_from_record` reads.

@@ -122,3 +122,11 @@ def _as_column(value: Any, label: str) -> Column:
         if value.ndim == 2:
             value = value[:, 0] if value.shape[1] == 1 else value.astype(float)
     return read_column(value, label)
+
+
+def check_rowwise(expression: Expression) -> None:
+    if not expression.rowwise:
+        raise ValueError(
+            f"{expression.label} depends on which other rows are present, so partitions would disagree. "
+            "Use center() or standardize(), or compute it beforehand as a column."
+        )

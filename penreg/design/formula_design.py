@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from penreg import checks
 from penreg.design.base import Design, NewRows
-from penreg.design.expression import Expression
+from penreg.design.expression import Expression, check_rowwise
 from penreg.design.factor_records import expression_record, factor_record
 from penreg.design.factors import Factor
 from penreg.design.layout import WHOLE, Term
@@ -78,7 +79,10 @@ class FormulaDesign(Design):
         """The columns read from new data: the variables, and those of offsets and strata."""
         return _columns(self.expressions())
 
-    def transform(self, data: Any, offset: Any = None, strata: Any = None) -> NewRows:
+    def transform(
+        self, data: Any, offset: Any = None, strata: Any = None, *, unseen: str = "raise"
+    ) -> NewRows:
+        checks.choice("unseen", unseen, ("raise", "missing", "average"))
         if strata is not None:
             raise ValueError("A model with a formula reads its strata from the data. Leave out strata=.")
         self._check_offset_given(offset)
@@ -98,6 +102,10 @@ class FormulaDesign(Design):
                 )
         exog, offsets, codes = self.encode(rows)
         return NewRows(exog, rows.kept, table.index, offsets, codes)
+
+    def check_partitions(self) -> None:
+        for expression in self.expressions():
+            check_rowwise(expression)
 
     def encode(self, rows: Rows) -> tuple[Any, np.ndarray | None, np.ndarray | None]:
         """Return the matrix, the offset and the strata of complete rows."""

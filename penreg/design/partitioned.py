@@ -13,7 +13,7 @@ import numpy as np
 from penreg.design import misreads
 from penreg.design.arrays import from_arrays
 from penreg.design.columns import Column, Level, read_column
-from penreg.design.expression import Expression
+from penreg.design.expression import Expression, check_rowwise
 from penreg.design.factors import Profile, learn_factor
 from penreg.design.formula import Formula, parse_formula
 from penreg.design.interpreter import dotted_name
@@ -172,14 +172,6 @@ def _examine(
         rows.checked(expression, values)
     check_rowwise(learned)
     return Finding(learned, Profile.of(values, counted))
-
-
-def check_rowwise(expression: Expression) -> None:
-    if not expression.rowwise:
-        raise ValueError(
-            f"{expression.label} depends on which other rows are present, so partitions would disagree. "
-            "Use center() or standardize(), or compute it beforehand as a column."
-        )
 
 
 def _nests_transforms(expression: Expression) -> bool:

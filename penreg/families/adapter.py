@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from penreg.families.base import Family, Outcome, Target
+from penreg.families.base import CALIBRATION, Family, Outcome, Target
 from penreg.families.binomial import Binomial, entropy
 from penreg.families.chances import chances
 
@@ -27,6 +27,24 @@ class Adapted(Family):
     convex = False  # with some links
     single_precision = False
     canonical = False
+    has_inference = False
+    statsmodels_model = "GLM"
+
+    @property
+    def response_range(self) -> tuple[float, float] | None:  # type: ignore[override]
+        if self._is("Binomial"):
+            return None
+        return (-np.inf if self._is("Gaussian") or self._power == 0 else 0.0), np.inf
+
+    @property
+    def measures(self) -> tuple[str, ...]:  # type: ignore[override]
+        if self._is("Binomial"):
+            return Binomial.measures
+        amounts = self.response_range == (0.0, np.inf)
+        return ("deviance", "rmse", "mae", "rsquared", *("gini",) * amounts, *CALIBRATION)
+
+    def statsmodels_family(self) -> Any:
+        return self.source
 
     @property
     def name(self) -> str:  # type: ignore[override]
@@ -77,7 +95,7 @@ class Adapted(Family):
             return mu
         return np.where(mu > LEAST_MEAN, mu, np.where((y == 0) & (mu >= 0), LEAST_MEAN, np.nan))
 
-    def _variance(self, mu: np.ndarray) -> np.ndarray:
+    def variance(self, mu: np.ndarray) -> np.ndarray:
         if self._is("NegativeBinomial"):  # statsmodels clips this one, and a tiny mean would stop pulling
             return mu + self.source.alpha * mu * mu
         return self.source.variance(mu)
@@ -85,7 +103,7 @@ class Adapted(Family):
     def derivatives(self, target: Target, eta: np.ndarray, curvature: bool) -> tuple[np.ndarray, Any]:
         mu, rise = self._valid_mean(target.y, eta), self.source.link.inverse_deriv(eta)
         rise = np.where(mu == LEAST_MEAN, 0.0, rise)
-        ratio = rise / self._variance(mu)
+        ratio = rise / self.variance(mu)
         return target.weigh((mu - target.y) * ratio), target.weigh(rise * ratio) if curvature else None
 
     def deviance(self, target: Target, eta: np.ndarray) -> np.ndarray:
@@ -110,7 +128,7 @@ class Adapted(Family):
 
 
 @dataclass(frozen=True)
-class AdaptedBinomial(Adapted, Binomial):  # type: ignore[override]
+class AdaptedBinomial(Adapted, Binomial):  # type: ignore[override, misc]
     """A binomial family with another link, such as the probit."""
 
     classes = Binomial.classes

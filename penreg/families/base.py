@@ -1,4 +1,4 @@
-"""What the solver asks of a family.
+"""What the solver asks of a family, and what a family offers to the results.
 
 A linear predictor `eta` has the shape (fits, outputs, rows), so that one call serves many lambdas.
 Everything returned is weighted by the raw weights, and adds across chunks of rows.
@@ -7,10 +7,12 @@ Everything returned is weighted by the raw weights, and adds across chunks of ro
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+
+CALIBRATION = ("calibration_intercept", "calibration_slope")
 
 
 class Outcome(NamedTuple):
@@ -52,6 +54,8 @@ class Target(NamedTuple):
 
 @dataclass(frozen=True)
 class Family(ABC):
+    labels: tuple[Any, ...] | None = field(default=None, kw_only=True, compare=False)  # of its classes
+
     name: ClassVar[str]
     link: ClassVar[str]
     intercept: ClassVar[bool] = True  # whether the model can have one
@@ -64,6 +68,51 @@ class Family(ABC):
     single_precision: ClassVar[bool] = False  # `derivatives` keeps float32 arguments in float32
     coupled: ClassVar[bool] = False  # the Hessian in eta is not diagonal: see `coupling`
     by_rows: ClassVar[bool] = True  # the loss is a sum over rows, so they can be taken in chunks
+
+    # What it offers once it is fitted.
+    measures: ClassVar[tuple[str, ...]] = ("deviance", "rmse", "mae", "rsquared", *CALIBRATION)  # of `score`
+    survival: ClassVar[bool] = False  # y has the rows start, stop and event, and there is a `baseline`
+    per_class: ClassVar[bool] = False  # each class has coefficients of its own
+    has_inference: ClassVar[bool] = False  # the mFDR and the debiased intervals hold
+    statsmodels_model: ClassVar[str | None] = None  # the class that fits it without a penalty
+    response_range: ClassVar[tuple[float, float] | None] = None  # with `variance`, for prediction intervals
+
+    @property
+    def title(self) -> str:
+        """Its name within a sentence."""
+        return self.name
+
+    @property
+    def detail(self) -> str:
+        """What a summary says after its name."""
+        return f"{self.link} link"
+
+    @property
+    def ratio(self) -> str | None:
+        """What the exponential of a coefficient is called, if it has a meaning."""
+        return "exp(coef)" if self.link in ("log", "logit") else None
+
+    def variance(self, mean: np.ndarray) -> np.ndarray:
+        """The response's variance at this mean, up to a constant factor."""
+        return np.ones_like(mean)
+
+    def baseline(self, target: Any, eta: np.ndarray) -> np.ndarray:
+        """For survival: the log cumulative hazard at eta = 0, at each of `target.times`."""
+        raise NotImplementedError
+
+    def informative(self, target: Any) -> np.ndarray | None:
+        """A mask of the rows that bear on the coefficients; None if all rows always do."""
+        return None
+
+    def weights_are_trials(self, y: np.ndarray) -> bool:
+        """Whether these rows' weights count observations, and are not merely relative."""
+        return False
+
+    def statsmodels_family(self) -> Any:
+        """The family object for statsmodels' GLM."""
+        from statsmodels.genmod import families
+
+        return getattr(families, self.name.title())(getattr(families.links, self.link.title())())
 
     def classes(self, outcome: Outcome) -> tuple[Any, ...] | None:
         """The labels of the classes, for a family that classifies."""

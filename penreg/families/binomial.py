@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from penreg.families.base import Family, Outcome, Target, log_gamma, x_log_x
+from penreg.families.base import CALIBRATION, Family, Outcome, Target, log_gamma, x_log_x
+
+ROUNDING = 1e-12  # a response this near to 0 or 1 is a class, and not a proportion
 
 
 @dataclass(frozen=True)
@@ -15,10 +17,20 @@ class Binomial(Family):
     scores = ("deviance", "mae", "class", "auc")
     separates = True
     single_precision = True
+    measures = ("deviance", "auc", "gini", "brier", "accuracy", *CALIBRATION)
+    has_inference = True
+    statsmodels_model = "GLM"
+
+    @property
+    def ratio(self) -> str | None:
+        return "odds ratio" if self.link == "logit" else super().ratio
+
+    def weights_are_trials(self, y: np.ndarray) -> bool:
+        return bool((y * (1 - y)).any())
 
     def classes(self, outcome: Outcome) -> tuple[Any, ...]:
         self.check_shape(outcome)
-        if outcome.levels is None and ((outcome.values >= 0) & (outcome.values <= 1)).all():
+        if outcome.levels is None and (np.abs(outcome.values - 0.5) <= 0.5 + ROUNDING).all():
             return 0, 1
         labels = labels_of(outcome)
         if len(labels) == 2:
@@ -37,6 +49,7 @@ class Binomial(Family):
         y = outcome.values.T
         if outcome.levels is None and classes not in (None, (0, 1)):
             return (y == max(classes or ())).astype(float)
+        y = np.where(np.abs(np.abs(y - 0.5) - 0.5) <= ROUNDING, y > 0.5, y)
         outcome.refuse_rows(
             (y[0] < 0) | (y[0] > 1), "values outside 0 to 1", "For labels, write C(response)."
         )
@@ -47,7 +60,11 @@ class Binomial(Family):
 
     def start(self, mean: np.ndarray) -> np.ndarray:
         if not 0 < mean[0] < 1:
-            raise ValueError("Every row of positive weight is in the same class; both classes are needed.")
+            absent = (self.labels or (0, 1))[int(mean[0] <= 0)]
+            raise ValueError(
+                f"Every row of positive weight is in the same class, and none in the class {absent!r}; "
+                "both classes are needed."
+            )
         return np.log(mean / (1 - mean))
 
     def mean(self, eta: np.ndarray) -> np.ndarray:

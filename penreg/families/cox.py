@@ -9,6 +9,7 @@ import numpy as np
 
 from penreg.families.base import Family, Outcome
 from penreg.families.risk_sets import RiskSets, column_means, hazards, row_derivatives
+from penreg.families.times import tied
 
 # Risks are taken relative to the largest. This floor keeps the square of any sum's inverse finite.
 LEAST_LOG_RISK = -300.0
@@ -27,6 +28,21 @@ class Cox(Family):
     separates = True
     coupled = True
     by_rows = False
+    title = "Cox"
+    ratio = "hazard ratio"
+    measures = ("deviance", "concordance", "calibration_slope")
+    survival = True
+    has_inference = True
+    statsmodels_model = "PHReg"
+
+    @property
+    def detail(self) -> str:
+        return f"{self.ties.title()} ties"
+
+    def informative(self, target: RiskSets) -> np.ndarray:
+        """The rows that share a risk set with another."""
+        curvature = self.derivatives(target, np.zeros((1, 1, len(target.weights))), True)[1][0, 0]
+        return curvature > 1e-12 * target.weights
 
     def encode(self, outcome: Outcome, classes: tuple[Any, ...] | None) -> np.ndarray:
         if outcome.values.shape[1] not in (2, 3) or outcome.levels is not None:
@@ -34,9 +50,8 @@ class Cox(Family):
                 "The cox family needs the response Surv(time, event) or Surv(start, stop, event), or those "
                 f"columns as an array; got {outcome.name}."
             )
-        *times, event = outcome.values.T
-        cure = "Give 1 for an event and 0 for censoring, as in Surv(time, status == 2)."
-        outcome.refuse_rows((event != 0) & (event != 1), "an event code other than 0 or 1", cure)
+        times, event = list(tied(outcome.values.T[:-1])), outcome.values[:, -1]
+        _check_events(outcome, event)
         if len(times) == 1:
             outcome.refuse_rows(times[0] < 0, "a negative time", "Measure time from each subject's start.")
             times.insert(0, np.full(len(event), -np.inf))
@@ -117,6 +132,20 @@ class Cox(Family):
 
     def settings(self) -> dict[str, Any]:
         return {"ties": self.ties}
+
+
+def _check_events(outcome: Outcome, event: np.ndarray) -> None:
+    wrong = (event != 0) & (event != 1)
+    if not wrong.any():
+        return
+    value, name = float(event[np.argmax(wrong)]), outcome.names[-1]
+    cure = "Give 1 for an event and 0 for censoring, as in Surv(time, status == 2)."
+    if np.abs(event - (event > 0.5)).max() < 1e-4:
+        cure = (
+            f"That is nearly {int(value > 0.5)}, as rounding or a file's conversion can leave it. "
+            f"Round the column {name!r}."
+        )
+    outcome.refuse_rows(wrong, "an event code other than 0 or 1", f"{name!r} is {value!r} there. {cure}")
 
 
 def _relative(eta: np.ndarray) -> np.ndarray:

@@ -14,6 +14,9 @@ class Gaussian(Family):
     link = "identity"
     quadratic = True
     estimates_scale = True
+    has_inference = True
+    statsmodels_model = "OLS"
+    response_range = (-np.inf, np.inf)
 
     def encode(self, outcome: Outcome, classes: tuple[Any, ...] | None) -> np.ndarray:
         return self.numbers(outcome, several=True)

@@ -7,13 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from penreg.families.base import Family, Outcome, Target, log_gamma, x_log_x
+from penreg.families.base import CALIBRATION, Family, Outcome, Target, log_gamma, x_log_x
 
 
 @dataclass(frozen=True)
 class LogLinear(Family):
     link = "log"
     single_precision = True
+    measures = ("deviance", "rmse", "mae", "rsquared", "gini", *CALIBRATION)
+    statsmodels_model = "GLM"
+    response_range = (0.0, np.inf)
 
     def kinds(self, y: np.ndarray) -> np.ndarray:
         return (y[0] > 0).astype(np.int8)
@@ -32,6 +35,11 @@ class LogLinear(Family):
 @dataclass(frozen=True)
 class Poisson(LogLinear):
     name = "poisson"
+    ratio = "rate ratio"
+    has_inference = True
+
+    def variance(self, mean: np.ndarray) -> np.ndarray:
+        return mean
 
     def encode(self, outcome: Outcome, classes: tuple[Any, ...] | None) -> np.ndarray:
         y = self.numbers(outcome)
@@ -60,6 +68,9 @@ class Gamma(LogLinear):
     name = "gamma"
     estimates_scale = True
     canonical = False
+
+    def variance(self, mean: np.ndarray) -> np.ndarray:
+        return mean * mean
 
     def encode(self, outcome: Outcome, classes: tuple[Any, ...] | None) -> np.ndarray:
         y = self.numbers(outcome)

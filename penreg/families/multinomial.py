@@ -19,6 +19,9 @@ class Multinomial(Family):
     separates = True
     single_precision = True
     coupled = True
+    measures = ("deviance", "auc", "brier", "accuracy")
+    per_class = True
+    statsmodels_model = "MNLogit"
 
     def classes(self, outcome: Outcome) -> tuple[Any, ...]:
         self.check_shape(outcome)
@@ -45,8 +48,14 @@ class Multinomial(Family):
 
     def start(self, mean: np.ndarray) -> np.ndarray:
         if not mean.all():
+            labels = self.labels or range(len(mean))
+            absent = [repr(labels[k]) for k in np.flatnonzero(mean == 0)]
             raise ValueError(
-                f"Class number {np.argmin(mean) + 1} has no row of positive weight; every class needs one."
+                f"The class {absent[0]} has no row of positive weight; every class "
+                "needs one. Merge it with another, or drop its rows."
+                if len(absent) == 1
+                else f"The classes {', '.join(absent)} have no row of positive weight; every class needs "
+                "one. Merge them with others, or drop their rows."
             )
         return np.log(mean) - np.log(mean).mean()
 

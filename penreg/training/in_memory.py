@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from numbers import Number
 from typing import Any
 
@@ -22,6 +23,7 @@ class InMemory(Training):
         self.response_names = observations.response.names
         outcome = outcome_of(observations)
         self.classes = family.classes(outcome)
+        self.family = family if self.classes is None else replace(family, labels=self.classes)
         self.y = family.encode(outcome, self.classes)
         self.outputs = family.outputs(self.y)
 

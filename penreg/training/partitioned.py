@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Number
 from typing import Any
@@ -51,7 +51,8 @@ class Partitioned(Training):
         else:
             self.classes = family.classes(outcome)
         self.outputs = family.outputs(family.encode(outcome, self.classes))
-        self._coder = Coder(read, family, self.classes)
+        self.family = replace(family, labels=self.classes)
+        self._coder = Coder(read, self.family, self.classes)
         self._census: Census | None = None
 
     @classmethod

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, Unpack
 
 from penreg.model import Model
 from penreg.options import Options
 from penreg.penalties import MCP, SCAD, ElasticNet, Heaviside, Lasso, Ridge
+from penreg.request import options_of
 from penreg.signatures import shows_options
+
+Numbers = float | Sequence[float]
 
 
 @shows_options()
 def mcp(
-    formula: str, data: Any, *, r: float = 3.0, l1_ratio: float = 1.0, **options: Unpack[Options]
+    formula: str, data: Any, *, r: Numbers = 3.0, l1_ratio: Numbers = 1.0, **options: Unpack[Options]
 ) -> Model:
     """Regression with the minimax concave penalty, which selects columns and leaves large effects unshrunk.
 
@@ -22,10 +26,10 @@ def mcp(
         As in R, such as ``"y ~ ."``.
     data : DataFrame or dict
         From pandas, Polars or Dask; or a dict of columns.
-    r : float, default 3.0
+    r : float or list of float, default 3.0
         Any positive number. A large r nears the lasso, and a small one hard thresholding.
-    l1_ratio : float, default 1.0
-        The MCP's share; the rest is ridge.
+    l1_ratio : float or list of float, default 1.0
+        The MCP's share; the rest is ridge. Given lists, `fit` cross-validates every candidate.
     **options
 
     Returns
@@ -38,12 +42,12 @@ def mcp(
     >>> penreg.mcp("sepal_length ~ .", data=iris, r=2).fit(lambda_=0.2).selected
     ['sepal_width', 'petal_length']
     """
-    return Model._from_formula(formula, data, MCP(r, l1_ratio), options)
+    return Model._from_formula(formula, data, _candidates(MCP, r, l1_ratio), options)
 
 
 @shows_options()
 def scad(
-    formula: str, data: Any, *, r: float = 3.7, l1_ratio: float = 1.0, **options: Unpack[Options]
+    formula: str, data: Any, *, r: Numbers = 3.7, l1_ratio: Numbers = 1.0, **options: Unpack[Options]
 ) -> Model:
     """Regression with the SCAD penalty, which selects columns and leaves large effects unshrunk.
 
@@ -53,10 +57,10 @@ def scad(
         As in R, such as ``"y ~ ."``.
     data : DataFrame or dict
         From pandas, Polars or Dask; or a dict of columns.
-    r : float, default 3.7
+    r : float or list of float, default 3.7
         Greater than 2. A large r nears the lasso.
-    l1_ratio : float, default 1.0
-        The SCAD share; the rest is ridge.
+    l1_ratio : float or list of float, default 1.0
+        The SCAD share; the rest is ridge. Given lists, `fit` cross-validates every candidate.
     **options
 
     Returns
@@ -69,7 +73,7 @@ def scad(
     >>> penreg.scad("sepal_length ~ .", data=iris).fit(lambda_=0.2).selected
     ['sepal_width', 'petal_length']
     """
-    return Model._from_formula(formula, data, SCAD(r, l1_ratio), options)
+    return Model._from_formula(formula, data, _candidates(SCAD, r, l1_ratio), options)
 
 
 @shows_options()
@@ -124,7 +128,7 @@ def ridge(formula: str, data: Any, **options: Unpack[Options]) -> Model:
 
 
 @shows_options()
-def elastic_net(formula: str, data: Any, *, l1_ratio: float = 0.5, **options: Unpack[Options]) -> Model:
+def elastic_net(formula: str, data: Any, *, l1_ratio: Numbers = 0.5, **options: Unpack[Options]) -> Model:
     """The elastic net, which selects like the lasso and keeps correlated columns together like ridge.
 
     Parameters
@@ -133,8 +137,8 @@ def elastic_net(formula: str, data: Any, *, l1_ratio: float = 0.5, **options: Un
         As in R, such as ``"y ~ ."``.
     data : DataFrame or dict
         From pandas, Polars or Dask; or a dict of columns.
-    l1_ratio : float, default 0.5
-        The lasso's share; the rest is ridge.
+    l1_ratio : float or list of float, default 0.5
+        The lasso's share; the rest is ridge. Given lists, `fit` cross-validates every candidate.
     **options
 
     Returns
@@ -147,7 +151,8 @@ def elastic_net(formula: str, data: Any, *, l1_ratio: float = 0.5, **options: Un
     >>> penreg.elastic_net("sepal_length ~ .", data=iris).fit(lambda_=0.8).selected
     ['petal_length', 'petal_width']
     """
-    return Model._from_formula(formula, data, ElasticNet(l1_ratio), options)
+    candidates = [ElasticNet(each) for each in options_of("l1_ratio", l1_ratio)]
+    return Model._from_formula(formula, data, candidates, options)
 
 
 @shows_options(standardize=False)
@@ -192,3 +197,7 @@ def heaviside(
     return Model._from_formula(
         formula, data, Heaviside(theta, delta, two_sided), {"standardize": False, **options}
     )
+
+
+def _candidates(kind: type[MCP] | type[SCAD], r: Numbers, l1_ratio: Numbers) -> list[MCP | SCAD]:
+    return [kind(each, share) for each in options_of("r", r) for share in options_of("l1_ratio", l1_ratio)]

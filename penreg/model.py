@@ -2,30 +2,34 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Sequence
 from typing import Any, Literal, Self, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from penreg import checks, parallel, request
+from penreg import checks, request
 from penreg.design import capture
-from penreg.design.messages import warn
+from penreg.design.environment import Captured
+from penreg.design.messages import typed
 from penreg.families.registry import checked_family
+from penreg.fitting.meter import Meter
+from penreg.fitting.plan import Plan
 from penreg.options import Options, group_names, make_problem, with_defaults
 from penreg.penalties import Penalty
-from penreg.penalties.registry import checked_penalty
 from penreg.progress import Progress
-from penreg.results.engine import Engine, check_reached, column_spreads
-from penreg.results.fit import Description, Fit, Solutions
-from penreg.results.notices import warn_of_unconverged
+from penreg.resampling.tuning import tune
+from penreg.results.description import Description, Origin
+from penreg.results.notices import naming_columns, warn_of_fit
 from penreg.results.results import Results
-from penreg.selection.cross_validation import CrossValidation
+from penreg.results.view import View
 from penreg.signatures import shows_options
-from penreg.solver.losses import make_loss
 from penreg.solver.problem import Effort, NonFiniteError
-from penreg.solver.solver import Solver
 from penreg.training import sources
 from penreg.training.base import Training
+from penreg.training.folding import Folding
+from penreg.training.in_memory import InMemory
 
 
 class Model:
@@ -42,13 +46,15 @@ class Model:
     ['x1', 'x2']
     """
 
+    _dotted: tuple[Captured, Options] | None = None  # what a formula with a dot needs, to be read again
+
     @shows_options(missing="raise")
     def __init__(
         self,
         endog: Any,
         exog: Any,
         *,
-        penalty: Penalty,
+        penalty: Penalty | Sequence[Penalty],
         intercept: bool = True,
         strata: ArrayLike | None = None,
         **options: Unpack[Options],
@@ -63,8 +69,8 @@ class Model:
         exog : array, DataFrame, SciPy sparse matrix or Dask array
             The predictors, without an intercept column. It is never changed, and as a rule not
             copied either, so leave it as it is while you use the results.
-        penalty : Penalty
-            One of `penreg.penalties`.
+        penalty : Penalty or list of them
+            From `penreg.penalties`. `fit` cross-validates each of a list, and keeps the best.
         intercept : bool, default True
             Fit an unpenalized intercept. A Cox model never has one.
         strata : array_like, optional
@@ -72,13 +78,17 @@ class Model:
         **options
         """
         settings = with_defaults(options, missing="raise")
-        family, penalty = checked_family(settings["family"], settings["ties"]), checked_penalty(penalty)
+        family, penalties = checked_family(settings["family"], settings["ties"]), request.penalties(penalty)
         intercept = checks.flag("intercept", intercept) and family.intercept
-        self._settle(sources.from_arrays(endog, exog, family, intercept, strata, settings), penalty, settings)
+        self._settle(
+            sources.from_arrays(endog, exog, family, intercept, strata, settings), penalties, settings
+        )
 
     @classmethod
     @shows_options()
-    def from_formula(cls, formula: str, data: Any, *, penalty: Penalty, **options: Unpack[Options]) -> Self:
+    def from_formula(
+        cls, formula: str, data: Any, *, penalty: Penalty | Sequence[Penalty], **options: Unpack[Options]
+    ) -> Self:
         """Make a model from a formula and a table.
 
         Parameters
@@ -87,8 +97,8 @@ class Model:
             As in R, such as ``"y ~ . + log(x)"``.
         data : DataFrame or dict
             From pandas, Polars or Dask; or a dict of columns.
-        penalty : Penalty
-            One of `penreg.penalties`.
+        penalty : Penalty or list of them
+            From `penreg.penalties`. `fit` cross-validates each of a list, and keeps the best.
         **options
 
         Returns
@@ -104,24 +114,57 @@ class Model:
         return cls._from_formula(formula, data, penalty, options)
 
     @classmethod
-    def _from_formula(cls, formula: str, data: Any, penalty: Penalty, options: Options) -> Self:
+    def _from_formula(cls, formula: str, data: Any, penalty: Any, options: Options) -> Self:
         """Only for a public function to call, since the formula sees the names of that one's caller."""
-        settings, model = with_defaults(options), cls.__new__(cls)
-        family, penalty = checked_family(settings["family"], settings["ties"]), checked_penalty(penalty)
+        settings, penalties = with_defaults(options), request.penalties(penalty)
+        return cls._read(formula, data, capture(formula, 2), penalties, settings)
+
+    @classmethod
+    def _read(
+        cls, formula: str, data: Any, names: dict[str, Any], penalties: list[Penalty], options: Options
+    ) -> Self:
+        family, model = checked_family(options["family"], options["ties"]), cls.__new__(cls)
         model._settle(
-            sources.from_formula(formula, data, capture(formula, 2), family, settings), penalty, settings
+            training := sources.from_formula(formula, data, names, family, options), penalties, options
         )
+        if (
+            isinstance(training, InMemory)
+            and (table := training.observations.table)
+            and _mentions(formula, ".")
+        ):
+            model._dotted = (
+                Captured({key: each for key, each in names.items() if key not in table.positions}),
+                options,
+            )
         return model
 
-    def _settle(self, training: Training, penalty: Penalty, options: Options) -> None:
+    def _settle(self, training: Training, penalties: list[Penalty], options: Options) -> None:
+        design = training.design
         self._training, self._weighted = training, options["weights"] is not None
-        self._problem = make_problem(options, penalty, training.design, training.family, training.outputs)
-        self._group_names = group_names(options["groups"], training.design)
+        self._problems = [
+            make_problem(options, each, design, training.family, training.outputs) for each in penalties
+        ]
+        self._group_names = group_names(options["groups"], design)
+
+    def _without(self, column: str) -> Self:
+        """The model without a column that only the formula's dot brought in."""
+        training, formula = self._training, self.formula or ""
+        if not self._dotted or column not in training.design.variables or _mentions(formula, column):
+            return self
+        assert isinstance(training, InMemory) and training.observations.table
+        (names, options), penalties = self._dotted, [each.penalty for each in self._problems]
+        return self._read(
+            f"{formula} - {typed(column)}", training.observations.table.frame, names, penalties, options
+        )
 
     @property
-    def penalty(self) -> Penalty:
-        """The penalty."""
-        return self._problem.penalty
+    def penalty(self) -> Penalty | list[Penalty]:
+        """The penalty, or a list of the candidates."""
+        return (
+            self._problems[0].penalty
+            if len(self._problems) == 1
+            else [each.penalty for each in self._problems]
+        )
 
     @property
     def formula(self) -> str | None:
@@ -133,6 +176,17 @@ class Model:
         """The labels of the coefficients, as in `Results.params`."""
         design = self._training.design
         return ["Intercept"] * design.intercept + design.names
+
+    @property
+    def exog(self) -> Any:
+        """The design matrix of the complete rows, with the columns of `exog_names`. It is built on each use.
+
+        It is a DataFrame; or a SciPy sparse array, if `exog` was sparse or a formula's design is both
+        sparse and over 50 million entries.
+        """
+        if not isinstance(self._training, InMemory):
+            raise ValueError("exog needs the rows in memory, and this model's are in Dask partitions.")
+        return self._training.design_matrix(self.exog_names)
 
     def __repr__(self) -> str:
         design, family = self._training.design, self._training.family
@@ -148,8 +202,13 @@ class Model:
         lambda_min_ratio: float | None = None,
         max_df: int | None = None,
         cv: Any = "auto",
+        cv_groups: Any = None,
+        cv_repeats: int = 1,
         scoring: Literal["deviance", "mae", "class", "auc", "concordance"] = "deviance",
-        select: Literal["min", "1se", "aic", "bic", "ebic"] | None = None,
+        select: Literal["min", "1se", "aic", "bic", "ebic", "mfdr"] | None = None,
+        swaps: bool = False,
+        relax: bool | Sequence[float] = False,
+        adaptive: bool = False,
         random_state: int | np.random.Generator | None = 0,
         tol: float = 1e-7,
         max_iter: int = 100_000,
@@ -171,12 +230,26 @@ class Model:
         max_df : int, optional
             End the path before more columns than this are selected.
         cv : "auto", None, int, str, array_like or splitter, default "auto"
-            Ten folds (none if `lambda_` is given); no CV; a fold count; the name of a column of
-            fold labels; a label for each row; or a scikit-learn splitter or list of its splits.
+            Ten folds (none if `lambda_` leaves nothing to choose); no CV; a fold count; the name of a column
+            of fold labels; a label for each row; or a scikit-learn splitter or list of its splits.
+        cv_groups : str or array_like, optional
+            A column's name or a label for each row, such as a patient's. Folds keep a group's rows together.
+            The formula's dot then leaves that column out.
+        cv_repeats : int, default 1
+            Draw the folds this many times. It steadies the curve, and leaves `cv_se` that of one draw.
         scoring : {"deviance", "mae", "class", "auc", "concordance"}, default "deviance"
             What CV measures. The gaussian deviance is the mean squared error.
-        select : {"min", "1se", "aic", "bic", "ebic"}, optional
+        select : {"min", "1se", "aic", "bic", "ebic", "mfdr"}, optional
             The rule for the lambda in view: "min" with CV; without, "bic" where n > p and else "ebic".
+            "mfdr" is the smallest lambda whose marginal false discovery rate is at most 0.1.
+        swaps : bool, default False
+            For MCP and SCAD, also require that no exchange of one selected column for another lowers the
+            objective. It helps most among strongly correlated columns.
+        relax : bool or list of float, default False
+            Blend each fit with its unpenalized refit, and cross-validate the blend along with lambda. A list
+            gives the penalized fit's shares to try, in place of 0, 0.25, 0.5, 0.75 and 1.
+        adaptive : bool, default False
+            Divide each column's penalty by the size of its coefficient in a pilot ridge fit.
         random_state : int, Generator or None, default 0
             Seeds the made folds.
         tol : float, default 1e-7
@@ -203,67 +276,66 @@ class Model:
         >>> model.fit(lambda_=0.2).selected
         ['petal_length']
         """
-        training, problem = self._training, self._problem
-        grid = request.Grid.of(lambda_, lambdas, n_lambdas, lambda_min_ratio)
-        effort = Effort(checks.number("tol", tol, above=0), checks.integer("max_iter", max_iter, at_least=1))
-        max_df = None if max_df is None else checks.integer("max_df", max_df, at_least=0)
-        cv = None if isinstance(cv, str) and cv == "auto" and lambda_ is not None else cv
-        rule, score = (
-            request.checked_rule(select, grid, cv is not None),
-            request.checked_scoring(scoring, training.family),
+        column = cv_groups if isinstance(cv_groups, str) else None
+        model = self if column is None else self._without(column)
+        training, problems = model._training, model._problems
+        grid, gammas = (
+            request.grid(lambda_, lambdas, n_lambdas, lambda_min_ratio),
+            request.gammas(relax, training),
         )
-        engine = Engine(training, problem, effort, request.thread_count(n_jobs))
-        curve = in_folds = None
-        with Progress(progress) as bar, parallel.threads(engine.threads):
+        compares = len(problems) > 1 or len(gammas or ()) > 1
+        if isinstance(cv, str) and cv == "auto" and lambda_ is not None and not compares and cv_repeats == 1:
+            cv = None
+        if cv is None and compares:
+            raise ValueError(
+                "Choosing among several penalties, or a blend for relax, needs cross-validation. Give cv=10."
+            )
+        folding = Folding.of(cv, cv_repeats, random_state)
+        score = request.checked_scoring(scoring, training.family)
+        groups = None if cv_groups is None else training.groups(cv_groups)
+        plan = Plan(
+            grid,
+            Effort(checks.number("tol", tol, above=0), checks.integer("max_iter", max_iter, at_least=1)),
+            None if max_df is None else checks.integer("max_df", max_df, at_least=0),
+            training.scheme(folding, groups, score) if folding else None,
+            score,
+            request.checked_rule(select, grid, cv is not None),
+            gammas,
+            checks.flag("adaptive", adaptive),
+            request.thread_count(n_jobs),
+        )
+        if checks.flag("swaps", swaps):
+            problems = [request.with_swaps(problem, training) for problem in problems]
+        if plan.rule == "mfdr":
+            request.check_has_mfdr(problems, training, plan.adaptive)
+        return model._run(Origin(model, training, problems, groups, column), plan, progress)
+
+    def _run(self, origin: Origin, plan: Plan, progress: Any) -> Results:
+        training = self._training
+        with Progress(progress) as bar, naming_columns(training.design):
             rows = training.rows()
             training.watch(rows, bar.note)
-            folds = (
-                None
-                if cv is None
-                else training.split(rows, cv, score, request.random_generator(random_state))
-            )
             try:
-                with np.errstate(over="ignore", invalid="ignore"):  # what overflows here is an error
-                    validation = folds and CrossValidation(rows, folds, problem)
-                    loss = validation.full_loss() if validation else make_loss(rows, problem)
-                    solver = Solver(loss, problem, effort)
+                fit = tune(rows, origin.problems, plan, training, Meter(bar, len(origin.problems)))
             except NonFiniteError:
                 training.check_finite()
                 raise
-            wanted, paths = grid.lambdas(solver), 1 + (len(folds.names) if folds else 0)
-            bar.total = len(wanted) * paths
-            path = solver.path(wanted, max_df, bar.advance, polish_last=grid.last is not None)
-            if grid.last is not None or not len(path.lambdas):
-                check_reached(path, wanted[0] if grid.last is None else grid.last)
-            if validation:
-                bar.total = len(path.lambdas) * paths
-                curve, in_folds = validation.run(path.lambdas, score, effort, bar.advance)
-        engine.kept_solver = solver if solver.objective.loss.stored else None
-
-        if solver.null.explains_nothing:
-            warn(
-                "No predictor varies with the response (or one of them is constant), "
-                "so the fit is the null model."
-            )
-        if path.stop and "max_df" not in path.stop:
-            warn(f"The path ends early, at lambda {path.lambdas[-1]:.4g}, because {path.stop}.")
-        warn_of_unconverged(path, effort, in_folds)
-        names, census = training.response_names, training.census()._replace(passes=training.passes(rows))
+        warn_of_fit(fit, training)
         about = Description(
             training.design,
             training.family,
-            problem,
-            effort,
-            names,
+            fit.solutions.setting.problem,
+            plan.effort,
+            training.response_names,
             training.classes,
-            census,
+            training.census()._replace(passes=training.passes(rows)),
             self._weighted,
             self._group_names,
-            column_spreads(solver),
+            fit.spreads,
+            None if origin.groups is None else int(origin.groups.max()) + 1,
         )
-        fit = Fit(Solutions(about, path, engine), curve, training.fold_labels(folds) if folds else None, self)
-        if grid.last is not None:
-            return Results(fit, None, (fit.solutions, len(path.lambdas) - 1))
-        return Results(
-            fit, rule or ("min" if curve else "bic" if census.used > training.design.n_columns else "ebic")
-        )
+        return Results(View(about, fit, origin, fit.rule))
+
+
+def _mentions(formula: str, name: str) -> bool:
+    return re.search(rf"(?<![\w.]){re.escape(name)}(?![\w.])", formula) is not None

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -10,42 +11,44 @@ import numpy as np
 
 from penreg import checks
 from penreg.families.base import Family
-from penreg.selection.criteria import CRITERIA, CV_RULES
-from penreg.selection.scores import SCORES
-from penreg.solver.solver import Solver
+from penreg.fitting import mfdr, relax
+from penreg.fitting.criteria import CV_RULES, RULES
+from penreg.fitting.plan import Grid
+from penreg.fitting.scores import SCORES
+from penreg.penalties import Penalty
+from penreg.penalties.registry import checked_penalty
+from penreg.solver.problem import Problem
+from penreg.training.base import Training
 
 MOST_LAMBDAS = 100_000
+MOST_CANDIDATES = 1000
 
 
-@dataclass(frozen=True)
-class Grid:
-    """Which lambdas to solve."""
+def options_of(name: str, given: Any) -> list[Any]:
+    """The values to try of an argument that is one value or a list of them."""
+    if isinstance(given, str) or not (isinstance(given, Sequence) or np.ndim(given)):
+        return [given]
+    if not 0 < len(given) <= MOST_CANDIDATES:
+        found = f"has {len(given):,}" if len(given) else "is empty"
+        raise ValueError(f"A list for {name} needs 1 to {MOST_CANDIDATES:,} values to try, but it {found}.")
+    return list(given)
 
-    last: float | None
-    given: np.ndarray | None
-    count: int
-    ratio: float | None
 
-    @classmethod
-    def of(cls, lambda_: Any, lambdas: Any, n_lambdas: Any, ratio: Any) -> Grid:
-        if lambda_ is not None and lambdas is not None:
-            raise ValueError(
-                "Give lambda_ or lambdas, not both. To see a path at one lambda, use results.at(x)."
-            )
-        if np.ndim(lambda_):
-            raise TypeError("lambda_ must be one number; for several, use lambdas=.")
-        return cls(
-            None if lambda_ is None else checks.number("lambda_", lambda_, at_least=0),
-            None if lambdas is None else _falling(lambdas),
-            checks.integer("n_lambdas", n_lambdas, at_least=1, at_most=MOST_LAMBDAS),
-            None if ratio is None else checks.number("lambda_min_ratio", ratio, above=0, below=1),
-        )
+def penalties(given: Any) -> list[Penalty]:
+    return list(dict.fromkeys(map(checked_penalty, options_of("penalty", given))))
 
-    def lambdas(self, solver: Solver) -> np.ndarray:
-        if self.given is not None:
-            return self.given
-        made = solver.grid(self.count, self.ratio)
-        return made if self.last is None else np.append(made[made > self.last * (1 + 1e-12)], self.last)
+
+def grid(lambda_: Any, lambdas: Any, n_lambdas: Any, ratio: Any) -> Grid:
+    if lambda_ is not None and lambdas is not None:
+        raise ValueError("Give lambda_ or lambdas, not both. To see a path at one lambda, use results.at(x).")
+    if lambda_ is not None and np.ndim(lambda_):
+        raise TypeError("lambda_ must be one number; for several, use lambdas=.")
+    return Grid(
+        None if lambda_ is None else checks.number("lambda_", lambda_, at_least=0),
+        None if lambdas is None else _falling(lambdas),
+        checks.integer("n_lambdas", n_lambdas, at_least=1, at_most=MOST_LAMBDAS),
+        None if ratio is None else checks.number("lambda_min_ratio", ratio, above=0, below=1),
+    )
 
 
 def _falling(lambdas: Any) -> np.ndarray:
@@ -61,6 +64,39 @@ def _falling(lambdas: Any) -> np.ndarray:
     return np.unique(values.astype(float))[::-1].copy()
 
 
+def gammas(given: Any, training: Training) -> tuple[float, ...] | None:
+    """What `relax` asks for, falling, so that a tie goes to the fit that is relaxed least."""
+    if isinstance(given, bool | np.bool_) and not given:
+        return None
+    if not isinstance(given, bool | np.bool_) and (isinstance(given, str) or not np.ndim(given)):
+        raise TypeError(f"relax must be True, False or a list of gammas such as [0, 0.5]; got {given!r}.")
+    if training.partitioned and not training.family.quadratic:
+        raise ValueError(
+            "On Dask data, relax is only for the gaussian family: each refit of another would read all the "
+            "partitions several times. Call .compute() on the data."
+        )
+    values = relax.GAMMAS if np.ndim(given) == 0 else options_of("relax", given)
+    return tuple(
+        sorted({checks.number("relax", each, at_least=0, at_most=1) for each in values}, reverse=True)
+    )
+
+
+def with_swaps(problem: Problem, training: Training) -> Problem:
+    penalty = problem.penalty
+    if not penalty._shape.concavity(np, penalty.l1_ratio) > 0:
+        return problem  # a convex problem's minimum already beats every exchange
+    reasons = {
+        f"{type(penalty).__name__}, which selects no columns": not problem.selects,
+        "groups, since it exchanges single coefficients": problem.groups is not None,
+        "several responses or classes, since it exchanges single coefficients": training.outputs > 1,
+        "Dask data, since each exchange would read all the partitions": training.partitioned,
+    }
+    for reason, applies in reasons.items():
+        if applies:
+            raise ValueError(f"swaps=True cannot be used with {reason}. Leave it out.")
+    return replace(problem, swaps=True)
+
+
 def checked_scoring(scoring: Any, family: Family) -> str:
     if checks.choice("scoring", scoring, SCORES) not in family.scores:
         fitting = ", ".join(map(repr, family.scores))
@@ -71,7 +107,7 @@ def checked_scoring(scoring: Any, family: Family) -> str:
 def checked_rule(select: Any, grid: Grid, has_cv: bool) -> str | None:
     if select is None:
         return None
-    checks.choice("select", select, CV_RULES + CRITERIA)
+    checks.choice("select", select, RULES)
     if grid.last is not None:
         raise ValueError("Give lambda_ or select, not both: each says which lambda to show.")
     if select in CV_RULES and not has_cv:
@@ -79,12 +115,10 @@ def checked_rule(select: Any, grid: Grid, has_cv: bool) -> str | None:
     return select
 
 
-def random_generator(random_state: Any) -> np.random.Generator:
-    if isinstance(random_state, np.random.RandomState):
-        random_state = random_state.randint(2**31)
-    if random_state is not None and not isinstance(random_state, np.random.Generator):
-        checks.integer("random_state", random_state, at_least=0)
-    return np.random.default_rng(random_state)
+def check_has_mfdr(problems: Sequence[Problem], training: Training, adaptive: bool) -> None:
+    for problem in problems:
+        if reason := mfdr.why_no_mfdr(training.family, problem, training.outputs, adaptive):
+            raise ValueError(f'select="mfdr" is not available for {reason}.')
 
 
 def thread_count(n_jobs: Any) -> int:

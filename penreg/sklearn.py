@@ -145,7 +145,7 @@ def _fit_at(model: Model, alpha: float, effort: Any) -> Results:
         return model.fit(alpha, **effort)
     except ValueError:
         path = model.fit(cv=None, **effort)  # it warns of an early end, and raises any other fault again
-        if path.lambdas[-1] < alpha or path._fit.solutions.path.stop is None:
+        if path.lambdas[-1] < alpha or path._view.fit.solutions.path.stop is None:
             raise
         return path.at(path.lambdas[-1])
 

@@ -8,29 +8,31 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from penreg.design.formula_design import FormulaDesign
-from penreg.design.partitioned import check_rowwise
+from penreg.design import FormulaDesign
 from penreg.results import prediction
-from penreg.results.fit import Description
+from penreg.results.description import Description
 from penreg.training.partitions import aligned, in_row_blocks, is_dask, is_frame, projected
 
 
-def predict(about: Description, coefs: np.ndarray, data: Any, which: str, offset: Any) -> Any:
+def predict(about: Description, coefs: np.ndarray, data: Any, which: str, offset: Any, unseen: str) -> Any:
     data = in_row_blocks("data", data)
     if isinstance(about.design, FormulaDesign):
         if not is_frame(data) or data.ndim != 2:
             raise TypeError(f"A formula needs a Dask DataFrame, not a Dask {type(data).__name__}.")
-        for expression in about.design.expressions():
-            check_rowwise(expression)
+        about.design.check_partitions()
         named = offset if isinstance(offset, str) else about.design.offset_column
         wanted = [*about.design.inputs, *([] if named is None else [named])]
         # A table that lacks a column is left whole, for the error to suggest one from.
         data = projected(data, wanted) if wanted and set(wanted) <= set(map(str, data.columns)) else data
-    return (_on_frame if is_frame(data) else _on_array)(partial(_of_block, about, coefs, which), data, offset)
+    return (_on_frame if is_frame(data) else _on_array)(
+        partial(_of_block, about, coefs, which, unseen), data, offset
+    )
 
 
-def _of_block(about: Description, coefs: np.ndarray, which: str, data: Any, offset: Any = None) -> Any:
-    values = prediction.predict(about, coefs, about.design.transform(data, offset), which)
+def _of_block(
+    about: Description, coefs: np.ndarray, which: str, unseen: str, data: Any, offset: Any = None
+) -> Any:
+    values = prediction.predict(about, coefs, about.design.transform(data, offset, unseen=unseen), which)
     # Plain labels would change their type in a partition that has an incomplete row.
     return values.astype(pd.CategoricalDtype(list(about.classes or ()))) if which == "class" else values
 

@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
 import numpy as np
 
-from penreg.design.messages import warn
-from penreg.solver.problem import Effort
-from penreg.solver.record import Path
+from penreg.design import Design, listing, warn
+from penreg.fitting.fit import Fit
+from penreg.fitting.folds import Splits
+from penreg.solver.problem import CollinearError, Effort, Problem
+from penreg.solver.record import Path, Stop
+from penreg.training.base import Training
+from penreg.training.free_levels import held_out_whole
+from penreg.training.in_memory import InMemory
 
 
 class ConvergenceWarning(UserWarning):
@@ -19,6 +27,46 @@ class ConvergenceWarning(UserWarning):
     ...     warnings.simplefilter("error", penreg.ConvergenceWarning)
     ...     res = penreg.mcp("sepal_length ~ .", data=penreg.datasets.load("iris")).fit()
     """
+
+
+@contextmanager
+def naming_columns(design: Design) -> Iterator[None]:
+    """The solver knows columns only by number."""
+    try:
+        yield
+    except CollinearError as error:
+        raise ValueError(
+            f"The columns {listing(design.names[j] for j in error.columns)} are too nearly collinear to "
+            "be told apart at so small a lambda. Centre the variable or use poly(), drop one of them, or add "
+            "a ridge part (l1_ratio < 1)."
+        ) from None
+
+
+def warn_of_fit(fit: Fit, training: Training) -> None:
+    path, run = fit.solutions.path, fit.run
+    assert run is not None
+    if run.explains_nothing:
+        warn(
+            "No predictor varies with the response (or one of them is constant), "
+            "so the fit is the null model."
+        )
+    if path.stop and path.stop is not Stop.MAX_DF:
+        warn(f"The path ends early, at lambda {path.lambdas[-1]:.4g}, because {path.reason}.")
+    warn_of_unconverged(path, run.plan.effort, run.converged_in_folds)
+    warn_of_free_levels(training, run.problem, run.splits)
+
+
+def warn_of_free_levels(training: Training, problem: Problem, repeats: Sequence[Splits]) -> None:
+    if problem.factors is None or not repeats or not isinstance(training, InMemory):
+        return
+    if found := held_out_whole(training, problem.factors, repeats):
+        count = sum(found.values())
+        warn(
+            f"A fold holds out every row of {count:,} unpenalized level{'s' * (count > 1)} of "
+            f"{listing(found)}. Those rows are predicted without their level's effect, which inflates the CV "
+            "error and can mislead the choice of lambda. Use folds that cut across the levels, merge rare "
+            "levels, or penalize the term."
+        )
 
 
 def warn_of_unconverged(path: Path, effort: Effort, in_folds: np.ndarray | None = None) -> None:

@@ -9,7 +9,8 @@ import pandas as pd
 
 from penreg import checks
 from penreg.design import NewRows
-from penreg.results.fit import Description
+from penreg.results.description import Description
+from penreg.training.in_memory import InMemory
 
 
 def checked_which(about: Description, which: str) -> str:
@@ -37,7 +38,7 @@ def linear_predictor(coefs: np.ndarray, exog: Any, offset: np.ndarray | None) ->
 def predict(about: Description, coefs: np.ndarray, rows: NewRows, which: str) -> pd.Series | pd.DataFrame:
     values = linear_predictor(coefs, rows.exog, rows.offset)
     if which != "linear":
-        with np.errstate(over="ignore"):
+        with np.errstate(all="ignore"):  # also on a Dask worker
             values = about.family.mean(values)
     if which != "class":
         return labelled(about, values, rows.complete, rows.index)
@@ -47,6 +48,13 @@ def predict(about: Description, coefs: np.ndarray, rows: NewRows, which: str) ->
     return pd.Series(pd.api.extensions.take(classes.to_numpy(), codes, allow_fill=True), rows.index)
 
 
+def residuals(about: Description, coefs: np.ndarray, training: InMemory) -> pd.Series | pd.DataFrame:
+    known, family = training.observations, training.family
+    target = family.prepare(training.y, known.weights, known.strata)
+    values = family.residuals(target, linear_predictor(coefs, known.exog, known.offset))
+    return labelled(about, values, slice(None), known.index)
+
+
 def labelled(
     about: Description, values: np.ndarray, complete: Any, index: pd.Index
 ) -> pd.Series | pd.DataFrame:
@@ -54,5 +62,5 @@ def labelled(
     table = np.full((len(index), len(values)), np.nan)
     table[complete] = values.T
     if about.output_labels is None:
-        return pd.Series(table[:, 0], index)
+        return pd.Series(table[:, 0], index, copy=False)
     return pd.DataFrame(table, index, list(about.output_labels))

@@ -1,21 +1,35 @@
-"""The object that `fit` returns."""
+"""The object that `fit` returns. It documents the interface, and forwards to functions of a `View`."""
 
 from __future__ import annotations
 
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, Self
 
+import numpy as np
 import pandas as pd
 
 from penreg import checks
-from penreg.results import report, saving, survival
-from penreg.results.inference import Inference
-from penreg.results.plotting import Plotting
-from penreg.results.summary import Summary
+from penreg.inference.refit import refit
+from penreg.penalties import Penalty
+from penreg.results import lazy, prediction, prediction_intervals, survival, tables, validating
+from penreg.results.io import saving
+from penreg.results.quiet import quiet
+from penreg.results.summary import report
+from penreg.results.summary.layout import Summary
+from penreg.results.validation import Validation
+from penreg.results.view import View
 from penreg.results.wording import penalty_name
+from penreg.training.partitioned import Partitioned
+from penreg.training.partitions import is_dask
+
+if TYPE_CHECKING:  # each plot loads its own module, and so matplotlib, on first use
+    from matplotlib.axes import Axes
+
+Unseen = Literal["raise", "missing", "average"]
 
 
-class Results(Inference, Plotting):
+@quiet
+class Results:
     """A whole path of fits, seen at one lambda.
 
     `Model.fit` and `load` return one, and `at` moves the view.
@@ -26,13 +40,39 @@ class Results(Inference, Plotting):
     <penreg.Results: gaussian, Lasso, lambda 0.2, 1 of 5 columns selected>
     """
 
+    def __init__(self, view: View) -> None:
+        self._view = view
+
     def __repr__(self) -> str:
-        about, rule = self._about, f" ({self._rule})" if self._rule else ""
+        about, rule = self._view.about, f" ({self._view.rule})" if self._view.rule else ""
         return (
             f"<penreg.Results: {about.family.name}, {penalty_name(about.problem.penalty)}, "
             f"lambda {self.lambda_:.4g}{rule}, {len(self.selected):,} of {about.design.n_columns:,} columns "
             f"selected{'' if self.converged else ', not converged'}>"
         )
+
+    def at(self, lambda_: float | str, /) -> Self:
+        """The same path, seen at another lambda.
+
+        Parameters
+        ----------
+        lambda_ : float or {"min", "1se", "aic", "bic", "ebic", "mfdr"}
+            A lambda, or a rule that chooses one. A lambda that is not on the grid is solved.
+            "mfdr" is the smallest lambda whose marginal false discovery rate is at most 0.1.
+
+        Returns
+        -------
+        Results
+
+        Examples
+        --------
+        >>> res = penreg.lasso("sepal_length ~ .", data=penreg.datasets.load("iris")).fit()
+        >>> res.at(0.2).selected
+        ['petal_length']
+        >>> res.at("1se").lambda_ >= res.lambda_
+        True
+        """
+        return type(self)(self._view.at(lambda_))
 
     def summary(self, max_rows: int | None = 30) -> Summary:
         """What was fitted, how lambda was chosen, and what was selected.
@@ -54,10 +94,86 @@ class Results(Inference, Plotting):
         True
         """
         most = None if max_rows is None else checks.integer("max_rows", max_rows, at_least=1)
-        return report.summarize(self, most)
+        return report.summarize(self._view, most)
+
+    def predict(
+        self, data: Any = None, which: str = "mean", offset: Any = None, *, unseen: Unseen = "raise"
+    ) -> Any:
+        """Predict at the lambda in view.
+
+        Parameters
+        ----------
+        data : table or array, optional
+            New rows; by default the training rows. An incomplete row gives NaN.
+        which : {"mean", "linear", "class"}, default "mean"
+            The expected response (a probability in classification; for Cox, the relative hazard),
+            the linear predictor, or the likeliest class.
+        offset : str or array_like, optional
+            Replaces the fit's ``offset=`` option, and is needed if that was given as values. An
+            ``offset()`` in the formula is always computed from `data`.
+        unseen : {"raise", "missing", "average"}, default "raise"
+            A level that the fit never saw is an error, gives NaN, or takes the levels' mean effect.
+
+        Returns
+        -------
+        Series or DataFrame
+            With the index of `data`, and a column for each response or class if there are several.
+            Dask data gives a lazy Dask collection.
+
+        Examples
+        --------
+        >>> iris = penreg.datasets.load("iris")
+        >>> res = penreg.lasso("sepal_length ~ petal_length", data=iris).fit(lambda_=0.1)
+        >>> res.predict({"petal_length": [1.5, 5.0]}).round(2).tolist()
+        [5.05, 6.28]
+        """
+        view = self._view
+        which, training = prediction.checked_which(view.about, which), view.origin and view.origin.training
+        if data is None and offset is None and isinstance(training, Partitioned):
+            data, offset = training.partitions.data, training.partitions.joined("offset")
+        if is_dask(data):
+            return lazy.predict(view.about, view.coefs, data, which, offset, unseen)
+        return prediction.predict(view.about, view.coefs, view.rows(data, offset, None, unseen), which)
+
+    def predict_interval(
+        self, data: Any = None, level: float = 0.9, *, offset: Any = None, unseen: Unseen = "raise"
+    ) -> pd.DataFrame:
+        """Limits that hold a new response with probability `level`, on average over new rows.
+
+        They are conformal: they come from the residuals of cross-validation at the lambda in view, and
+        assume only that new rows are drawn as the training rows were. The first call solves the folds again.
+
+        Parameters
+        ----------
+        data : table or array, optional
+            New rows; by default the training rows. An incomplete row gives NaN.
+        level : float, default 0.9
+            Between 0 and 1.
+        offset, unseen : optional
+            As in `predict`.
+
+        Returns
+        -------
+        DataFrame
+            `lower` and `upper`, with the index of `data`. Several responses get a column under each.
+
+        Examples
+        --------
+        >>> iris = penreg.datasets.load("iris")
+        >>> res = penreg.lasso("sepal_length ~ petal_length", data=iris).fit()
+        >>> res.predict_interval({"petal_length": [5.0]}).round().to_numpy().tolist()
+        [[6.0, 7.0]]
+        """
+        return prediction_intervals.table(self._view, data, level, offset, unseen)
 
     def predict_survival(
-        self, data: Any = None, times: Any = None, *, offset: Any = None, strata: Any = None
+        self,
+        data: Any = None,
+        times: Any = None,
+        *,
+        offset: Any = None,
+        strata: Any = None,
+        unseen: Unseen = "raise",
     ) -> pd.DataFrame:
         """A Cox fit's chance that each row survives past each time, at the lambda in view.
 
@@ -73,6 +189,8 @@ class Results(Inference, Plotting):
             Needed if the fit's offset was given as values.
         strata : array_like, optional
             A label for each row, for a stratified model made from arrays.
+        unseen : {"raise", "missing", "average"}, default "raise"
+            As in `predict`.
 
         Returns
         -------
@@ -86,7 +204,111 @@ class Results(Inference, Plotting):
         >>> res.predict_survival({"ulcer": ["absent", "present"]}, 1826)[1826].round(2).tolist()
         [0.89, 0.6]
         """
-        return survival.table(*self._subjects("predict_survival()", data, offset, strata), times)
+        subjects = survival.subjects(self._view, "predict_survival()", data, offset, strata, unseen)
+        return survival.table(self._view, *subjects, times)
+
+    def validate(
+        self,
+        cv: Any = "auto",
+        *,
+        times: Any = None,
+        random_state: int | np.random.Generator | None = 0,
+        progress: bool | Literal["auto"] = "auto",
+    ) -> Validation:
+        """Estimate how well the fit predicts rows that it has not seen.
+
+        Each outer fold repeats all that `fit` did on the other rows, the choice of lambda and of the penalty
+        included. So it costs about ten fits. The CV score of the fit itself is too hopeful, being a minimum.
+
+        Parameters
+        ----------
+        cv : "auto", int, str, array_like or splitter, default "auto"
+            The outer folds, as in `Model.fit`. They keep the fit's `cv_groups` whole. "auto" is ten
+            folds, or the fit's own if it was given them.
+        times : float or array_like, optional
+            For survival, add the Brier score and the AUC at each.
+        random_state, progress : optional
+            As in `Model.fit`.
+
+        Returns
+        -------
+        Validation
+
+        Examples
+        --------
+        >>> res = penreg.mcp("progression ~ .", data=penreg.datasets.load("diabetes")).fit()
+        >>> scores = res.validate(cv=5).scores
+        >>> bool(scores.loc["rmse", "estimate"] > scores.loc["rmse", "apparent"])
+        True
+        """
+        return validating.nested(self._view, cv, times, random_state, progress)
+
+    def mfdr(self) -> pd.DataFrame:
+        """The marginal false discovery rate along the path.
+
+        A selection counts as false if its column is unrelated to the response, even through other
+        columns. This is for the gaussian, binomial, Poisson and Cox families, without groups.
+
+        Returns
+        -------
+        DataFrame
+            By lambda: `n_selected`, the penalized columns selected; `expected_false`, how many noise
+            alone would give, at most `n_selected`; and `mfdr`, their ratio (0 where none is selected).
+
+        Examples
+        --------
+        >>> res = penreg.mcp("progression ~ .", data=penreg.datasets.load("diabetes")).fit()
+        >>> rates = res.mfdr()
+        >>> res.at(rates.index[rates["mfdr"] < 0.01].min()).selected
+        ['bmi', 'bp', 'ltg']
+        """
+        return tables.false_discoveries(self._view)
+
+    def intervals(self, level: float = 0.95) -> pd.DataFrame:
+        """Debiased confidence intervals for all columns, selected or not, at the lambda in view.
+
+        They cover at about `level` on average over the columns, and less where columns are strongly
+        correlated. This is for the gaussian, binomial, Poisson and Cox families, without groups.
+
+        Parameters
+        ----------
+        level : float, default 0.95
+            Between 0 and 1.
+
+        Returns
+        -------
+        DataFrame
+            By column, without the intercept: `estimate`, `lower` and `upper`, in the data's units.
+            A column that is constant, or that the other selected ones span, has infinite limits.
+
+        Examples
+        --------
+        >>> res = penreg.mcp("progression ~ .", data=penreg.datasets.load("diabetes")).fit(lambda_=3)
+        >>> res.intervals(0.9).loc["bmi"].round(1).tolist()
+        [5.7, 4.6, 6.9]
+        """
+        return tables.intervals(self._view, level)
+
+    def refit(self) -> Any:
+        """The selected columns, fitted by statsmodels with no penalty and no bounds.
+
+        Its p-values and intervals ignore the selection, so they overstate the evidence for columns
+        that were chosen from the same rows. `intervals` and `mfdr` allow for it.
+
+        Returns
+        -------
+        statsmodels results
+            Of OLS or WLS for gaussian (GLM, if there is an offset), PHReg for Cox, MNLogit for
+            multinomial, and GLM for the rest. It has no formula, so its own ``predict`` takes a
+            matrix with the columns of its ``params``, in that order.
+
+        Examples
+        --------
+        >>> res = penreg.lasso("sepal_length ~ .", data=penreg.datasets.load("iris")).fit(lambda_=0.2)
+        >>> res.refit().params.round(2).to_dict()
+        {'Intercept': 4.31, 'petal_length': 0.41}
+        """
+        return refit(self._view.training_rows("refit()"), self._view.selected)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the whole path and the design to one file, which `penreg.load` opens.
@@ -109,4 +331,303 @@ class Results(Inference, Plotting):
         >>> loaded.at("1se").selected == res.at("1se").selected
         True
         """
-        saving.save(self, path)
+        saving.save(self._view, path)
+
+    def plot_path(
+        self,
+        ax: Axes | None = None,
+        *,
+        max_labels: int = 10,
+        standardized: bool = False,
+        response: Any = None,
+    ) -> Axes:
+        """Draw the coefficients against lambda.
+
+        Lines mark the chosen lambdas, and shading shows where the problem is not locally convex.
+        A group's curves share one colour and one name.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, optional
+            By default, those of a new figure.
+        max_labels : int, default 10
+            How many curves to colour and name, as far as there is room: mostly those whose standardized
+            coefficients are largest at the lambda in view, and a few of the tallest. The rest are grey.
+        standardized : bool, default False
+            Draw the coefficients of standardized columns, which compare across units.
+        response : optional
+            With several responses or classes, the one to draw. By default, each column's norm over all.
+
+        Returns
+        -------
+        Axes
+
+        Examples
+        --------
+        >>> res = penreg.mcp("progression ~ .", data=penreg.datasets.load("diabetes")).fit()
+        >>> ax = res.plot_path(standardized=True)
+        """
+        from penreg.results.plots import path
+
+        return path.plot(self._view, ax, max_labels, standardized, response)
+
+    def plot_cv(self, ax: Axes | None = None) -> Axes:
+        """Draw the cross-validated score against lambda, with bars of one standard error.
+
+        Candidates that lost are drawn as lines, each with a dot at its best lambda.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, optional
+            By default, those of a new figure.
+
+        Returns
+        -------
+        Axes
+
+        Examples
+        --------
+        >>> res = penreg.mcp("progression ~ .", data=penreg.datasets.load("diabetes")).fit()
+        >>> res.plot_cv().get_ylabel()
+        'Mean squared error'
+        """
+        from penreg.results.plots import cv
+
+        return cv.plot(self._view, ax)
+
+    def plot_coef(
+        self, ax: Axes | None = None, *, max_bars: int = 25, standardized: bool = False, response: Any = None
+    ) -> Axes:
+        """Draw the selected columns' coefficients as bars, at the lambda in view.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, optional
+            By default, those of a new figure.
+        max_bars : int, default 25
+            How many columns to show, as far as there is room: those whose standardized coefficients
+            are largest.
+        standardized : bool, default False
+            Draw the coefficients of standardized columns, which compare across units.
+        response : optional
+            With several responses or classes, the one to draw. By default, up to six side by side,
+            or else each column's norm over all.
+
+        Returns
+        -------
+        Axes
+
+        Examples
+        --------
+        >>> res = penreg.mcp("progression ~ .", data=penreg.datasets.load("diabetes")).fit()
+        >>> ax = res.plot_coef(standardized=True)
+        """
+        from penreg.results.plots import coef
+
+        return coef.plot(self._view, ax, max_bars, standardized, response)
+
+    def plot_fit(self, x: str | None = None, ax: Axes | None = None) -> Axes:
+        """Draw the data, and the fitted curve along one predictor.
+
+        The other predictors are held at their medians or commonest levels.
+
+        Parameters
+        ----------
+        x : str, optional
+            A column of the data; by default the only predictor. With several and no `x`, the plot is
+            of observed against fitted.
+        ax : matplotlib Axes, optional
+            By default, those of a new figure.
+
+        Returns
+        -------
+        Axes
+
+        Examples
+        --------
+        >>> res = penreg.mcp("sepal_length ~ .", data=penreg.datasets.load("iris")).fit()
+        >>> res.plot_fit("petal_length").get_xlabel()
+        'petal_length'
+        """
+        from penreg.results.plots import fit
+
+        return fit.plot(self._view, x, ax)
+
+    def plot_survival(
+        self,
+        data: Any,
+        ax: Axes | None = None,
+        *,
+        offset: Any = None,
+        strata: Any = None,
+        unseen: Unseen = "raise",
+    ) -> Axes:
+        """Draw a Cox fit's survival curve for each row of `data`, named by its index.
+
+        Parameters
+        ----------
+        data : table or array
+            Complete rows. More than ten are drawn in one colour, without names.
+        ax : matplotlib Axes, optional
+            By default, those of a new figure.
+        offset, strata, unseen : optional
+            As in `predict_survival`.
+
+        Returns
+        -------
+        Axes
+
+        Examples
+        --------
+        >>> patients = penreg.datasets.load("melanoma")
+        >>> res = penreg.mcp("Surv(time, died) ~ ulcer", data=patients, family="cox").fit()
+        >>> ax = res.plot_survival({"ulcer": ["absent", "present"]})
+        """
+        from penreg.results.plots.survival import plot
+
+        subjects = survival.subjects(self._view, "plot_survival()", data, offset, strata, unseen)
+        return plot(self._view.baseline, *subjects, self._view.about.response_names[-2], ax)
+
+    @property
+    def lambda_(self) -> float:
+        """The lambda in view."""
+        return self._view.lambda_
+
+    @property
+    def params(self) -> pd.Series | pd.DataFrame:
+        """The coefficients in the data's units; a column for each response or class if there are several."""
+        about = self._view.about
+        return prediction.labelled(about, self._view.coefs[about.first_column :].T, slice(None), about.labels)
+
+    @property
+    def selected(self) -> list[str]:
+        """The names of the columns whose coefficients are not zero, without the intercept."""
+        names = self._view.about.design.names
+        return [names[j] for j in self._view.selected]
+
+    @property
+    def penalty(self) -> Penalty:
+        """The penalty; of several candidates, the winner."""
+        return self._view.about.problem.penalty
+
+    @property
+    def gamma(self) -> float | None:
+        """For a relaxed fit, the penalized fit's share of the blend; otherwise None."""
+        return self._view.fit.solutions.setting.gamma
+
+    @property
+    def candidates(self) -> pd.DataFrame | None:
+        """A row for each `penalty` tried and, in a relaxed fit, each `gamma`; None without CV.
+
+        Each has its best `lambda`, and there its `score`, `score_se` and `size`. `difference` is its score
+        less the winner's, and `difference_se` the standard error of that, paired by fold.
+        """
+        return tables.candidates(self._view)
+
+    @property
+    def lambdas(self) -> np.ndarray:
+        """The path's lambdas, falling."""
+        return self._view.lambdas.copy()
+
+    @property
+    def coef_path(self) -> pd.DataFrame:
+        """The coefficients by lambda, built on each use. Several responses give (response, term) columns."""
+        return tables.coef_path(self._view)
+
+    @property
+    def path(self) -> pd.DataFrame:
+        """A row for each lambda: its size, fit, criteria, KKT residual, convexity and CV score."""
+        return tables.path(self._view)
+
+    @property
+    def lambda_min(self) -> float | None:
+        """The lambda with the best CV score; None without CV."""
+        return self._view.at("min").lambda_ if self._view.fit.curve else None
+
+    @property
+    def lambda_1se(self) -> float | None:
+        """The largest lambda whose CV score is within one standard error of the best; None without CV."""
+        return self._view.at("1se").lambda_ if self._view.fit.curve else None
+
+    @property
+    def folds(self) -> pd.Series | None:
+        """The fold that held out each row. None without CV, where folds repeat or overlap, and on Dask."""
+        view, run = self._view, self._view.fit.run
+        if view.fit.curve is not None:
+            view.needs_data("folds")
+        return (
+            view.in_memory.fold_labels(run.splits[0])
+            if view.in_memory and run and len(run.splits) == 1
+            else None
+        )
+
+    @property
+    def model(self) -> Any:
+        """The `Model` that was fitted."""
+        return self._view.needs_data("model").model
+
+    @property
+    def fittedvalues(self) -> Any:
+        """The expected response on the training rows."""
+        self._view.needs_data("fittedvalues")
+        return self.predict()
+
+    @property
+    def resid(self) -> pd.Series | pd.DataFrame:
+        """The response less its expected value; for Cox, the martingale residual."""
+        return prediction.residuals(self._view.about, self._view.coefs, self._view.training_rows("resid"))
+
+    @property
+    def n_passes(self) -> int | None:
+        """How many times Dask data was read to learn the design and to fit; None for data in memory."""
+        return self._view.about.census.passes
+
+    @property
+    def nobs(self) -> int:
+        """The number of complete rows of positive weight."""
+        return self._view.nobs
+
+    @property
+    def df_model(self) -> float:
+        """The nonzero coefficients besides the intercept; with a ridge part, their hat matrix's trace."""
+        return self._view.df_model
+
+    @property
+    def df_resid(self) -> float:
+        """The degrees of freedom that the fit leaves."""
+        return self._view.df_resid
+
+    @property
+    def llf(self) -> float:
+        """The log-likelihood, without the penalty; for Cox, the log partial likelihood."""
+        return self._view.llf
+
+    @property
+    def aic(self) -> float:
+        """Akaike's information criterion."""
+        return self._view.criterion("aic")
+
+    @property
+    def bic(self) -> float:
+        """The Bayesian information criterion, from the log-likelihood."""
+        return self._view.criterion("bic")
+
+    @property
+    def deviance(self) -> float:
+        """The weighted sum of unit deviances; for gaussian, the residual sum of squares."""
+        return self._view.deviance
+
+    @property
+    def null_deviance(self) -> float:
+        """The deviance with only the offset and, if the model has one, the intercept."""
+        return self._view.fit.solutions.path.null_deviance
+
+    @property
+    def rsquared(self) -> float:
+        """The share of the null deviance that the fit explains."""
+        return self._view.rsquared
+
+    @property
+    def converged(self) -> bool:
+        """Whether the KKT residual at this lambda is within `tol`."""
+        return self._view.converged

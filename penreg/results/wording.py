@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from dataclasses import fields
 
+from penreg.fitting.fit import Candidate
+from penreg.fitting.scores import SCORES
 from penreg.penalties import Penalty
-from penreg.results.fit import Description
-from penreg.selection.scores import SCORES
+from penreg.results.description import Description
 
 
 def printable(name: object) -> str:
@@ -36,10 +37,15 @@ def penalty_name(penalty: Penalty) -> str:
     return type(penalty).__name__ + (f"({', '.join(shown)})" if shown else "")
 
 
+def candidate_name(candidate: Candidate, with_penalty: bool = True) -> str:
+    parts = [penalty_name(candidate.penalty)] * (with_penalty or candidate.gamma is None)
+    return ", ".join(parts if candidate.gamma is None else [*parts, f"gamma={candidate.gamma:g}"])
+
+
 def score_name(about: Description, scoring: str) -> str:
     return "Mean squared error" if scoring == "deviance" and about.family.quadratic else SCORES[scoring].title
 
 
 def response_name(about: Description) -> str:
     names = ", ".join(map(str, about.response_names))
-    return f"Surv({names})" if about.family.name == "cox" else names
+    return f"Surv({names})" if about.family.survival else names

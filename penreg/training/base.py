@@ -5,13 +5,13 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from penreg.design import Design, Observations
 from penreg.families.base import Family, Outcome
+from penreg.fitting.folds import Scheme
 from penreg.matrices import wrap
-from penreg.selection.folds import Folds
 from penreg.solver.sample import Rows, Sample
+from penreg.training.folding import Folding
 
 
 class Census(NamedTuple):
@@ -31,6 +31,7 @@ class Training(ABC):
     response_names: tuple[str, ...]
     classes: tuple[Any, ...] | None
     outputs: int
+    partitioned = False
 
     @abstractmethod
     def rows(self) -> Rows:
@@ -44,11 +45,15 @@ class Training(ABC):
         return None
 
     @abstractmethod
-    def split(self, rows: Rows, cv: Any, scoring: str, generator: np.random.Generator) -> Folds | None:
-        """The folds that `cv` asks for. None only if it is "auto" and the rows are too few."""
+    def groups(self, cv_groups: Any) -> np.ndarray:
+        """A code for each of `rows`, from a column's name or a label for each row of the data."""
 
     @abstractmethod
-    def fold_labels(self, folds: Folds) -> pd.Series | None: ...
+    def scheme(self, folding: Folding, groups: np.ndarray | None, scoring: str) -> Scheme:
+        """How to split `rows` as `folding` asks."""
+
+    def log_weights(self) -> float:
+        return self.census().log_weights
 
     @abstractmethod
     def census(self) -> Census:

@@ -5,21 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from numbers import Number
 from typing import Any
 
 import numpy as np
 
-from penreg import checks
-from penreg.design.partitioned import NO_ROWS, ArrayReader, Block, Reader, TableReader, Total
-from penreg.design.table import Table
+from penreg.design import NO_ROWS, ArrayReader, Block, Reader, Table, TableReader, Total
 from penreg.families.base import Family
-from penreg.selection.folds import DEFAULT_FOLDS, Folds
-from penreg.selection.scores import SCORES
-from penreg.solver.losses import prefers_moments
+from penreg.fitting.folds import Scheme
+from penreg.fitting.scores import SCORES
 from penreg.solver.sample import Rows
 from penreg.training.base import Census, Training, outcome_of
-from penreg.training.partitioned_folds import PartitionedFolds, check_count, dealt, labelled
+from penreg.training.folding import Folding
+from penreg.training.partitioned_folds import PartitionedScheme
 from penreg.training.partitioned_rows import Coder, Part, PartitionedRows
 from penreg.training.partitions import Partitions, is_frame
 
@@ -27,6 +24,8 @@ MOST_DISTINCT = 1000  # values of a response that are kept to find its classes
 
 
 class Partitioned(Training):
+    partitioned = True
+
     def __init__(
         self, partitions: Partitions, learn: Callable[[Block, Total], Reader], family: Family
     ) -> None:
@@ -105,49 +104,36 @@ class Partitioned(Training):
     def check_finite(self) -> None:
         self.rows().over_parts(_check_finite)
 
-    def fold_labels(self, folds: Folds) -> None:
-        return None
+    def groups(self, cv_groups: Any) -> np.ndarray:
+        raise ValueError(
+            "cv_groups cannot be used on Dask data, since balancing the folds needs every group's size at "
+            "once. Give cv a column of fold labels that is constant within each group, such as id % 10."
+        )
 
-    def split(self, rows: Rows, cv: Any, scoring: str, generator: np.random.Generator) -> Folds | None:
-        assert isinstance(rows, PartitionedRows)
+    def scheme(self, folding: Folding, groups: np.ndarray | None, scoring: str) -> Scheme:
         if SCORES[scoring].ranks:
             raise ValueError(
                 f'scoring="{scoring}" ranks each row among all the others, which does not add across Dask '
                 'partitions. Use scoring="deviance" or "class".'
             )
-        automatic = isinstance(cv, str) and cv == "auto"
-        if automatic or isinstance(cv, Number | np.bool_):
-            count = DEFAULT_FOLDS if automatic else checks.integer("cv", cv, at_least=2)
-            check_count(count, rows.width * prefers_moments(rows))
-            label = partial(dealt, count, int(generator.integers(2**63)))
-            folds = PartitionedFolds(rows, self.partitions, label, scoring)
-            if not automatic and len(folds.names) < count:
-                raise ValueError(
-                    f"cv={count} leaves a fold empty, with {rows.shape[0]} rows. Use fewer folds."
-                )
-            return folds if len(folds.names) > 1 else None
-        column = cv if isinstance(cv, str) else None
-        folds = PartitionedFolds(rows, self._with_labels(cv), partial(labelled, column), scoring)
-        if len(folds.names) < 2:
-            raise ValueError("cv puts every row in the same fold; at least two different labels are needed.")
-        return folds
+        return PartitionedScheme(folding, self._with_labels(folding), scoring)
 
-    def _with_labels(self, cv: Any) -> Partitions:
-        columns = self.partitions.columns
-        if isinstance(cv, str):
-            self.check_fold_column(cv)
-            if columns is None:
-                raise ValueError(
-                    f"cv={cv!r} names a column, which needs a formula. Give a label for each row."
-                )
-            Table(self.partitions.data._meta).position(cv)
-            return self.partitions.reading([*columns, cv])
-        if hasattr(type(cv), "split") or (isinstance(cv, list) and cv and isinstance(cv[0], tuple)):
+    def _with_labels(self, folding: Folding) -> Partitions:
+        columns, cv = self.partitions.columns, folding.value
+        if folding.made:
+            return self.partitions
+        if folding.kind == "labels":
+            return self.partitions.reading(columns, cv=cv)
+        if folding.kind != "column":
             raise TypeError(
                 "A splitter lists row numbers, which Dask data does not have. "
                 "Give cv a number of folds, or a fold label for each row."
             )
-        return self.partitions.reading(columns, cv=cv)
+        self.check_fold_column(cv)
+        if columns is None:
+            raise ValueError(f"cv={cv!r} names a column, which needs a formula. Give a label for each row.")
+        Table(self.partitions.data._meta).position(cv)
+        return self.partitions.reading([*columns, cv])
 
 
 @dataclass(frozen=True)

@@ -11,13 +11,13 @@ import numpy as np
 import pandas as pd
 
 from penreg import parallel
-from penreg.design.columns import Level, level_order
-from penreg.design.table import Table
-from penreg.design.vectors import read_vector
+from penreg.design import Level, Table, level_order, read_vector
+from penreg.fitting.schemes import DEFAULT_FOLDS, deal
 from penreg.matrices.moments import Moments
-from penreg.selection.folds import deal
 from penreg.solver import passes
 from penreg.solver.losses import prefers_moments
+from penreg.solver.sample import Rows
+from penreg.training.folding import ONE_FOLD, Folding
 from penreg.training.partitioned_rows import UNSTEADY, Part, PartitionedRows, sum_over
 from penreg.training.partitions import Partitions
 from penreg.training.rendezvous import Rendezvous
@@ -82,6 +82,8 @@ class Question(NamedTuple):
 class PartitionedFolds:
     """Making them takes one pass, which finds the folds and, for squared error, all their moments."""
 
+    repeats = 1.0
+
     def __init__(self, rows: PartitionedRows, partitions: Partitions, label: Labeller, scoring: str) -> None:
         self.rows, self.partitions, self.label = rows, partitions, label
         with_moments = prefers_moments(rows)
@@ -95,7 +97,7 @@ class PartitionedFolds:
     def held_out(self, fold: int) -> FoldRows:
         return FoldRows(self, fold, held_out=True)
 
-    def moments(self) -> Sequence[Moments] | None:
+    def moments(self, sets: int) -> Sequence[Moments] | None:
         if self._moments is None:
             return None
         cells, self._moments = self._moments, None  # they can be large, so they are not held twice
@@ -115,6 +117,37 @@ class PartitionedFolds:
         if not all(np.allclose(tallies.get(name, 0), self.tallies[name], 1e-10, 0) for name in self.names):
             raise ValueError(UNSTEADY)
         return dict(zip(asked, answers, strict=True))
+
+
+@dataclass(frozen=True)
+class PartitionedScheme:
+    folding: Folding
+    partitions: Partitions  # with the labels, if there are any
+    scoring: str
+
+    def split(self, rows: Rows) -> list[PartitionedFolds]:
+        assert isinstance(rows, PartitionedRows)
+        folding = self.folding
+        if not folding.made:
+            label = partial(labelled, folding.value if folding.kind == "column" else None)
+            if len((folds := PartitionedFolds(rows, self.partitions, label, self.scoring)).names) < 2:
+                raise ValueError(ONE_FOLD)
+            return [folds]
+        count, generator = (
+            DEFAULT_FOLDS if folding.kind == "auto" else folding.value,
+            np.random.default_rng(folding.seed),
+        )
+        check_count(count * folding.repeats, rows.width * prefers_moments(rows))
+        repeats = [
+            PartitionedFolds(
+                rows, self.partitions, partial(dealt, count, int(generator.integers(2**63))), self.scoring
+            )
+            for _ in range(folding.repeats)
+        ]
+        fewest = min(len(each.names) for each in repeats)
+        if folding.kind == "count" and fewest < count:
+            raise ValueError(f"cv={count} leaves a fold empty, with {rows.shape[0]} rows. Use fewer folds.")
+        return repeats if fewest > 1 else []
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from penreg import parallel
-from penreg.design import Observations
-from penreg.design.partitioned import NO_ROWS, Block, Reader
+from penreg.design import NO_ROWS, Block, Observations, Reader
 from penreg.families.base import Family
 from penreg.solver.sample import Sample
 from penreg.training.base import Census, census_of, outcome_of, sample_of, with_weight

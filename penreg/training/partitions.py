@@ -15,8 +15,7 @@ import numpy as np
 import pandas as pd
 
 from penreg import parallel
-from penreg.design.partitioned import Block
-from penreg.design.vectors import as_array
+from penreg.design import Block, as_array
 
 FAN_IN = 4  # partial sums that one task holds; each can be a matrix for every fold
 

@@ -44,7 +44,7 @@ def score(case, scoring, coefs):
     return np.average(abs(observed - mean).sum(axis=1), weights=case.w)
 
 
-def looped(case, splits, lambdas, scoring="deviance"):
+def looped(case, splits, lambdas, scoring="deviance", repeats=1):
     scores, weights = [], []
     for training, held_out in splits:
         trained, held = case.rows(training), case.rows(held_out)
@@ -59,7 +59,9 @@ def looped(case, splits, lambdas, scoring="deviance"):
             scores.append([score(held, scoring, coefs) for coefs in coefficient_path(case, fit)])
         weights.append(held.w.sum())
     mean = np.average(scores, axis=0, weights=weights)
-    return mean, np.sqrt(np.average((scores - mean) ** 2, axis=0, weights=weights) / (len(scores) - 1))
+    return mean, np.sqrt(
+        np.average((scores - mean) ** 2, axis=0, weights=weights) / (len(scores) / repeats - 1)
+    )
 
 
 def splits_of(labels):
@@ -127,7 +129,7 @@ def test_folds_solve_the_same_problem(settings):
 def test_splitters_and_lists_of_splits(family, splitter):
     case = simulate(family, weighted=True)
     splits, lambdas = list(splitter.split(case.X)), [0.2, 0.05]
-    curve = looped(case, splits, lambdas)
+    curve = looped(case, splits, lambdas, repeats=getattr(splitter, "n_repeats", 1))
     for cv in (splitter, splits, splitter.split(case.X)):
         assert_same_curve(case.fit(lambdas=lambdas, cv=cv, tol=1e-10), curve)
 

@@ -11,8 +11,9 @@ from numpy.testing import assert_allclose
 from scipy.stats import norm
 
 import penreg
+from penreg.fitting import mfdr
+from penreg.inference import intervals
 from penreg.penalties import MCP, ElasticNet, Lasso, Ridge
-from penreg.results import intervals, mfdr
 
 FAMILIES = ["gaussian", "binomial", "poisson", "cox"]
 SIGNAL = np.array([0.6, -0.5, 0.4])
@@ -66,7 +67,7 @@ def test_expected_false_follows_its_definition(family, standardize):
     expected = 2 * norm.cdf(-0.2 * 0.6 * factors[counted] * np.sqrt(n / variance)).sum()
     selected = len(res.selected) - 1
     assert 0 < expected < selected
-    assert res._mfdr_here() == pytest.approx(expected / selected)
+    assert res._view.mfdr == pytest.approx(expected / selected)
     assert_allclose(res.mfdr().iloc[-1], [selected, expected, expected / selected])
 
 
@@ -81,7 +82,7 @@ def test_a_bound_at_zero_halves_the_chance():
     x[:, 1] *= -1
     free, bounded = fit(y, x, 0.25), fit(y, x, 0.25, bounds=(0, None))
     assert_allclose(free.params, bounded.params)
-    assert bounded._mfdr_here() == pytest.approx(free._mfdr_here() / 2)
+    assert bounded._view.mfdr == pytest.approx(free._view.mfdr / 2)
 
 
 def test_a_hard_threshold_lets_more_noise_in():
@@ -134,7 +135,7 @@ def test_proportions_count_their_trials():
     single = fit(y, x, 0.06, family="binomial")
     pooled = fit(y.reshape(30, 4).mean(axis=1), x[::4], 0.06, family="binomial", weights=np.full(30, 4))
     assert_allclose(pooled.intervals(), single.intervals(), atol=1e-7)
-    assert pooled._mfdr_here() == pytest.approx(single._mfdr_here())
+    assert pooled._view.mfdr == pytest.approx(single._view.mfdr)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -173,7 +174,7 @@ def test_a_column_that_only_names_the_stratum_has_no_limits():
 @pytest.mark.parametrize("family", FAMILIES)
 def test_an_empty_selection(family):
     res = fit(*simulate(family), 10, family=family)
-    assert res._mfdr_here() == 0
+    assert res._view.mfdr == 0
     assert np.isfinite(res.intervals()).all(axis=None)
 
 
@@ -195,7 +196,7 @@ def test_a_large_sparse_matrix_stays_sparse():
 def test_off_the_grid():
     y, x = simulate("binomial")
     moved, direct = fit(y, x, 0.01, family="binomial").at(0.07), fit(y, x, 0.07, family="binomial")
-    assert moved._mfdr_here() == pytest.approx(direct.mfdr()["mfdr"].iloc[-1])
+    assert moved._view.mfdr == pytest.approx(direct.mfdr()["mfdr"].iloc[-1])
     pd.testing.assert_frame_equal(moved.intervals(), direct.intervals())
 
 
@@ -213,7 +214,7 @@ def test_unsupported_fits_say_why(options, message):
     y, x = simulate("poisson")
     options = dict(options)
     res = fit(np.column_stack([y + 1] * options.pop("outputs", 1)), x, **options)
-    assert res._mfdr_here() is None
+    assert res._view.mfdr is None
     for method in (res.mfdr, res.intervals):
         with pytest.raises(ValueError, match=message):
             method()
@@ -221,7 +222,7 @@ def test_unsupported_fits_say_why(options, message):
 
 def test_a_saturated_fit():
     res = fit(*simulate("gaussian", n=10, p=40), 1e-3)
-    assert res._mfdr_here() == 1
+    assert res._view.mfdr == 1
     with pytest.raises(ValueError, match="rows to spare"):
         res.intervals()
 
@@ -240,7 +241,7 @@ def test_coverage_and_false_share_on_independent_columns(family):
         res = fit(*simulate(family, 200, 40, seed), lambda_, MCP(), family=family)
         limits = res.intervals(0.9)
         covered.append((limits["lower"] <= truth) & (truth <= limits["upper"]))
-        expected += res._mfdr_here() * len(res.selected)
+        expected += res._view.mfdr * len(res.selected)
         false += np.count_nonzero(res.params.iloc[-37:])
     assert 0.87 <= np.mean(covered) <= 0.95
     assert expected / 2 < false <= expected + 2 * np.sqrt(expected)  # the count is about Poisson

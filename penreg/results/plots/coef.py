@@ -16,9 +16,9 @@ FEWEST_ROWS = 4  # so that a lone bar does not fill the axes
 
 
 def plot(view: View, ax: Axes | None, max_bars: int, standardized: bool, response: Any) -> Axes:
-    about, most = view._about, checks.integer("max_bars", max_bars, at_least=1)
+    about, most = view.about, checks.integer("max_bars", max_bars, at_least=1)
     outputs = scale.chosen_outputs(about, response)
-    values, norm = view._coefs[1:, outputs], len(outputs) > MOST_SIDE_BY_SIDE
+    values, norm = view.coefs[1:, outputs], len(outputs) > MOST_SIDE_BY_SIDE
     quantity = scale.quantity(about, standardized, response, norm)
     sizes = np.linalg.norm(values, axis=1)
     chosen = np.flatnonzero(values.any(axis=1))

@@ -10,6 +10,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
+from penreg.results import prediction
 from penreg.results.plots import canvas
 from penreg.results.view import View
 from penreg.results.wording import response_name
@@ -21,7 +22,7 @@ MOST_IN_LEGEND = 12
 
 
 def plot(view: View, x: Any, ax: Axes | None) -> Axes:
-    training, variables = view._training_rows("plot_fit()"), view._about.design.variables
+    training, variables = view.training_rows("plot_fit()"), view.about.design.variables
     if isinstance(x, Axes):
         raise TypeError("x must be a column's name. Pass axes as ax=.")
     if x is None and len(variables) == 1:
@@ -38,18 +39,18 @@ def plot(view: View, x: Any, ax: Axes | None) -> Axes:
 
 class _Picture:
     def __init__(self, view: View, training: InMemory, ax: Axes) -> None:
-        self.view, self.about, self.ax, self.known = view, view._about, ax, training.observations
+        self.view, self.about, self.ax, self.known = view, view.about, ax, training.observations
         self.used = slice(None) if self.known.weights is None else self.known.weights > 0
         self.y = training.y[:, self.used]
-        self.cox, self.classes = (self.about.family.name == name for name in ("cox", "multinomial"))
+        self.survival, self.classes = self.about.family.survival, self.about.family.per_class
         self.names = [str(name) for name in self.about.output_labels or ["Fitted"]]
         self.response = response_name(self.about)
         if self.about.classes not in (None, (0, 1)) and not self.classes:
             self.response += f" = {(self.about.classes or ())[1]}"
 
     def against_fitted(self) -> list[Artist]:
-        ax, fitted = self.ax, self._predicted(None, "linear" if self.cox else "mean")[:, self.used]
-        if self.cox:
+        ax, fitted = self.ax, self._predicted(None, "linear" if self.survival else "mean")[:, self.used]
+        if self.survival:
             fitted -= self._average_log_hazard()
             canvas.name_axes(ax, self._quantity(), self.about.response_names[-2])
             kinds = {"Censored": (self.y[2] == 0, canvas.FAINT), "Event": (self.y[2] == 1, canvas.colour(0))}
@@ -89,11 +90,11 @@ class _Picture:
             ax.xaxis.set_major_formatter(ConciseDateFormatter(dates))
         else:
             grid, seen = swept.to_numpy(float), seen.astype(float)
-        curves = self._predicted(rows, "linear" if self.cox else "mean")
-        if self.cox:
+        curves = self._predicted(rows, "linear" if self.survival else "mean")
+        if self.survival:
             curves -= self._average_log_hazard()
             self._rug(seen[self.y[2] == 1], 0, canvas.INK)
-        for k in range(0 if self.cox else len(curves)):
+        for k in range(0 if self.survival else len(curves)):
             if self.classes:
                 self._rug(seen[self.y[k] == 1], k, canvas.colour(k))
             else:
@@ -113,7 +114,7 @@ class _Picture:
         return float(np.average(self._predicted(None, "linear")[0], weights=self.known.weights))
 
     def _quantity(self) -> str:
-        if self.cox:
+        if self.survival:
             return "Log hazard, relative to the average"
         if self.about.classes is None:
             return self.response
@@ -126,7 +127,10 @@ class _Picture:
             # The values that were given make up what the formula's own offsets leave of a typical total.
             own: Any = self.about.design.transform(rows, np.zeros(len(rows))).offset
             offset = np.full(len(rows), np.median(np.asarray(self.known.offset)) - np.median(own))
-        return np.atleast_2d(self.view.predict(rows, which, offset).to_numpy(copy=True).T)
+        found = prediction.predict(
+            self.about, self.view.coefs, self.view.rows(rows, offset, None, "raise"), which
+        )
+        return np.atleast_2d(found.to_numpy(copy=True).T)
 
     def _points(self, x: np.ndarray, y: np.ndarray, colour: Any, label: str | None = None) -> Artist:
         crowd = np.clip(300 / self.view.nobs, 0.02, 1) ** 0.5

@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
+from numpy.typing import ArrayLike
 
 from penreg.results.plots.canvas import INK
 from penreg.results.view import View
@@ -16,10 +17,10 @@ MOST_COUNTS = 8
 class LambdaAxis(ticker.Locator):
     """It ticks only the lambdas that the path covers. Zero is drawn a step beyond the least of the others."""
 
-    def __init__(self, ax: Axes, view: View, spare: float = 0.0) -> None:
-        """`spare` is the share of the width to leave empty on the right."""
+    def __init__(self, ax: Axes, view: View, spare: float = 0.0, also: ArrayLike = ()) -> None:
+        """`spare` is the share of the width to leave empty on the right. `also` are more lambdas to cover."""
         self.ax = ax
-        shown = np.append(view.lambdas, view.lambda_)
+        shown = np.concatenate([view.lambdas, [view.lambda_], also])
         positive = shown[shown > 0] if shown.any() else np.ones(1)
         self.low, self.high = positive.min(), positive.max()
         self.zero = self.low / max((self.high / self.low) ** 0.1, 1.2) if 0 in shown else None
@@ -49,16 +50,16 @@ class LambdaAxis(ticker.Locator):
 
     def mark_choices(self, view: View) -> list[Line2D]:
         """A line at the lambda in view and at those that cross-validation chose."""
-        marks = {view._rule: view.lambda_}
-        if view._fit.curve:
+        marks = {view.rule: view.lambda_}
+        if view.fit.curve:
             marks |= {rule: view.at(rule).lambda_ for rule in ("min", "1se")}
-        names = {None: "λ", "min": "Best CV, λ", "1se": "One SE, λ"}
+        names = {None: "λ", "min": "Best CV, λ", "1se": "One SE, λ", "mfdr": "mFDR, λ"}
         return [
             self.ax.axvline(
                 float(self.place(value)),
                 color=INK,
                 linewidth=1,
-                linestyle="-" if rule == view._rule else "--" if rule == "min" else ":",
+                linestyle="-" if rule == view.rule else "--" if rule == "min" else ":",
                 label=f"{names.get(rule) or f'{str(rule).upper()}, λ'} = {value:.3g}",
                 zorder=1.5,
             )
@@ -83,7 +84,7 @@ class LambdaAxis(ticker.Locator):
 
 def _sizes(view: View) -> tuple[str, np.ndarray]:
     """How large the model is at each lambda."""
-    solutions, problem = view._fit.solutions, view._about.problem
+    solutions, problem = view.fit.solutions, view.about.problem
     if not problem.selects:
         return "Degrees of freedom", solutions.df
     if problem.groups is None:

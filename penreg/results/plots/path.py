@@ -23,7 +23,7 @@ MOST_AS_VECTORS = 500
 
 
 def plot(view: View, ax: Axes | None, max_labels: int, standardized: bool, response: Any) -> Axes:
-    about, solutions = view._about, view._fit.solutions
+    about, solutions = view.about, view.fit.solutions
     max_labels = checks.integer("max_labels", max_labels, at_least=0)
     outputs = scale.chosen_outputs(about, response)
     quantity = scale.quantity(about, standardized, response, norm=len(outputs) > 1)
@@ -31,7 +31,7 @@ def plot(view: View, ax: Axes | None, max_labels: int, standardized: bool, respo
 
     values = _by_column(solutions.coefs, about.outputs, outputs)
     peaks = abs(values).max(axis=0).toarray().ravel() if values.shape[1] else np.zeros(0)
-    here = np.linalg.norm(view._coefs[1:, outputs], axis=1)
+    here = np.linalg.norm(view.coefs[1:, outputs], axis=1)
     ranked = np.lexsort((-peaks * about.spreads, -here * about.spreads))
     entered = ranked[peaks[ranked] > 0]
     columns = entered[:MOST_CURVES]

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from penreg import checks
-from penreg.design.messages import listing
-from penreg.results.fit import Description
+from penreg.design import listing
+from penreg.results.description import Description
 
 
 def chosen_outputs(about: Description, response: Any) -> list[int]:

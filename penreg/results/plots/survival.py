@@ -6,8 +6,8 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from penreg.design import NewRows
+from penreg.fitting.baseline import Baseline
 from penreg.results.plots import canvas
-from penreg.results.survival import Baseline, strata_of
 
 MOST_NAMED = 10
 MOST_CURVES = 2000
@@ -16,7 +16,8 @@ MOST_CURVES = 2000
 def plot(baseline: Baseline, rows: NewRows, eta: np.ndarray, time_name: str, ax: Axes | None) -> Axes:
     if not rows.complete.all():
         raise ValueError(
-            f"Row {rows.index[np.argmin(rows.complete)]} has a missing value, so it has no curve. Drop it."
+            f"Row {rows.index[np.argmin(rows.complete)]} has a missing value or an unseen level, "
+            "so it has no curve. Drop it."
         )
     if not 0 < len(eta) <= MOST_CURVES:
         raise ValueError(
@@ -25,11 +26,12 @@ def plot(baseline: Baseline, rows: NewRows, eta: np.ndarray, time_name: str, ax:
     ax, named = canvas.axes(ax), len(eta) <= MOST_NAMED
     origin = min(baseline.times.min(), 0.0)
     curves = []
-    for k, stratum in enumerate(strata_of(rows)):
+    strata = np.zeros(len(eta), dtype=int) if rows.strata is None else rows.strata
+    for k, stratum in enumerate(strata):
         times = np.concatenate([baseline.times[baseline.span(stratum)], baseline.ends[[stratum]]])
         curves += ax.step(
             np.append(origin, times),
-            np.append(1.0, baseline.survival(eta[[k]], stratum, times)),
+            np.append(1.0, baseline.survival(eta[[k]], strata[[k]], times)),
             where="post",
             color=canvas.colour(k if named else 0),
             alpha=1 if named else 0.3,

@@ -1,0 +1,59 @@
+"""The cross-validated score along a path."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from penreg.fitting.criteria import with_level_minimum
+from penreg.fitting.scores import SCORES
+
+
+class FoldScores(NamedTuple):
+    scores: np.ndarray  # folds by lambdas
+    weights: np.ndarray  # by fold
+    repeats: float  # how many times over the rows were held out
+
+    def mean_and_error(self) -> tuple[np.ndarray, np.ndarray]:
+        """The standard error is that of one repeat: further repeats hold out no new rows."""
+        shares, count = self.weights / self.weights.sum(), len(self.weights)
+        mean = shares @ self.scores
+        gaps = self.scores - mean
+        unit = np.maximum(np.abs(gaps).max(axis=0), np.finfo(float).tiny)  # their squares could overflow
+        divisor = max(count / self.repeats - 1, 1) if count > 1 else np.nan
+        return mean, unit * np.sqrt(shares @ (gaps / unit) ** 2 / divisor)
+
+
+@dataclass(frozen=True)
+class Curve:
+    """The score at each lambda; NaN beyond the lambdas that every fold reached."""
+
+    scoring: str
+    n_folds: int  # in each repeat
+    mean: np.ndarray
+    se: np.ndarray
+    repeats: int = 1
+    by_fold: FoldScores | None = None  # a saved fit has none
+
+    @classmethod
+    def of(cls, scoring: str, by_fold: FoldScores, n_folds: int, repeats: int, tol: float) -> Curve:
+        mean, se = by_fold.mean_and_error()
+        sign = -1 if SCORES[scoring].ranks else 1
+        mean = sign * with_level_minimum(sign * mean, min(10 * tol, 1e-6))
+        return cls(scoring, n_folds, mean, se, repeats, by_fold)
+
+    @property
+    def losses(self) -> np.ndarray:
+        """The scores, turned so that less is better."""
+        losses = -self.mean if SCORES[self.scoring].ranks else self.mean
+        return np.where(np.isnan(losses), np.inf, losses)
+
+    def position(self, rule: str) -> int:
+        """Of the best score ("min"), or of the largest lambda within one standard error of it ("1se")."""
+        losses = self.losses
+        best = int(np.argmin(losses))
+        return (
+            best if rule == "min" else int(np.argmax(losses <= losses[best] + np.nan_to_num(self.se[best])))
+        )

@@ -1,0 +1,171 @@
+"""The whole fit, as one function of rows, a problem and a plan."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from penreg import parallel
+from penreg.fitting import adaptive, mfdr, relax
+from penreg.fitting.criteria import CV_RULES, best_by_criterion, with_level_minimum
+from penreg.fitting.curve import Curve, FoldScores
+from penreg.fitting.engine import Engine, Held, Source, check_reached
+from penreg.fitting.fold_paths import FoldPaths, Report
+from penreg.fitting.folds import SampleFolds, Splits
+from penreg.fitting.meter import Meter
+from penreg.fitting.plan import Plan
+from penreg.fitting.solutions import Setting, Solutions
+from penreg.penalties import Penalty
+from penreg.solver.losses import make_loss
+from penreg.solver.problem import Problem
+from penreg.solver.sample import Rows
+from penreg.solver.solver import Solver
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A penalty, with a gamma if it is relaxed, and how it fared in cross-validation."""
+
+    penalty: Penalty
+    gamma: float | None
+    lambdas: np.ndarray
+    curve: Curve
+    position: int  # of the lambda at which it is compared with the others
+    size: int  # the columns selected there
+    difference: tuple[float, float] = (0.0, 0.0)  # its score less the winner's, and the paired SE of that
+
+
+@dataclass(frozen=True)
+class Run:
+    """How a fit came about. A saved fit has none of this."""
+
+    problem: Problem  # as it was given, before any adaptive factors
+    plan: Plan
+    splits: Sequence[Splits]  # for each repeat, if the rows are in memory
+    converged_in_folds: np.ndarray | None  # by lambda
+    explains_nothing: bool
+
+
+@dataclass(frozen=True)
+class Fit:
+    solutions: Solutions
+    spreads: np.ndarray  # each column's standard deviation; without an intercept, its root mean square
+    candidates: Sequence[Candidate]  # none without cross-validation
+    winner: int
+    rule: str | None  # that chooses the lambda; None if that was given, and so is the path's last
+    run: Run | None
+
+    @property
+    def curve(self) -> Curve | None:
+        return self.candidates[self.winner].curve if self.candidates else None
+
+    def position(self, rule: str | None) -> int:
+        """Where on the path a rule's choice is. A criterion can cost more than the path did."""
+        solutions, setting = self.solutions, self.solutions.setting
+        if rule is None:
+            return len(solutions.path.lambdas) - 1
+        if rule in CV_RULES:
+            return self.candidates[self.winner].curve.position(rule)
+        if rule == "mfdr":
+            return mfdr.position(solutions)
+        return best_by_criterion(solutions.criteria[rule], solutions.df, setting.n_rows, setting.n_columns)
+
+
+def fit(
+    rows: Rows,
+    problem: Problem,
+    plan: Plan,
+    folds: Sequence[FoldPaths] | None = None,
+    source: Source | None = None,
+    meter: Meter | None = None,
+) -> Fit:
+    """Solve the path, cross-validate it, and choose a gamma if it is relaxed.
+
+    Parameters
+    ----------
+    rows, problem, plan
+    folds
+        From `make_folds`, to share them among several fits on the same rows.
+    source
+        Gives the rows again later. By default the result holds `rows` itself.
+    meter
+        Is told of the progress.
+    """
+    meter = meter or Meter.silent()
+    meter.start_fit()
+    with parallel.threads(plan.threads), np.errstate(all="ignore"):  # an overflow is caught by its result
+        folds = make_folds(rows, plan) if folds is None else folds
+        loss = folds[0].full_loss(problem) if folds else make_loss(rows, problem)
+        solver, grid = adaptive.solver(loss, problem, plan), plan.grid
+        wanted, paths = grid.lambdas(solver, plan.adaptive), 1 + sum(len(each.folds.names) for each in folds)
+        meter.expect(len(wanted) * paths)
+        penalized = path = solver.path(
+            wanted, plan.max_df, meter.bar.advance, polish_last=grid.last is not None
+        )
+        if grid.last is not None or not len(path.lambdas):
+            check_reached(path, wanted[0] if grid.last is None else grid.last)
+
+        candidates: list[Candidate] = []
+        gammas, winner, converged = plan.gammas or (None,), 0, None
+        if folds:
+            meter.expect(len(path.lambdas) * paths)
+            curves, converged = _cross_validate(folds, problem, plan, path.lambdas, meter.bar.advance)
+            for gamma, curve in zip(gammas, curves, strict=True):
+                at = curve.position("min") if grid.last is None else len(path.lambdas) - 1
+                segment = path.at(at).segments[0]
+                size = np.count_nonzero(segment.coefs[0, 1:].any(axis=1))
+                candidates.append(Candidate(problem.penalty, gamma, path.lambdas, curve, at, int(size)))
+            winner = best(candidates)
+        if (gamma := gammas[winner]) is not None and gamma < 1:
+            path = relax.with_deviance(relax.blends(solver, path, [gamma])[0], rows)
+
+    solved, n, p = solver.objective.problem, loss.n_rows, rows.width - 1
+    engine = Engine(source or Held(rows), solved, plan.effort, plan.threads, solver if loss.stored else None)
+    setting = Setting(rows.family, solved, n, p, rows.outputs, plan.adaptive, gamma)
+    splits = [each.folds.splits for each in folds if isinstance(each.folds, SampleFolds)]
+    rule = plan.rule or (None if grid.last is not None else "min" if folds else "bic" if n > p else "ebic")
+    run = Run(problem, plan, splits, converged, solver.null.explains_nothing)
+    return Fit(Solutions(setting, penalized, path, engine), _spreads(solver), candidates, winner, rule, run)
+
+
+def make_folds(rows: Rows, plan: Plan) -> list[FoldPaths]:
+    """The plan's folds of these rows, for each repeat."""
+    repeats = plan.cv.split(rows) if plan.cv else ()
+    if not repeats and (len(plan.gammas or ()) > 1 or plan.rule in CV_RULES):
+        raise ValueError("There are too few rows or groups to cross-validate; at least two are needed.")
+    return [FoldPaths(rows, folds, len(repeats)) for folds in repeats]
+
+
+def best(candidates: Sequence[Candidate]) -> int:
+    """The position of the winner. Of those that differ only by the solver's tolerance, it is the first."""
+    losses = np.array([each.curve.losses[each.position] for each in candidates])
+    return int(np.argmin(with_level_minimum(losses, 1e-7))) if len(losses) > 1 else 0
+
+
+def _cross_validate(
+    repeats: Sequence[FoldPaths], problem: Problem, plan: Plan, lambdas: np.ndarray, report: Report
+) -> tuple[list[Curve], np.ndarray]:
+    """A curve for each gamma, and whether each lambda converged in every fold."""
+    scores, weights, converged = zip(
+        *(each.scores(problem, plan, lambdas, report) for each in repeats), strict=True
+    )
+    if any(np.count_nonzero(each) < min(2, len(each)) for each in weights):
+        raise ValueError(
+            f'scoring="{plan.scoring}" needs rows to compare within at least two folds. Use fewer folds, '
+            'or scoring="deviance".'
+        )
+    weight, held_out = np.concatenate(weights), sum(each.folds.repeats for each in repeats)
+    by_gamma = (FoldScores(each[weight > 0], weight[weight > 0], held_out) for each in np.hstack(scores))
+    curves = [
+        Curve.of(plan.scoring, each, len(weights[0]), len(repeats), plan.effort.tol) for each in by_gamma
+    ]
+    return curves, np.asarray(np.vstack(converged).all(axis=0))
+
+
+def _spreads(solver: Solver) -> np.ndarray:
+    """The unit in which each column's coefficient is a standardized one; 0 for a constant column."""
+    basis = solver.objective.loss.basis
+    scaled = basis.spread if basis.mixing is None else 1.0
+    return np.divide(scaled, basis.scale, out=np.zeros(len(basis.scale)), where=basis.scale > 0)[1:]

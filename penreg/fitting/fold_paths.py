@@ -1,0 +1,122 @@
+"""The path on each fold's training rows, and its scores on the rows held out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import add
+from typing import Any
+
+import numpy as np
+
+from penreg.fitting import adaptive, relax
+from penreg.fitting.folds import Folds, SampleFolds
+from penreg.fitting.plan import Plan
+from penreg.fitting.scores import SCORES
+from penreg.matrices.moments import Moments
+from penreg.solver import passes
+from penreg.solver.losses import Loss, MomentLoss, make_loss, prefers_moments
+from penreg.solver.problem import CollinearError, Problem
+from penreg.solver.record import Path
+from penreg.solver.sample import Rows, Sample
+
+Report = Callable[[int], object] | None
+
+
+class FoldPaths:
+    """One set of folds, of `sets` in all. It serves every candidate penalty.
+
+    Squared error shares one pass over the rows among the full fit and all the folds.
+    """
+
+    def __init__(self, rows: Rows, folds: Folds, sets: int = 1) -> None:
+        self.rows, self.folds = rows, folds
+        self.cells: Sequence[Moments] = (folds.moments(sets) if prefers_moments(rows) else None) or ()
+        self.whole = reduce(add, self.cells) if self.cells else None
+
+    def full_loss(self, problem: Problem) -> Loss:
+        if self.whole is None:
+            return make_loss(self.rows, problem)
+        return MomentLoss(self.rows.family, self.whole, self.rows.shape, problem)
+
+    def each(
+        self,
+        problem: Problem,
+        plan: Plan,
+        lambdas: np.ndarray,
+        visit: Callable[[int, list[Path]], Any],
+        report: Report = None,
+    ) -> list[Any]:
+        """`visit(fold, paths)` for every fold. There is one path, or one for each of the plan's gammas."""
+
+        def solve(fold: int) -> Any:
+            with np.errstate(all="ignore"):  # a thread does not inherit this
+                try:
+                    solver = adaptive.solver(self._training_loss(fold, problem), problem, plan)
+                    path = solver.path(lambdas, None, report)
+                    if not len(path.lambdas):
+                        raise ValueError(f"No lambda can be fitted, because {path.reason}.")
+                except CollinearError:
+                    raise
+                except ValueError as error:
+                    raise ValueError(
+                        f"Cross-validation cannot train without fold {self.folds.names[fold]!r}. {error} "
+                        "Use other folds, or cv=None."
+                    ) from None
+                return visit(fold, relax.blends(solver, path, plan.gammas) if plan.gammas else [path])
+
+        return list(self.folds.each(solve))
+
+    def scores(
+        self, problem: Problem, plan: Plan, lambdas: np.ndarray, report: Report
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The scores, as (gammas, folds, lambdas); the folds' weights; and where each fold converged."""
+        count = len(self.folds.names)
+        scores = np.full((len(plan.gammas or [1]), count, len(lambdas)), np.nan)
+        weights, converged = np.zeros(count), np.ones((count, len(lambdas)), dtype=bool)
+
+        def score(fold: int, paths: list[Path]) -> None:
+            for k, path in enumerate(paths):
+                reached = len(path.lambdas)
+                scores[k, fold, :reached], weights[fold] = self._score(fold, path, plan.scoring)
+                converged[fold, :reached] &= path.converged
+
+        self.each(problem, plan, lambdas, score, report)
+        return scores, weights, converged
+
+    def _training_loss(self, fold: int, problem: Problem) -> Loss:
+        if self.whole is None:
+            return make_loss(self.folds.training(fold), problem)
+        others = [cell for k, cell in enumerate(self.cells) if k != fold]
+        moments = self.whole.without(self.cells[fold], others)
+        return MomentLoss(self.rows.family, moments, self.rows.shape, problem)
+
+    def _score(self, fold: int, path: Path, scoring: str) -> tuple[np.ndarray, float]:
+        """A fold's score at each lambda, and its weight: 0 if it cannot be scored."""
+        if self.cells and scoring == "deviance":
+            cell = self.cells[fold]
+            weight = cell.products[0, 0]
+            errors = [cell.squared_errors(segment.columns, segment.coefs) for segment in path.segments]
+            return np.concatenate(errors) / (weight or 1.0), weight
+        held_out = self.folds.held_out(fold)
+        if scoring == "deviance" and not self.rows.family.by_rows:
+            # Verweij and van Houwelingen: what the fold adds to the deviance, so its risk sets are full ones.
+            assert isinstance(self.folds, SampleFolds)
+            if np.isnan(path.deviance).any():
+                path = relax.with_deviance(path, self.folds.training(fold))
+            whole = passes.along_path(self.folds.both(fold), path.segments, passes.deviance)
+            weight = held_out.total(_weight)
+            return (whole - path.deviance) / weight, weight
+        (totals, divisors), weight = held_out.total(_measure, path.segments, scoring) or (
+            np.zeros((2, 1)),
+            0.0,
+        )
+        return (totals / divisors, weight) if divisors[0] > 0 else (totals, 0.0)
+
+
+def _measure(sample: Sample, segments: list, scoring: str) -> tuple[np.ndarray, float]:
+    return passes.along_path(sample, segments, SCORES[scoring].measure), sample.weight
+
+
+def _weight(sample: Sample) -> float:
+    return sample.weight

@@ -1,0 +1,1 @@
+"""What can be said of the coefficients after selection."""

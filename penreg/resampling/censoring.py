@@ -1,0 +1,50 @@
+"""Kaplan-Meier curves, and weights that make up for censoring (Graf and others, 1999)."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from penreg.families.times import matched
+
+
+def at_risk(y: np.ndarray, weights: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """The weight of the rows that entered before each time, and had not left before it."""
+
+    def before(values: np.ndarray) -> np.ndarray:
+        order = np.argsort(values)
+        return np.append(0, np.cumsum(weights[order]))[np.searchsorted(values[order], times)]
+
+    return before(y[0]) - before(y[1])
+
+
+def kaplan_meier(
+    y: np.ndarray, weights: np.ndarray, of_censoring: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct exit times, and the chance of lasting past each. At one time, events come first."""
+    times, ranks = np.unique(y[1], return_inverse=True)
+    failed, present = np.bincount(ranks, weights * y[2]), at_risk(y, weights, times)
+    leaving, present = (
+        (np.bincount(ranks, weights * (1 - y[2])), present - failed) if of_censoring else (failed, present)
+    )
+    hazard = np.divide(leaving, present, out=np.zeros(len(times)), where=leaving > 0)
+    return times, np.cumprod(np.clip(1 - hazard, 0, 1))
+
+
+def why_unweighted(y: np.ndarray, time: float) -> str | None:
+    """Why these rows cannot be weighted for censoring at this time; None if they can."""
+    if y[0].max() >= y[1].min():
+        return "some rows enter late, which the weights for censoring do not allow for"
+    if time >= y[1].max():
+        return f"no row is followed past {y[1].max():g}. Use an earlier time"
+    return None
+
+
+def weighted_status(y: np.ndarray, weights: np.ndarray, time: float) -> tuple[np.ndarray, np.ndarray]:
+    """Whether each row failed by `time`, and its weight over its chance of being followed that long."""
+    times, followed = kaplan_meier(y, weights, of_censoring=True)
+    time, followed = matched(np.array([time]), times)[0], np.append(1.0, followed)
+    failed, lasted = (y[1] <= time) & (y[2] > 0), y[1] > time
+    chance = followed[
+        np.where(failed, np.searchsorted(times, y[1]), np.searchsorted(times, time, side="right"))
+    ]
+    return failed * 1.0, np.divide(weights, chance, out=np.zeros(len(weights)), where=failed | lasted)

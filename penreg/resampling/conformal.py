@@ -1,0 +1,86 @@
+"""Prediction intervals from the residuals of cross-validation (Vovk, 2015)."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from penreg import parallel
+from penreg.families.base import Family
+from penreg.fitting.fit import Fit
+from penreg.fitting.fold_paths import FoldPaths
+from penreg.fitting.folds import SampleFolds
+from penreg.fitting.solutions import Solutions
+from penreg.solver import passes
+from penreg.solver.record import Path
+from penreg.solver.sample import Sample
+
+# The levels whose limits are kept. They are part of the saved format. Others are interpolated.
+LEVELS = np.array([*range(0, 800, 50), *range(800, 980, 10), 975, 980, 990, 995, 999]) / 1000
+MOST_RESIDUALS = 20_000  # at each lambda. They fix the coverage to about 0.2%
+
+
+def residual_quantiles(fit: Fit, solutions: Solutions) -> np.ndarray:
+    """Limits for the Pearson residual, as (lambdas, outputs, lower and upper, LEVELS).
+
+    The folds are solved again, since most fits never need their paths. A limit is infinite where the rows
+    are too few for its level, and NaN at a lambda that some fold does not reach.
+    """
+    assert fit.run is not None
+    run, setting, wanted = fit.run, solutions.setting, solutions.path.lambdas
+    sample, grid = solutions.needs_data("predict_interval()").source.rows(), fit.solutions.path.lambdas
+    assert isinstance(sample, Sample)
+    lambdas = np.append(grid[grid > wanted[0]], wanted)
+    plan = replace(run.plan, gammas=None if setting.gamma is None else (setting.gamma,))
+    held_out = [splits.held_out(k) for splits in run.splits for k in range(len(splits.names))]
+    share = min(max(MOST_RESIDUALS // setting.outputs, 2000) / sum(map(len, held_out)), 1.0)
+
+    def visit(folds: SampleFolds, fold: int, paths: list[Path]) -> tuple[np.ndarray, np.ndarray]:
+        rows = folds.splits.held_out(fold)
+        rows = rows[np.linspace(0, len(rows) - 1, int(np.ceil(share * len(rows)))).astype(int)]
+        part, residuals = sample.subset(rows), np.full((len(lambdas), setting.outputs, len(rows)), np.nan)
+        mean = part.family.mean(np.concatenate(list(passes.linear_predictors(part, paths[0].segments))))
+        residuals[: len(mean)] = np.nan_to_num((part.y - mean) / np.sqrt(part.family.variance(mean)))
+        return residuals[-len(wanted) :], rows
+
+    found = []
+    with parallel.threads(plan.threads):
+        for splits in run.splits:
+            folds = SampleFolds(sample, splits)
+            found += FoldPaths(sample, folds).each(run.problem, plan, lambdas, partial(visit, folds))
+    residuals, rows = (np.concatenate(parts, axis=-1) for parts in zip(*found, strict=True))
+    weights = np.ones(len(rows)) if sample.weights is None else sample.weights[rows]
+    count = len(np.unique(rows))
+    return np.array([[_limits(each, weights, count) for each in at_lambda] for at_lambda in residuals])
+
+
+def _limits(residuals: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
+    """Of `count` distinct rows, each side takes the residual of rank (count + 1) (1 + level) / 2."""
+    if np.isnan(residuals).any():
+        return np.full((2, len(LEVELS)), np.nan)
+    shares, order = (1 + LEVELS) / 2 * (count + 1) / count - 1e-12, np.argsort(residuals)
+    return np.array(
+        [
+            np.append(residuals[ranked], end)[
+                np.searchsorted(np.cumsum(weights[ranked]) / weights.sum(), shares)
+            ]
+            for ranked, end in ((order[::-1], -np.inf), (order, np.inf))
+        ]
+    )
+
+
+def limits(family: Family, mean: np.ndarray, quantiles: np.ndarray, level: float) -> np.ndarray:
+    """The lower and upper limits, each as outputs by rows, from one lambda's `residual_quantiles`."""
+    if np.isnan(quantiles).any():
+        raise ValueError(
+            "predict_interval() has no residuals here, where a fold's path had ended. Use a larger lambda."
+        )
+    known = np.isfinite(quantiles).all(axis=(0, 1))
+    if level > (most := LEVELS[known].max(initial=0)):
+        cure = f"That takes about {2 / (1 - level):,.0f} rows. " * (level <= LEVELS[-1])
+        raise ValueError(f"The residuals cannot give level={level:g}. {cure}Use a level of at most {most:g}.")
+    sides = np.array([[np.interp(level, LEVELS[known], side[known]) for side in each] for each in quantiles])
+    assert family.response_range is not None
+    return np.clip(mean + sides.T[:, :, None] * np.sqrt(family.variance(mean)), *family.response_range)

@@ -1,0 +1,91 @@
+"""Nested cross-validation: the whole fit again on each outer fold's training rows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from penreg.fitting.folds import Splits
+from penreg.fitting.meter import Meter
+from penreg.fitting.plan import Plan
+from penreg.fitting.schemes import Given, Made
+from penreg.penalties import Penalty
+from penreg.resampling.measures import measure
+from penreg.resampling.predictions import Predictions
+from penreg.resampling.tuning import tune
+from penreg.solver.problem import CollinearError, Problem
+from penreg.solver.sample import Sample
+
+
+class Choice(NamedTuple):
+    """What the fit chose in one outer fold."""
+
+    penalty: Penalty
+    lambda_: float
+    size: int
+    converged: bool
+
+
+def out_of_fold(
+    sample: Sample,
+    problems: Sequence[Problem],
+    plan: Plan,
+    outer: Splits,
+    whole: Predictions,
+    meter: Meter,
+    lambda_: float | None = None,
+) -> tuple[Predictions, list[Choice]]:
+    """`whole`, the predictions of the fit on all rows, with those of fits that never saw the row.
+
+    A row that is never held out is in fold -1. `lambda_` overrides the plan's choice of one.
+    """
+    eta, aligned, choices = whole.eta.copy(), whole.eta.copy(), []
+    survival = None if whole.survival is None else whole.survival.copy()
+    centre = _centre(sample, whole.eta)
+
+    def predict(fold: int) -> None:  # a function, so that each fit is freed before the next
+        training, held_out = outer.training(fold), outer.held_out(fold)
+        part, rest = sample.subset(training), sample.subset(held_out)
+        assert plan.cv is None or isinstance(plan.cv, Made | Given)
+        fit = tune(part, problems, replace(plan, cv=plan.cv and plan.cv.within(part, training)), None, meter)
+        solutions, at = (
+            (fit.solutions, fit.position(fit.rule)) if lambda_ is None else (fit.solutions.solve(lambda_), 0)
+        )
+        eta[:, held_out] = own = solutions.linear_predictor(rest, at)
+        aligned[:, held_out] = own + (centre - _centre(part, solutions.linear_predictor(part, at)))
+        if survival is not None:
+            baseline = solutions.baseline(1 if sample.strata is None else int(sample.strata.max()) + 1, at)
+            survival[:, held_out] = baseline.survival(own[0], rest.strata, np.array(whole.times)).T
+        path, size = solutions.path, int(solutions.n_nonzero[at])
+        choices.append(Choice(solutions.setting.problem.penalty, path.lambdas[at], size, path.converged[at]))
+
+    for fold, name in enumerate(outer.names):
+        try:
+            predict(fold)
+        except CollinearError:
+            raise
+        except ValueError as error:
+            raise ValueError(
+                f"validate() cannot repeat the fit without outer fold {name!r}. {error}"
+            ) from None
+    if not sample.family.intercept:  # the level of its linear predictor is arbitrary
+        eta = aligned
+    return replace(whole, eta=eta, aligned=aligned, folds=outer.codes, survival=survival), choices
+
+
+def standard_errors(found: Predictions, timed: bool, parts: np.ndarray) -> dict[str, float]:
+    """The jackknife's, leaving out one part at a time. For a mean over folds, that is the usual one."""
+    labels = np.unique(parts)
+    if len(labels) < 2:
+        return dict.fromkeys(measure(found, timed), np.nan)
+    without = [measure(found.subset(np.flatnonzero(parts != label)), timed) for label in labels]
+    values = np.array([list(each.values()) for each in without])
+    errors = np.hypot.reduce(values - values.mean(axis=0)) * np.sqrt(1 - 1 / len(labels))
+    return dict(zip(without[0], errors, strict=True))
+
+
+def _centre(sample: Sample, eta: np.ndarray) -> np.ndarray:
+    return np.average(eta if sample.offset is None else eta - sample.offset, 1, sample.weights, keepdims=True)

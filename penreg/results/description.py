@@ -1,0 +1,69 @@
+"""What was fitted, in the user's terms."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from penreg.design import Design
+from penreg.families.base import Family
+from penreg.solver.problem import Effort, Problem
+from penreg.training.base import Census, Training
+
+
+@dataclass(frozen=True)
+class Description:
+    """It holds no training rows."""
+
+    design: Design
+    family: Family
+    problem: Problem
+    effort: Effort
+    response_names: tuple[str, ...]
+    classes: tuple[Any, ...] | None
+    census: Census
+    weighted: bool
+    group_names: tuple[str, ...] | None
+    spreads: np.ndarray  # each column's standard deviation; without an intercept, its root mean square
+    cv_groups: int | None = None  # how many groups of rows the folds kept whole
+    duplicates: np.ndarray | None = None  # of a saved fit; others find them when they are asked
+
+    @property
+    def output_labels(self) -> tuple[Any, ...] | None:
+        """The responses or classes, where each has its own coefficients."""
+        if self.family.per_class:
+            return self.classes
+        return self.response_names if len(self.response_names) > 1 and not self.family.survival else None
+
+    @property
+    def outputs(self) -> int:
+        return len(self.output_labels or [None])
+
+    @property
+    def first_column(self) -> int:
+        """Column 0 is the intercept's, which is left out where there is none."""
+        return 0 if self.design.intercept else 1
+
+    @property
+    def n_strata(self) -> int:
+        return len(self.design.strata_levels or [None])
+
+    @cached_property
+    def labels(self) -> pd.Index:
+        return pd.Index(["Intercept", *self.design.names][self.first_column :])
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The data and the model behind a fit. A saved fit has none."""
+
+    model: Any
+    training: Training
+    problems: Sequence[Problem]  # one for each candidate penalty
+    groups: np.ndarray | None  # from cv_groups: a code for each row used
+    group_column: str | None

@@ -1,0 +1,170 @@
+"""Predictions on unseen rows, beside what was observed."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from penreg import checks
+from penreg.design import listing
+from penreg.resampling import censoring
+from penreg.resampling.measures import area
+from penreg.resampling.predictions import Comparison, Predictions
+from penreg.results.description import Description
+from penreg.results.plots import canvas
+from penreg.results.wording import response_name
+
+MOST_BINS = 1000
+MOST_IN_LEGEND = 12
+MOST_CORNERS = 2000  # of a ROC curve
+GUIDE: dict[str, Any] = {"color": canvas.INK, "linewidth": 1, "linestyle": "--", "zorder": 1}
+
+
+def calibration(about: Description, found: Predictions, ax: Axes | None, bins: int, time: Any) -> Axes:
+    (subject, named), bins = _comparisons(about, found, time), _checked_bins(bins)
+    ax, handles = canvas.axes(ax), []
+    for k, (name, each) in enumerate(named.items()):
+        predicted, observed, error = _by_bin(each, bins)
+        bars = np.array([observed - 1.96 * error, observed + 1.96 * error])
+        bars = np.clip(bars, *(about.family.response_range or (0, 1)))
+        ax.vlines(predicted, *bars, color=canvas.colour(k), alpha=0.45, linewidth=1.2)
+        handles += ax.plot(predicted, observed, "o", color=canvas.colour(k), markersize=5, label=name)
+    ends = [min(ax.dataLim.min), max(ax.dataLim.max)]
+    handles += ax.plot(ends, ends, label="Perfect calibration", **GUIDE)
+    canvas.name_axes(ax, f"Predicted {subject}", f"Observed {subject}")
+    canvas.legend(ax, handles[-1:] if not 1 < len(named) <= MOST_IN_LEGEND else handles, loc="upper left")
+    return ax
+
+
+def roc(about: Description, found: Predictions, ax: Axes | None, time: Any) -> Axes:
+    if about.classes is None and not about.family.survival:
+        raise ValueError(
+            f"plot_roc() needs classes or survival times, not {about.family.name}. Use plot_lift()."
+        )
+    named = _comparisons(about, found, time)[1]
+    ax, handles = canvas.axes(ax), []
+    for k, (name, each) in enumerate(named.items()):
+        ranks, positive = np.unique(-each.ranked, return_inverse=True)[1], each.weights * each.observed
+        x, y = (np.append(0, np.cumsum(np.bincount(ranks, w))) for w in (each.weights - positive, positive))
+        some = np.linspace(0, len(x) - 1, min(len(x), MOST_CORNERS)).astype(int)
+        label = f"{canvas.short(name, 34)}: AUC {area(each, found.folds):.3f}".removesuffix(": AUC nan")
+        handles += ax.plot(
+            x[some] / x[-1], y[some] / y[-1], color=canvas.colour(k), linewidth=1.8, label=label
+        )
+    ax.plot([0, 1], [0, 1], **GUIDE)
+    ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+    canvas.name_axes(ax, "False positive rate", "True positive rate")
+    if len(handles) <= MOST_IN_LEGEND:
+        canvas.legend(ax, handles, loc="lower right")
+    return ax
+
+
+def lift(about: Description, found: Predictions, ax: Axes | None, bins: int, time: Any) -> Axes:
+    (subject, named), bins = _comparisons(about, found, time), _checked_bins(bins)
+    ax, handles, alone = canvas.axes(ax), [], len(named) == 1
+    for k, (name, each) in enumerate(named.items()):
+        predicted, observed, _ = _by_bin(each, bins)
+        x, colour = np.arange(1, len(observed) + 1), canvas.colour(k)
+        handles += ax.plot(x, observed, "o-", color=colour, markersize=5, label="Observed" if alone else name)
+        fitted = ax.plot(x, predicted, "x:", color=canvas.colour(1) if alone else colour, label="Predicted")
+        if alone:
+            overall = np.average(each.observed, weights=each.weights)
+            handles += [*fitted, ax.axhline(overall, label="Overall", **GUIDE)]
+    ax.locator_params(axis="x", integer=True, nbins=10, min_n_ticks=1)
+    canvas.name_axes(ax, "Group, by rising prediction", subject[0].upper() + subject[1:])
+    if len(handles) <= MOST_IN_LEGEND:
+        canvas.legend(ax, handles, loc="upper left", title=None if alone else "Observed; predicted is dotted")
+    return ax
+
+
+def risk_groups(about: Description, found: Predictions, ax: Axes | None, groups: int) -> Axes:
+    if not about.family.survival:
+        raise ValueError(
+            f"plot_risk_groups() needs survival times, not {about.family.name}. Use plot_lift()."
+        )
+    codes = _bins(found.aligned[0], found.weights, checks.integer("groups", groups, at_least=2, at_most=10))
+    count = codes.max() + 1
+    names = {1: ["All"], 2: ["Low", "High"], 3: ["Low", "Medium", "High"]}.get(count) or list(
+        map(str, range(1, count + 1))
+    )
+    ax, handles = canvas.axes(ax, 4.5 + 0.2 * count), []
+    origin, end = min(found.y[1].min(), 0.0), found.y[1].max()
+    for k, name in enumerate(names):
+        times, chances = censoring.kaplan_meier(found.y[:, codes == k], found.weights[codes == k])
+        steps = np.append(origin, times), np.append(1.0, chances)
+        handles += ax.step(*steps, where="post", color=canvas.colour(k), linewidth=1.6, label=name)
+    ax.set(xlim=(origin, end if end > origin else origin + 1), ylim=(0, 1.02))
+    canvas.name_axes(ax, about.response_names[-2], "Probability of survival")
+    canvas.legend(ax, handles, loc="lower left", title="Predicted risk")
+
+    ticks = np.array([tick for tick in ax.get_xticks() if origin <= tick <= end])
+    ax.set_xticks(ticks)
+
+    def write(text: str, x: float, line: int, **style: Any) -> None:
+        place: dict[str, Any] = {
+            "xycoords": ax.get_xaxis_transform(),
+            "textcoords": "offset points",
+            "annotation_clip": False,
+        }
+        ax.annotate(
+            text, (x, 0), (style.pop("shift", 0), -46 - 12 * line), fontsize="small", **place, **style
+        )
+
+    write("At risk", origin, 0, shift=-20, ha="right", fontweight="bold")
+    for k, name in enumerate(names):
+        y = found.y[:, codes == k]
+        write(name, origin, k + 1, shift=-20, ha="right", color=canvas.colour(k))
+        # A row that enters at a tick is counted there, or a curve would seem to start with nobody.
+        for tick in ticks:
+            write(f"{np.count_nonzero((y[0] <= tick) & (tick <= y[1])):,}", tick, k + 1, ha="center")
+    return ax
+
+
+def _comparisons(about: Description, found: Predictions, time: Any) -> tuple[str, dict[str, Comparison]]:
+    """What is predicted, and each curve by its name."""
+    if not about.family.survival:
+        if time is not None:
+            raise ValueError("time= is for a survival fit. Leave it out.")
+        name = response_name(about) if about.outputs == 1 else "response"
+        if about.classes not in (None, (0, 1)):
+            name = f"{name} = {(about.classes or ())[1]}" if about.outputs == 1 else "the class"
+        subject = (
+            f"probability of {name}"
+            if about.classes
+            else f"{'rate of' if found.has_exposure else 'mean'} {name}"
+        )
+        return subject, dict(zip(map(str, about.output_labels or [name]), found.comparisons(), strict=True))
+    if not found.times:
+        reason = censoring.why_unweighted(found.y, found.y[1].max()) or ""
+        raise ValueError(f"This plot compares risks at one time, but {reason}. See plot_risk_groups().")
+    if time is not None and checks.number("time", time) not in found.times:
+        raise ValueError(
+            f"time must be one of those validated, {listing(found.times)}. Pass it to validate(times=)."
+        )
+    position = 0 if time is None else found.times.index(time)
+    event = f"an event by {about.response_names[-2]} {found.times[position]:g}"
+    return f"risk of {event}", {event[0].upper() + event[1:]: found.by_time(position)}
+
+
+def _checked_bins(bins: int) -> int:
+    return checks.integer("bins", bins, at_least=1, at_most=MOST_BINS)
+
+
+def _bins(ranked: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
+    """Codes of groups of about equal weight. Values that differ only by rounding share one."""
+    ranks = np.unique(ranked.astype(np.float32), return_inverse=True)[1]
+    totals = np.bincount(ranks, weights)
+    middles = (np.cumsum(totals) - totals / 2) / totals.sum()
+    return np.unique(np.minimum((middles * count).astype(int), count - 1), return_inverse=True)[1][ranks]
+
+
+def _by_bin(each: Comparison, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each group's mean prediction, its mean observation, and the standard error of that."""
+    observed, predicted, ranked, weights = (values[each.weights > 0] for values in each)
+    codes = _bins(ranked, weights, count)
+    shares = weights / np.bincount(codes, weights)[codes]
+    means = np.bincount(codes, shares * observed)
+    error = np.sqrt(np.bincount(codes, (shares * (observed - means[codes])) ** 2))
+    return np.bincount(codes, shares * predicted), means, error

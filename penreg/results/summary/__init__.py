@@ -1,0 +1,1 @@
+"""Summaries: their facts, their notes and their layout."""

@@ -1,0 +1,166 @@
+"""What a summary says: its facts and tables."""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+
+from penreg.results.summary import remarks
+from penreg.results.summary.layout import Row, Summary
+from penreg.results.view import View
+from penreg.results.wording import candidate_name, counted, number, penalty_name, response_name
+
+MOST_OUTPUTS = 6
+MOST_CANDIDATES = 6
+LONGEST_FORMULA = 300
+RULES = {None: "request", "min": "best CV score", "1se": "one-SE rule", "mfdr": "mFDR at most 0.1"}
+SCORE_LABELS = {"deviance": "deviance", "mae": "MAE", "class": "error rate", "auc": "AUC"}
+
+
+def summarize(view: View, max_rows: int | None) -> Summary:
+    about = view.about
+    terms, term_notes = _terms(view, max_rows)
+    candidates, candidate_notes = _candidates(view)
+    coefficients, coefficient_notes = _coefficients(view, max_rows)
+    formula = re.sub(r"\s*\n\s*", " ", about.design.formula or "").strip()
+    notes = [f"Formula: {formula[:LONGEST_FORMULA]}{' ...' * (len(formula) > LONGEST_FORMULA)}"] * bool(
+        formula
+    )
+    return Summary(
+        f"Penalized {about.family.title} regression",
+        (_model_facts(view), _statistics(view)),
+        [table for table in (candidates, terms, coefficients) if len(table) > 1],
+        [*notes, *candidate_notes, *term_notes, *coefficient_notes, *remarks.all_of(view)],
+    )
+
+
+def _model_facts(view: View) -> list[Row]:
+    about, curve = view.about, view.fit.curve
+    (solutions, position), family = view.place, about.family
+    facts: list[Row] = []
+    if about.outputs > 1 and about.classes is None:
+        facts.append(("Responses:", remarks.listed(about.response_names, 3)))
+    else:
+        facts.append(("Response:", response_name(about)))
+    if about.classes is not None and about.outputs > 1:
+        facts.append(("Classes:", str(about.outputs)))
+    elif about.classes is not None:
+        facts.append(("Modelled class:", f"{about.classes[1]} (against {about.classes[0]})"))
+    facts += [
+        ("Family:", f"{family.name}, {family.detail}"),
+        ("Penalty:", penalty_name(about.problem.penalty) + ", on groups" * (about.group_names is not None)),
+        ("Lambda:", f"{view.lambda_:.4g}"),
+        ("Chosen by:", RULES.get(view.rule) or f"least {str(view.rule).upper()}"),
+    ]
+    if curve and solutions is view.fit.solutions and np.isfinite(curve.mean[position]):
+        squared = curve.scoring == "deviance" and family.quadratic
+        label = "MSE" if squared else SCORE_LABELS.get(curve.scoring, curve.scoring)
+        facts.append((f"CV {label}:", f"{number(curve.mean[position])} (SE {number(curve.se[position], 2)})"))
+    facts.append(("Columns selected:", f"{solutions.n_nonzero[position]:,} of {about.design.n_columns:,}"))
+    if (rate := view.mfdr) is not None:
+        facts.append(
+            ("Marginal FDR:", f"{rate:.3f}" if rate >= 0.001 or not len(view.selected) else "< 0.001")
+        )
+    verdict = "converged" if view.converged else "NOT CONVERGED"
+    return [*facts, ("KKT residual:", f"{solutions.path.kkt[position]:.1e} ({verdict})")]
+
+
+def _statistics(view: View) -> list[Row]:
+    about = view.about
+    survival = about.family.survival
+    facts: list[Row] = [("Observations:", f"{view.nobs:,}")]
+    if survival:
+        facts.append(("Events:", f"{view.fit.solutions.events:,}"))
+    if about.design.strata_levels is not None:
+        facts.append(("Strata:", f"{len(about.design.strata_levels):,}"))
+    facts.append(("Df model:", _degrees(view.df_model)))
+    if not survival:
+        facts.append(("Df residuals:", _degrees(view.df_resid)))
+    if about.family.quadratic:
+        facts.append(("R-squared:", f"{view.rsquared:z.3f}"))
+        if view.df_resid > 0:
+            facts.append(("Residual SD:", number(np.sqrt(max(view.deviance, 0) / view.df_resid))))
+    else:
+        if not survival:
+            facts.append(("Deviance:", number(view.deviance, 5)))
+        facts.append(("Deviance explained:", f"{view.rsquared:z.1%}"))
+    return [
+        *facts,
+        ("Partial log-lik.:" if survival else "Log-likelihood:", number(view.llf, 5)),
+        ("AIC:", number(view.criterion("aic"), 5)),
+        ("BIC:", number(view.criterion("bic"), 5)),
+    ]
+
+
+def _degrees(value: float) -> str:
+    return f"{value:z,.2f}".removesuffix(".00")
+
+
+def _largest(sizes: np.ndarray, among: np.ndarray, most: int | None) -> np.ndarray:
+    """All of `among` in their own order if they fit, or else the largest, first."""
+    if most is None or len(among) <= most:
+        return among
+    return among[np.argsort(-sizes[among], kind="stable")[:most]]
+
+
+def _candidates(view: View) -> tuple[list[Row], list[str]]:
+    candidates, winner = view.fit.candidates, view.fit.winner
+    if len(candidates) < 2:
+        return [], []
+    losses = [(k != winner, each.curve.losses[each.position]) for k, each in enumerate(candidates)]
+    rows: list[Row] = [["Candidates", "lambda", "columns", "CV score", "difference (SE)"]]
+    for k in sorted(range(len(candidates)), key=losses.__getitem__)[:MOST_CANDIDATES]:
+        each = candidates[k]
+        gap = "winner" if k == winner else "{} ({})".format(*(number(value, 2) for value in each.difference))
+        figures = (
+            f"{each.lambdas[each.position]:.4g}",
+            f"{each.size:,}",
+            number(each.curve.mean[each.position]),
+        )
+        rows.append([candidate_name(each), *figures, gap])
+    hidden = len(candidates) - MOST_CANDIDATES
+    return rows, [f"Not shown: {counted(hidden, 'worse candidate')}. See candidates."] * (hidden > 0)
+
+
+def _terms(view: View, most: int | None) -> tuple[list[Row], list[str]]:
+    about = view.about
+    groups, names = about.problem.groups, about.group_names
+    if groups is None or names is None:
+        return [], []
+    values = view.coefs[1:, 0]
+    chosen = np.unique(groups[values != 0])
+    shown = _largest(np.bincount(groups, (values * about.spreads) ** 2), chosen, most)
+    widths = np.bincount(groups)
+    head = (f"Terms selected: {len(chosen):,} of {len(names):,}", "columns")
+    hidden = len(chosen) - len(shown)
+    notes = [f"Not shown: {counted(hidden, 'smaller selected term')}."] if hidden else []
+    return [head, *((names[group], f"{widths[group]:,}") for group in shown)], notes
+
+
+def _coefficients(view: View, most: int | None) -> tuple[list[Row], list[str]]:
+    about, coefs = view.about, view.coefs
+    standardized = coefs[1:] * about.spreads[:, None]
+    chosen = np.flatnonzero(coefs[1:].any(axis=1))
+    shown, notes = _largest(np.linalg.norm(standardized, axis=1), chosen, most), []
+    if len(shown) < len(chosen):
+        notes.append(
+            f"Shown are the {len(shown):,} largest of {len(chosen):,} selected columns, by standardized "
+            "coefficient. See params, or summary(max_rows=None)."
+        )
+    if about.output_labels is not None:
+        head, values = list(map(str, about.output_labels[:MOST_OUTPUTS])), coefs[:, :MOST_OUTPUTS]
+        if about.outputs > MOST_OUTPUTS:
+            notes.append(f"Shown are the first {MOST_OUTPUTS} of the {about.outputs} columns of params.")
+        cells = values[shown + 1]
+    else:
+        head, values = ["coef", "standardized"], coefs
+        cells = np.hstack([coefs[shown + 1], standardized[shown]])
+        if about.family.ratio:
+            head.append(about.family.ratio)
+            cells = np.hstack([cells, np.exp(coefs[shown + 1])])
+    rows: list[Row] = [["", *head]]
+    if about.design.intercept:
+        rows.append(["Intercept", *map(number, values[0]), *[""] * (len(head) - values.shape[1])])
+    rows += [[about.design.names[j], *map(number, row)] for j, row in zip(shown, cells, strict=True)]
+    return rows, notes

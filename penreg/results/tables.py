@@ -1,0 +1,83 @@
+"""A fit's numbers, as labelled tables."""
+
+from __future__ import annotations
+
+from statistics import NormalDist
+
+import numpy as np
+import pandas as pd
+
+from penreg import checks, parallel
+from penreg.fitting import mfdr
+from penreg.fitting.sampling import Sampling, why_no_inference
+from penreg.inference.intervals import debiased
+from penreg.results.view import View
+
+
+def _by_lambda(view: View) -> pd.Index:
+    return pd.Index(view.lambdas.copy(), name="lambda")
+
+
+def coef_path(view: View) -> pd.DataFrame:
+    about, lambdas = view.about, _by_lambda(view)
+    values = view.fit.solutions.coefs.toarray().reshape(len(lambdas), -1, about.outputs)[
+        :, about.first_column :
+    ]
+    columns = about.labels
+    if about.output_labels is not None:
+        columns = pd.MultiIndex.from_product([list(about.output_labels), columns], names=["response", "term"])
+    return pd.DataFrame(values.transpose(0, 2, 1).reshape(len(lambdas), -1), lambdas, columns, copy=False)
+
+
+def path(view: View) -> pd.DataFrame:
+    solutions, curve = view.fit.solutions, view.fit.curve
+    solved = solutions.path
+    columns = {"n_nonzero": solutions.n_nonzero, "df": solutions.df, "deviance": solved.deviance}
+    columns |= solutions.criteria
+    columns |= {"kkt": solved.kkt, "converged": solved.converged, "convex": solutions.convex}
+    if curve is not None:
+        columns |= {"cv_mean": curve.mean, "cv_se": curve.se}
+    return pd.DataFrame(columns, _by_lambda(view))
+
+
+def candidates(view: View) -> pd.DataFrame | None:
+    rows = [
+        {
+            "penalty": each.penalty,
+            **({} if each.gamma is None else {"gamma": each.gamma}),
+            "lambda": each.lambdas[each.position],
+            "score": each.curve.mean[each.position],
+            "score_se": each.curve.se[each.position],
+            "size": each.size,
+            "difference": each.difference[0],
+            "difference_se": each.difference[1],
+        }
+        for each in view.fit.candidates
+    ]
+    return pd.DataFrame(rows) if rows else None
+
+
+def false_discoveries(view: View) -> pd.DataFrame:
+    solutions = view.fit.solutions
+    if reason := mfdr.unavailable(solutions):
+        raise ValueError(f"mfdr() is not available for {reason}.")
+    selected, expected = mfdr.n_selected(solutions), mfdr.expected_false(solutions)
+    return pd.DataFrame(
+        {"n_selected": selected, "expected_false": expected, "mfdr": expected / np.maximum(selected, 1)},
+        _by_lambda(view),
+    )
+
+
+def intervals(view: View, level: float) -> pd.DataFrame:
+    about, level = view.about, checks.number("level", level, above=0, below=1)
+    if reason := why_no_inference(about.family, about.problem, about.outputs):
+        raise ValueError(f"intervals() is not available for {reason}.")
+    solutions, position = view.place
+    engine = solutions.needs_data("intervals()")
+    with parallel.threads(engine.threads):
+        estimate, error = debiased(Sampling(engine), solutions.penalized.at(position))
+    margin = -NormalDist().inv_cdf((1 - level) / 2) * error
+    return pd.DataFrame(
+        {"estimate": estimate, "lower": estimate - margin, "upper": estimate + margin},
+        pd.Index(about.design.names),
+    )

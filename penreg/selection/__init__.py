@@ -1,1 +1,0 @@
-"""Choosing lambda: folds, scores, cross-validation and information criteria."""

@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 
 from penreg import checks
-from penreg.design import Design
-from penreg.design.messages import suggestion
+from penreg.design import Design, suggestion
 from penreg.families.base import Family
 from penreg.penalties import Penalty
 from penreg.solver.problem import Problem
@@ -24,11 +23,12 @@ class Options(TypedDict, total=False):
     offset: Any
     penalty_factor: Any
     standardize: bool
-    missing: Literal["drop", "raise"]
+    missing: Literal["drop", "raise", "impute"]
     bounds: Any
     groups: Any
     ties: Literal["efron", "breslow"] | None
     rescale: bool
+    coding: Literal["treatment", "levels"]
 
 
 DEFAULTS: Options = {
@@ -42,6 +42,7 @@ DEFAULTS: Options = {
     "groups": None,
     "ties": None,
     "rescale": True,
+    "coding": "treatment",
 }
 
 DESCRIPTIONS = """\
@@ -56,8 +57,9 @@ penalty_factor : dict or array_like, optional
     ``{term or column: factor}``, or one for each column. 0 leaves it unpenalized; inf keeps it out.
 standardize : bool
     Penalize the coefficients of standardized columns. Results are in the data's units either way.
-missing : {"drop", "raise"}
-    What to do with incomplete rows.
+missing : {"drop", "raise", "impute"}
+    What to do with incomplete rows. "impute" keeps those that lack only predictors: a number takes
+    the training median and gains an indicator, and a factor gains a level.
 bounds : dict or (low, high), optional
     ``{term or column: (low, high)}`` in the data's units, or one pair for all. None is open.
     Each pair must contain zero.
@@ -66,7 +68,9 @@ groups : "terms" or array_like, optional
 ties : {"efron", "breslow"}, optional
     For Cox; Efron's rule by default.
 rescale : bool, default True
-    Outside the gaussian family, measure MCP's and SCAD's concavity against the loss's curvature."""
+    Outside the gaussian family, measure MCP's and SCAD's concavity against the loss's curvature.
+coding : {"treatment", "levels"}, default "treatment"
+    "levels" gives each level of a formula's factors a column, with no reference, all on one scale."""
 
 FIT_ARGUMENTS = (
     "lambda_",
@@ -102,6 +106,7 @@ def make_problem(options: Options, penalty: Penalty, design: Design, family: Fam
         _factors(options["penalty_factor"], design),
         _bounds(options["bounds"], design),
         _groups(options["groups"], design),
+        scale_groups=design.scale_groups,
     )
     _check_blocks(problem, design, outputs)
     return problem
@@ -128,7 +133,7 @@ def _is_named(given: Any, design: Design) -> bool:
 
 
 def _per_column(name: str, given: Any, design: Design, alternative: str) -> np.ndarray:
-    values = np.asarray(given)
+    values = design.per_column(np.asarray(given))
     if values.shape != (design.n_columns,):
         error = ValueError if values.ndim else TypeError
         raise error(

@@ -2,30 +2,32 @@
 
 from penreg.design.arrays import from_arrays
 from penreg.design.base import Design, NewRows
-from penreg.design.columns import Level, level_order
-from penreg.design.environment import capture
-from penreg.design.factor_records import read_levels
+from penreg.design.expressions.environment import Captured, capture
 from penreg.design.formula_design import FormulaDesign
 from penreg.design.in_memory import from_formula
-from penreg.design.messages import listing, suggestion, warn
-from penreg.design.observations import Observations, Response
+from penreg.design.loading import design_from_record
+from penreg.design.messages import listing, suggestion, typed, warn
+from penreg.design.observations import Observations
 from penreg.design.partitioned import NO_ROWS, ArrayReader, Block, Reader, TableReader, Total, check_rowwise
-from penreg.design.recipe import Recipe
-from penreg.design.record import design_from_record
-from penreg.design.table import Table
-from penreg.design.vectors import as_array, check_same_rows, read_vector
+from penreg.design.recipe import CODINGS
+from penreg.design.records.fields import read_levels
+from penreg.design.response import Response
+from penreg.design.tables.columns import Level, level_order
+from penreg.design.tables.table import Table
+from penreg.design.tables.vectors import as_array, check_same_rows, check_weights, finite_numbers, read_vector
 
 __all__ = [
+    "CODINGS",
     "NO_ROWS",
     "ArrayReader",
     "Block",
+    "Captured",
     "Design",
     "FormulaDesign",
     "Level",
     "NewRows",
     "Observations",
     "Reader",
-    "Recipe",
     "Response",
     "Table",
     "TableReader",
@@ -34,7 +36,9 @@ __all__ = [
     "capture",
     "check_rowwise",
     "check_same_rows",
+    "check_weights",
     "design_from_record",
+    "finite_numbers",
     "from_arrays",
     "from_formula",
     "level_order",
@@ -42,5 +46,6 @@ __all__ = [
     "read_levels",
     "read_vector",
     "suggestion",
+    "typed",
     "warn",
 ]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -11,29 +11,44 @@ import pandas as pd
 
 from penreg import checks
 from penreg.design.base import Design, NewRows
-from penreg.design.columns import Level
-from penreg.design.exog import find_gaps, read_exog, select_rows
-from penreg.design.expression import column_label
-from penreg.design.factors import level_codes
-from penreg.design.table import Table, is_foreign_table
-from penreg.design.vectors import complete_rows, finite_numbers, read_vector
+from penreg.design.expressions.expression import column_label
+from penreg.design.response import Response, read_given
+from penreg.design.tables.columns import Level
+from penreg.design.tables.exog import find_gaps, read_exog, select_rows
+from penreg.design.tables.foreign import is_foreign_table
+from penreg.design.tables.gaps import complete_rows, gaps_in
+from penreg.design.tables.imputation import imputed_matrix
+from penreg.design.tables.table import Table
+from penreg.design.tables.vectors import finite_numbers, read_vectors
+from penreg.design.terms.factors import UNSEEN, UNSEEN_OPTIONS, stratum_codes
+from penreg.design.terms.variables import indicator_label
 
 
 class ArrayDesign(Design):
-    """`columns` are the names that the matrix came with, if it had any."""
+    """`columns` are the names that the matrix came with, if it had any.
+
+    With `medians`, those fill its gaps, and each `indicated` column gains an indicator after the last.
+    """
 
     formula = None
 
     def __init__(
         self,
-        n_columns: int,
+        n_given: int,
         columns: list[str] | None = None,
         *,
         intercept: bool,
         needs_offset: bool = False,
         strata_levels: tuple[Level, ...] | None = None,
+        medians: np.ndarray | None = None,
+        indicated: Sequence[int] = (),
+        survival: bool = False,
     ) -> None:
-        self.n_columns = n_columns
+        self.survival = survival
+        self.n_given = n_given
+        self.medians = medians
+        self.indicated = list(indicated)
+        self.n_columns = n_given + len(indicated)
         self.columns = columns
         self.intercept = intercept
         self.needs_offset = needs_offset
@@ -44,7 +59,8 @@ class ArrayDesign(Design):
 
     @cached_property
     def names(self) -> list[str]:
-        return self.variables if self.columns is None else [column_label(name) for name in self.columns]
+        names = self.variables if self.columns is None else [column_label(name) for name in self.columns]
+        return [*names, *(indicator_label(self.variables[j]) for j in self.indicated)]
 
     @cached_property
     def terms(self) -> dict[str, range]:
@@ -52,63 +68,61 @@ class ArrayDesign(Design):
 
     @cached_property
     def variables(self) -> list[str]:
-        return [f"x{j + 1}" for j in range(self.n_columns)] if self.columns is None else self.columns
+        return [f"x{j + 1}" for j in range(self.n_given)] if self.columns is None else self.columns
+
+    @cached_property
+    def term_variables(self) -> dict[str, tuple[str, ...]]:
+        sources = [*self.variables, *(self.variables[j] for j in self.indicated)]
+        return {name: (source,) for name, source in zip(self.names, sources, strict=True)}
+
+    def read_response(self, data: Any, endog: Any = None) -> tuple[Response, np.ndarray]:
+        if endog is None:
+            raise ValueError("The model was made from arrays, so data holds no response. Pass it as endog=.")
+        return read_given(endog, self._read(data)[1], isinstance(data, pd.DataFrame), self.survival)
 
     def transform(
         self, data: Any, offset: Any = None, strata: Any = None, *, unseen: str = "raise"
     ) -> NewRows:
-        checks.choice("unseen", unseen, ("raise", "missing", "average"))
+        checks.choice("unseen", unseen, UNSEEN_OPTIONS)
         self._check_offset_given(offset)
         if strata is not None and self.strata_levels is None:
             raise ValueError("The model was fitted without strata. Leave out strata=.")
         exog, index = self._read(data)
-        labelled = isinstance(data, pd.DataFrame)
-        options = {"offset": offset, "strata": strata}
-        given = {
-            name: read_vector(name, each, index, labelled)
-            for name, each in options.items()
-            if each is not None
-        }
-        gaps = {name: column.missing for name, column in given.items() if column.missing is not None}
-        incomplete, _ = find_gaps(exog, lambda j: self.variables[j], index, "drop")
-        complete = complete_rows(gaps, index, "drop")[0] & ~incomplete
+        given = read_vectors({"offset": offset, "strata": strata}, index, isinstance(data, pd.DataFrame))
+        gaps = list(find_gaps(exog, lambda j: self.variables[j], index))
+        if self.medians is not None:
+            exog, gaps = imputed_matrix(exog, self.medians, self.indicated), []
+        complete, _ = complete_rows([*gaps_in(given), *gaps], index, "drop")
         offsets = codes = None
+        if strata is not None and self.strata_levels is not None:
+            codes = stratum_codes("strata", self.strata_levels, given["strata"].take(complete), unseen)
+            complete[np.flatnonzero(complete)] = codes != UNSEEN
+            codes = codes[codes != UNSEEN]
         if offset is not None:
             offsets = finite_numbers("offset", given["offset"].take(complete), index[complete])
-        if strata is not None and self.strata_levels is not None:
-            codes = level_codes("strata", self.strata_levels, given["strata"].take(complete))
         return NewRows(select_rows(exog, complete), complete, index, offsets, codes)
 
+    def per_column(self, values: np.ndarray) -> np.ndarray:
+        """An indicator takes the entry of its column."""
+        return np.append(values, values[self.indicated]) if values.shape == (self.n_given,) else values
+
     def _read(self, data: Any) -> tuple[Any, pd.Index]:
-        is_row = isinstance(data, pd.Series) and self.n_columns > 1
+        is_row = isinstance(data, pd.Series) and self.n_given > 1
         if is_row or isinstance(data, pd.DataFrame | Mapping) or is_foreign_table(data):
             table = Table(data)
-            data = table.frame
-            if self.columns is not None or set(self.variables) <= table.positions.keys():
-                data = data.iloc[:, [table.position(name) for name in self.variables]]
-        exog, _, index = read_exog(data, "data", one_row=self.n_columns > 1)
-        if exog.shape[1] != self.n_columns:
-            raise ValueError(
-                f"data has {exog.shape[1]} columns, but the model was fitted on {self.n_columns}."
-            )
+            by_name = self.columns is not None or set(self.variables) <= table.positions.keys()
+            data = table.select(self.variables if by_name else table.names)
+        exog, _, index = read_exog(data, "data", one_row=self.n_given > 1)
+        if exog.shape[1] != self.n_given:
+            raise ValueError(f"data has {exog.shape[1]} columns, but the model was fitted on {self.n_given}.")
         return exog, pd.RangeIndex(exog.shape[0]) if index is None else index
-
-    def _terms_made_from(self, variable: str) -> Iterable[range]:
-        return [self.terms[column_label(variable)]] if column_label(variable) in self.terms else []
 
     def _record(self) -> dict[str, Any]:
         return {
             "kind": "array",
-            "columns": self.n_columns if self.columns is None else list(self.columns),
+            "columns": self.n_given if self.columns is None else list(self.columns),
             "strata_levels": None if self.strata_levels is None else list(self.strata_levels),
+            "medians": None if self.medians is None else self.medians.tolist(),
+            "survival": self.survival,
+            "indicated": self.indicated,
         }
-
-
-def typical_values(exog: Any) -> np.ndarray:
-    """Return each column's median, without making a sparse matrix dense."""
-    if isinstance(exog, np.ndarray):
-        return np.array([np.median(column.astype(float)) for column in exog.T])
-    medians = np.zeros(exog.shape[1])
-    for j in np.flatnonzero(2 * np.diff(exog.indptr) >= exog.shape[0]):
-        medians[j] = np.median(exog[:, [j]].toarray())
-    return medians

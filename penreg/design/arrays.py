@@ -2,28 +2,31 @@
 
 from __future__ import annotations
 
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from penreg.design.array_design import ArrayDesign
-from penreg.design.columns import Column
-from penreg.design.exog import find_gaps, read_exog, select_rows
-from penreg.design.expression import Expression
-from penreg.design.factors import Profile, learn_factor, level_codes
-from penreg.design.observations import Observations, Response
-from penreg.design.table import Table, is_foreign_table
-from penreg.design.vectors import (
-    as_array,
+from penreg.design.observations import Observations
+from penreg.design.response import read_endog, response_of
+from penreg.design.tables.exog import find_gaps, read_exog, select_rows
+from penreg.design.tables.gaps import (
     check_missing_option,
-    check_same_rows,
+    check_none_empty,
     check_some_rows,
-    check_weights,
     complete_rows,
-    finite_numbers,
-    read_vector,
+    gaps_in,
 )
+from penreg.design.tables.imputation import column_medians, imputed_matrix
+from penreg.design.tables.vectors import (
+    check_weights,
+    finite_numbers,
+    read_vectors,
+)
+from penreg.design.terms.factors import stratum_codes
+from penreg.design.terms.profile import Profile
 
 _SCANNED_BELOW = 100_000
 
@@ -37,6 +40,7 @@ def from_arrays(
     offset: Any = None,
     strata: Any = None,
     missing: str = "raise",
+    survival: bool = False,
     whole_data: bool = True,
 ) -> Observations:
     """Check a response and a matrix of predictors.
@@ -50,9 +54,11 @@ def from_arrays(
     intercept : bool
     weights, offset, strata : array_like, optional
         One value per row.
-    missing : {"raise", "drop"}
+    missing : {"raise", "drop", "impute"}
         With "raise", a matrix of 100,000 entries or more is not scanned here: whoever first finds that its
         sums are not finite calls `Observations.check_finite`.
+    survival : bool
+        Whether `endog` holds times and an event. If its columns have names, the event may then come first.
     whole_data : bool
         False for one partition of the data, which may have no row to fit.
 
@@ -67,22 +73,15 @@ def from_arrays(
         index = endog.index
     labelled = index is not None
     index = pd.RangeIndex(n_rows) if index is None else index
-    responses = _read_endog(endog, index, labelled)
-    options = {"weights": weights, "offset": offset, "strata": strata}
-    given = {
-        name: read_vector(name, each, index, labelled) for name, each in options.items() if each is not None
-    }
-    design = ArrayDesign(n_columns, names, intercept=bool(intercept), needs_offset=offset is not None)
+    responses = read_endog(endog, index, labelled, survival)
+    given = read_vectors({"weights": weights, "offset": offset, "strata": strata}, index, labelled)
+    design = ArrayDesign(
+        n_columns, names, intercept=bool(intercept), needs_offset=offset is not None, survival=survival
+    )
 
-    gaps: dict[str, np.ndarray] = {}
-    for name, column in [*responses.items(), *given.items()]:
-        if column.missing is not None:
-            gaps[name] = gaps.get(name, False) | column.missing
-    kept, dropped = complete_rows(gaps, index, missing)
-    if missing == "drop" or matrix.size < _SCANNED_BELOW:
-        incomplete, counts = find_gaps(matrix, lambda j: design.variables[j], index, missing)
-        kept &= ~incomplete
-        dropped |= counts
+    scanned = missing == "drop" or (missing == "raise" and matrix.size < _SCANNED_BELOW)
+    gaps = find_gaps(matrix, lambda j: design.variables[j], index) if scanned else ()
+    kept, dropped = complete_rows(chain(gaps_in(responses), gaps_in(given), gaps), index, missing)
     if whole_data:
         check_some_rows(kept, dropped)
     if dropped:
@@ -95,45 +94,31 @@ def from_arrays(
     }
     if weights is not None:
         check_weights(numbers["weights"], index, whole_data=whole_data)
+    if missing == "impute":
+        design = _imputing(design, matrix, numbers.get("weights"), index)
+        assert design.medians is not None
+        matrix = imputed_matrix(matrix, design.medians, design.indicated)
     codes = None
     if strata is not None:
         design.strata_levels = Profile.of(given["strata"].as_category()).levels()
-        codes = level_codes("strata", design.strata_levels, given["strata"])
-    response = _response(responses, index)
+        codes = stratum_codes("strata", design.strata_levels, given["strata"])
+    response = response_of(responses, index)
     return Observations(
         matrix, response, numbers.get("weights"), numbers.get("offset"), codes, kept, index, dropped, design
     )
 
 
-def _read_endog(endog: Any, index: pd.Index, labelled: bool) -> dict[str, Column]:
-    if isinstance(endog, list | tuple | np.ndarray):
-        endog = as_array("endog", endog)
-        if endog.dtype.names:
-            endog = pd.DataFrame(endog)
-        elif endog.ndim == 2 and endog.shape[1] > 1:
-            return {
-                f"y{j + 1}": read_vector("endog", values, index, False) for j, values in enumerate(endog.T)
-            }
-    if isinstance(endog, pd.DataFrame) or is_foreign_table(endog):
-        table = Table(endog)
-        if len(table) != len(index) or not table.names:
-            raise ValueError(
-                f"endog must have {len(index)} rows, like exog; its shape is {table.frame.shape}."
-            )
-        if labelled and table.labelled:
-            check_same_rows("endog", table.index, index)
-        return table.read(table.names)
-    name = getattr(endog, "name", None)
-    return {"y" if name is None or name == "" else str(name): read_vector("endog", endog, index, labelled)}
-
-
-def _response(columns: dict[str, Column], index: pd.Index) -> Response:
-    name, column = next(iter(columns.items()))
-    if len(columns) > 1:
-        return Response(
-            np.column_stack([finite_numbers(*each, index) for each in columns.items()]), tuple(columns)
-        )
-    if column.kind == "number":
-        return Response(finite_numbers(name, column, index)[:, None], (name,))
-    factor = learn_factor(Expression.of_column(name), Profile.of(column))
-    return Response(factor.encode(column).astype(float)[:, None], (name,), factor.levels)
+def _imputing(design: ArrayDesign, matrix: Any, weights: np.ndarray | None, index: pd.Index) -> ArrayDesign:
+    """Return the design with the medians of the rows of positive weight."""
+    names = design.variables
+    incomplete = {name for name, _ in find_gaps(matrix, names.__getitem__, index)}
+    medians = column_medians(matrix, None if weights is None else weights > 0)
+    check_none_empty([names[j] for j in np.flatnonzero(np.isnan(medians))], "every row that is fitted")
+    indicated = [j for j, name in enumerate(names) if name in incomplete]
+    flags = {"intercept": design.intercept, "needs_offset": design.needs_offset, "survival": design.survival}
+    design = ArrayDesign(
+        len(names), design.columns, medians=medians, indicated=indicated, strata_levels=None, **flags
+    )
+    if clashes := set(names).intersection(design.names[len(names) :]):
+        raise ValueError(f"The column {min(clashes)!r} has the name of an indicator of gaps. Rename it.")
+    return design

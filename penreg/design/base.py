@@ -12,8 +12,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from penreg.design.columns import Level
 from penreg.design.messages import suggestion
+from penreg.design.response import Response
+from penreg.design.tables.columns import Level
+
+RECORD_VERSION = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +54,8 @@ class Design(ABC):
     strata_levels : tuple or None
     needs_offset : bool
         Whether the offset was given as values, so that `transform` must be given one too.
+    weights_column : str or None
+        The weights option, if that was a column's name.
     """
 
     n_columns: int
@@ -58,7 +63,7 @@ class Design(ABC):
     formula: str | None
     strata_levels: tuple[Level, ...] | None
     needs_offset: bool
-    scale_groups: np.ndarray | None = None
+    weights_column: str | None = None
 
     @property
     @abstractmethod
@@ -75,6 +80,18 @@ class Design(ABC):
     def variables(self) -> list[str]:
         """The columns of the data that the predictors use."""
 
+    @property
+    @abstractmethod
+    def term_variables(self) -> dict[str, tuple[str, ...]]:
+        """The columns of the data that each term is made from, by its label."""
+
+    @abstractmethod
+    def read_response(self, data: Any, endog: Any = None) -> tuple[Response, np.ndarray]:
+        """Return the response of new rows where they have one, and the mask of those rows.
+
+        Its levels are those that these rows hold. `endog` gives it as values, as a matrix's design needs.
+        """
+
     @abstractmethod
     def transform(
         self, data: Any, offset: Any = None, strata: Any = None, *, unseen: str = "raise"
@@ -89,11 +106,23 @@ class Design(ABC):
             name, and adds to the formula's ``offset()`` terms.
         strata : array_like, optional
             A label per row, for a model made from arrays. A formula reads its strata from `data`.
+        unseen : {"raise", "missing", "average"}
+            What a level that the fit never saw gives: an error, an incomplete row, or the weighted mean
+            of the training levels' columns.
 
         Returns
         -------
         NewRows
         """
+
+    @property
+    def scale_groups(self) -> np.ndarray | None:
+        """For each column, a label shared by those that are standardized by one spread, or -1."""
+        return None
+
+    def per_column(self, values: np.ndarray) -> np.ndarray:
+        """Extend an option that has an entry for each column that the user gave to those added since."""
+        return values
 
     def check_partitions(self) -> None:  # noqa: B027
         """Refuse a design that cannot code each partition of a table on its own."""
@@ -107,7 +136,7 @@ class Design(ABC):
             If a term uses something that a saved design cannot hold.
         """
         return {
-            "version": 1,
+            "version": RECORD_VERSION,
             "intercept": self.intercept,
             "needs_offset": self.needs_offset,
             **self._record(),
@@ -148,7 +177,7 @@ class Design(ABC):
         )
 
     def _terms_made_from(self, variable: str) -> Iterable[range]:
-        return ()
+        return (self.terms[label] for label, names in self.term_variables.items() if names == (variable,))
 
     def _check_offset_given(self, offset: Any) -> None:
         if self.needs_offset and offset is None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -11,34 +11,55 @@ import numpy as np
 
 from penreg import checks
 from penreg.design.base import Design, NewRows
-from penreg.design.expression import Expression, check_rowwise
-from penreg.design.factor_records import expression_record, factor_record
-from penreg.design.factors import Factor
-from penreg.design.layout import WHOLE, Term
+from penreg.design.expressions.expression import Expression, check_rowwise
+from penreg.design.expressions.interpreter import READING
 from penreg.design.limits import MAX_COLUMNS, check_size
-from penreg.design.matrix import fill
 from penreg.design.messages import warn
-from penreg.design.rows import Rows
-from penreg.design.table import Table
+from penreg.design.records.expressions import expression_record
+from penreg.design.records.inputs import fills_record, lags_record
+from penreg.design.response import LeftSide, Response, read_given
+from penreg.design.tables.imputation import Fill
+from penreg.design.tables.lags import Lag, check_no_lags, source_of
+from penreg.design.tables.table import Table
+from penreg.design.tables.vectors import check_finite
+from penreg.design.terms.factors import UNSEEN, UNSEEN_OPTIONS, Factor, stratum_codes
+from penreg.design.terms.layout import WHOLE, Term, is_symmetric
+from penreg.design.terms.matrix import fill, stored_per_row
+from penreg.design.terms.model_frame import ModelFrame
+from penreg.design.terms.single_row import RowCoder
+from penreg.design.terms.variables import Numeric, Variable
+
+_ROW_CODER_COLUMNS = 20_000  # past this, building its tables for one prediction would cost more than it saves
 
 
 class FormulaDesign(Design):
-    """Factors, and the terms that multiply them. `offset_column` is the offset option, if that was a name."""
+    """Predictors, and the terms that multiply them.
+
+    `offset_column` is the offset option, if that was a name. `fills` has what stands in for a gap, by
+    column. `reading` says how the expressions treat dates and float32: see `READING`.
+    """
 
     def __init__(
         self,
         formula: str,
-        factors: Sequence[Factor],
+        left_side: LeftSide,
+        predictors: Sequence[Variable],
         layout: Sequence[Term],
         *,
         intercept: bool,
         offsets: Sequence[Expression],
+        weights_column: str | None,
         offset_column: str | None,
         needs_offset: bool,
         strata: Factor | None,
+        lags: Mapping[str, Lag],
+        fills: Mapping[str, Fill],
+        reading: int = READING,
     ) -> None:
         self.formula = formula
-        self.factors = factors
+        self.left_side = left_side
+        self.weights_column = weights_column
+        self.predictors = predictors
         self.layout = layout
         self.intercept = intercept
         self.offsets = offsets
@@ -46,23 +67,29 @@ class FormulaDesign(Design):
         self.needs_offset = needs_offset
         self.strata = strata
         self.strata_levels = strata.levels if strata else None
+        self.lags = lags
+        self.fills = fills
+        self.reading = reading
         self._terms: dict[str, range] = {}
         self.n_columns = 0
         labels = []
         for term in layout:
             start = self.n_columns
-            self.n_columns += term.width(factors)
+            self.n_columns += term.width(predictors)
             check_size(self.n_columns, MAX_COLUMNS, "or more columns")
-            labels.append(":".join([factors[position].expression.label for position in term.factors]))
+            labels.append(":".join([predictors[position].expression.label for position in term.variables]))
             self._terms[labels[-1]] = range(start, self.n_columns)
         _check_distinct(labels)
 
     def __repr__(self) -> str:
         return f"<Design of {self.formula!r:.80}: {self.n_columns} columns>"
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_row_coder"}
+
     @cached_property
     def names(self) -> list[str]:
-        names = [name for term in self.layout for name in term.labels(self.factors)]
+        names = [name for term in self.layout for name in term.labels(self.predictors)]
         _check_distinct(names)
         return names
 
@@ -72,27 +99,46 @@ class FormulaDesign(Design):
 
     @cached_property
     def variables(self) -> list[str]:
-        return _columns(factor.expression for factor in self.factors)
+        return _columns(predictor.expression for predictor in self.predictors)
+
+    @cached_property
+    def term_variables(self) -> dict[str, tuple[str, ...]]:
+        def sources(term: Term) -> tuple[str, ...]:
+            names = _columns(self.predictors[position].expression for position in term.variables)
+            return tuple(dict.fromkeys(source_of(name, self.lags) for name in names))
+
+        return dict(zip(self._terms, map(sources, self.layout), strict=True))
 
     @cached_property
     def inputs(self) -> list[str]:
         """The columns read from new data: the variables, and those of offsets and strata."""
         return _columns(self.expressions())
 
+    @cached_property
+    def scale_groups(self) -> np.ndarray | None:
+        if not any(isinstance(each, Factor) and each.reference is None for each in self.predictors):
+            return None
+        labels = [
+            j if is_symmetric(term.variables, self.predictors) else -1 for j, term in enumerate(self.layout)
+        ]
+        return np.repeat(np.array(labels, dtype=np.int64), [len(columns) for columns in self._terms.values()])
+
     def transform(
         self, data: Any, offset: Any = None, strata: Any = None, *, unseen: str = "raise"
     ) -> NewRows:
-        checks.choice("unseen", unseen, ("raise", "missing", "average"))
+        checks.choice("unseen", unseen, UNSEEN_OPTIONS)
         if strata is not None:
             raise ValueError("A model with a formula reads its strata from the data. Leave out strata=.")
         self._check_offset_given(offset)
+        if offset is None and (row := self._single_row(data)):
+            return row
         if offset is not None and self.offsets and not (self.needs_offset or self.offset_column):
             raise ValueError(
                 f"The formula's offset, {self.offsets[0].label}, is computed from the new data, and "
                 "offset= would be added to it. Leave out offset=, and change that column instead."
             )
-        table = Table(data)
-        rows = Rows(table, self.inputs, {"offset": self.offset_column if offset is None else offset})
+        table = Table(data, time_zones=self.reading > 1)
+        frame = self._frame(table, {"offset": self.offset_column if offset is None else offset})
         for expression in self.expressions():
             if not expression.rowwise:
                 warn(
@@ -100,51 +146,104 @@ class FormulaDesign(Design):
                     "from the new ones. Use center(), standardize() or a spline, or compute it beforehand "
                     "as a column."
                 )
-        exog, offsets, codes = self.encode(rows)
-        return NewRows(exog, rows.kept, table.index, offsets, codes)
+        return self.encode(frame, unseen)
+
+    def read_response(self, data: Any, endog: Any = None) -> tuple[Response, np.ndarray]:
+        table = Table(data, time_zones=self.reading > 1)
+        if endog is not None:
+            return read_given(endog, table.index, table.labelled, self.left_side.survival)
+        return self.left_side.read(table, self.lags)
+
+    def _frame(self, table: Table, options: Mapping[str, Any]) -> ModelFrame:
+        """Return the rows of a table that can be coded, with their lags and imputed values."""
+        required = _columns(self.expressions()[len(self.predictors) :])
+        optional = self.fills.keys() - required
+        frame = ModelFrame(table, self.inputs, options, lags=self.lags, optional=optional)
+        frame.impute(self.fills)
+        return frame
+
+    def check_size(self, n_rows: int) -> None:
+        stored_per_row(self.layout, self.predictors, (n_rows, self.n_columns))
 
     def check_partitions(self) -> None:
+        check_no_lags(self.lags)
         for expression in self.expressions():
             check_rowwise(expression)
 
-    def encode(self, rows: Rows) -> tuple[Any, np.ndarray | None, np.ndarray | None]:
-        """Return the matrix, the offset and the strata of complete rows."""
-        values = [encoded(factor, rows) for factor in self.factors]
-        exog = fill(self.layout, self.factors, values, (len(rows), self.n_columns))
-        offset = rows.options.get("offset")
+    def encode(self, frame: ModelFrame, unseen: str | None = None) -> NewRows:
+        """Return the matrix, the offset and the strata. Only new rows have an option for `unseen` levels."""
+        self.check_size(len(frame))
+        with np.errstate(all="ignore"):  # what is not finite is reported with its row or its term
+            values = [predictor.values(frame, unseen) for predictor in self.predictors]
+            offset, strata, complete = self._offset(frame), self._strata(frame, unseen), frame.kept
+            if unseen == "missing":
+                codes = [
+                    each for each, by in zip(values, self.predictors, strict=True) if isinstance(by, Factor)
+                ]
+                seen = np.ones(len(frame), dtype=bool)
+                for each in codes if strata is None else [*codes, strata]:
+                    seen &= each != UNSEEN
+                values, complete = [each[seen] for each in values], complete.copy()
+                offset, strata = (None if each is None else each[seen] for each in (offset, strata))
+                complete[frame.kept] = seen
+            exog = fill(self.layout, self.predictors, values, (int(complete.sum()), self.n_columns))
+        return NewRows(exog, complete, frame.table.index, offset, strata)
+
+    def _offset(self, frame: ModelFrame) -> np.ndarray | None:
+        offset = frame.options.get("offset")
         for expression in self.offsets:
-            offset = encoded(Factor(expression), rows) + (np.zeros(len(rows)) if offset is None else offset)
-        return exog, offset, encoded(self.strata, rows) if self.strata else None
+            offset = Numeric(expression).values(frame) + (np.zeros(len(frame)) if offset is None else offset)
+            check_finite("the offset", offset, frame.index)
+        return offset
+
+    def _strata(self, frame: ModelFrame, unseen: str | None) -> np.ndarray | None:
+        if self.strata is None or not len(frame):
+            return None if self.strata is None else np.zeros(0, dtype=np.intp)
+        expression = self.strata.expression
+        return stratum_codes(expression.label, self.strata.levels, frame.value(expression), unseen)
+
+    @cached_property
+    def _row_coder(self) -> RowCoder | None:
+        if self.n_columns > _ROW_CODER_COLUMNS or not all(each.rowwise for each in self.expressions()):
+            return None
+        named = [] if self.offset_column is None else [Expression.of_column(self.offset_column)]
+        extras: list[Variable] = [Numeric(expression) for expression in [*named, *self.offsets]]
+        return RowCoder(self.layout, self.predictors, [*extras, *([self.strata] if self.strata else [])])
+
+    def _single_row(self, data: Any) -> NewRows | None:
+        if not (coded := self._row_coder and self._row_coder.code(data)):
+            return None
+        exog, extras, index = coded
+        strata = np.flatnonzero(extras.pop()) if self.strata else None
+        offset = np.array([sum(each.item() for each in extras)]) if extras else None
+        if offset is not None and not np.isfinite(offset[0]):
+            return None
+        return NewRows(exog, np.array([True]), index, offset, strata)
 
     def expressions(self) -> list[Expression]:
         strata = [self.strata.expression] if self.strata else []
-        return [*(factor.expression for factor in self.factors), *self.offsets, *strata]
-
-    def _terms_made_from(self, variable: str) -> Iterable[range]:
-        for term, columns in zip(self.layout, self._terms.values(), strict=True):
-            if all(self.factors[position].expression.columns == (variable,) for position in term.factors):
-                yield columns
+        return [*(predictor.expression for predictor in self.predictors), *self.offsets, *strata]
 
     def _record(self) -> dict[str, Any]:
         return {
             "kind": "formula",
+            "reading": self.reading,
             "formula": self.formula,
-            "factors": [factor_record(factor) for factor in self.factors],
+            "response": self.left_side.record(),
+            "factors": [predictor.record() for predictor in self.predictors],
             "terms": [
-                term.factors[0]
+                term.variables[0]
                 if term.codings == WHOLE
-                else {"factors": list(term.factors), "codings": list(term.codings)}
+                else {"factors": list(term.variables), "codings": list(term.codings)}
                 for term in self.layout
             ],
             "offsets": [expression_record(expression) for expression in self.offsets],
+            "weights_column": self.weights_column,
             "offset_column": self.offset_column,
-            "strata": factor_record(self.strata) if self.strata else None,
+            "strata": self.strata.record() if self.strata else None,
+            "lags": lags_record(self.lags),
+            "imputed": fills_record(self.fills),
         }
-
-
-def encoded(factor: Factor, rows: Rows) -> np.ndarray:
-    """Return a factor's numbers or codes. No function is called on an empty set of rows."""
-    return factor.encode(rows.value(factor.expression)) if rows.count else np.zeros(0, dtype=np.intp)
 
 
 def _columns(expressions: Iterable[Expression]) -> list[str]:

@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from penreg.design import misreads
-from penreg.design.expression import Expression
-from penreg.design.factors import Profile
-from penreg.design.formula import Formula, parse_formula
+from penreg import checks
+from penreg.design.diagnostics import misreads
+from penreg.design.diagnostics.text import check_text
+from penreg.design.diagnostics.totals import ColumnSums
+from penreg.design.expressions.expression import Expression
+from penreg.design.formula.parser import Formula, parse_formula
 from penreg.design.observations import Observations
-from penreg.design.recipe import learn_recipe
-from penreg.design.rows import Rows, column_option
-from penreg.design.table import Table
-from penreg.design.text import check_text
-from penreg.design.vectors import check_missing_option, check_some_rows, check_weights
+from penreg.design.recipe import CODINGS, Imputation, learn_recipe
+from penreg.design.tables.gaps import check_missing_option, check_some_rows
+from penreg.design.tables.table import Table
+from penreg.design.tables.vectors import check_weights
+from penreg.design.terms.model_frame import ModelFrame, column_option
+from penreg.design.terms.profile import Profile
 
 
 def from_formula(
@@ -27,6 +31,7 @@ def from_formula(
     weights: Any = None,
     offset: Any = None,
     missing: str = "drop",
+    coding: str = "treatment",
     intercept_absorbed: bool = False,
 ) -> Observations:
     """Build the response and the design matrix of a formula.
@@ -40,8 +45,10 @@ def from_formula(
         The caller's functions and constants, from `capture`.
     weights, offset : str or array_like, optional
         A column's name, or one value per row of `data`.
-    missing : {"drop", "raise"}
-        What to do with a row in which a used column is missing.
+    missing : {"drop", "raise", "impute"}
+        What to do with a row in which a used column is missing. Only predictors are imputed.
+    coding : {"treatment", "levels"}
+        Whether a factor that has no contrast of its own has a reference level.
     intercept_absorbed : bool
         Code factors as if there were an intercept, but have none. A ``Surv`` response implies this.
 
@@ -50,48 +57,76 @@ def from_formula(
     Observations
     """
     check_missing_option(missing)
+    checks.choice("coding", coding, CODINGS)
     table = Table(data, snapshot=True)
     weights_column, offset_column = column_option(weights, table), column_option(offset, table)
     reserved = [name for name in (weights_column, offset_column) if name is not None]
-    parsed = parse_formula(formula, table, environment, reserved)
-    misreads.check_alignment(table.frame)
-    names = list(dict.fromkeys(name for expression in parsed.expressions for name in expression.columns))
-    rows = Rows(table, names, {"weights": weights, "offset": offset}, missing)
-    _check_table(parsed, rows)
-    if weights is not None:
-        check_weights(rows.options["weights"], rows.index)
+    with np.errstate(all="ignore"):  # what is not finite is reported with its row
+        parsed = parse_formula(formula, table, environment, reserved)
+        misreads.check_alignment(table.frame)
+        optional = parsed.predictor_columns if missing == "impute" else ()
+        options = {"weights": weights, "offset": offset}
+        frame = ModelFrame(table, parsed.columns, options, missing, lags=parsed.lags, optional=optional)
+        _check_table(parsed, frame)
+        if frame.weights is not None:
+            check_weights(frame.weights, frame.index)
+        imputation = None
+        if missing == "impute":
+            names = (name for expression in parsed.predictors for name in expression.columns)
+            imputation = Imputation(frame.learn_fills(names), frame.gaps.keys())
+            frame.impute(imputation.fills)
+        recipe = learn_recipe(
+            parsed,
+            lambda expression: _learn(expression, frame),
+            weights_column=weights_column,
+            offset_column=offset_column,
+            needs_offset=offset is not None and offset_column is None,
+            intercept_absorbed=intercept_absorbed,
+            coding=coding,
+            imputation=imputation,
+            n_rows=len(frame),
+        )
+        return recipe.observe(frame)
 
-    def learn(expression: Expression) -> tuple[Expression, Profile]:
-        learned = rows.learn(expression)
-        return learned, Profile.of(rows.value(learned), rows.counted)
 
-    recipe = learn_recipe(
-        parsed,
-        learn,
-        columns=names,
-        weights_column=weights_column,
-        offset_column=offset_column,
-        needs_offset=offset is not None and offset_column is None,
-        missing=missing,
-        intercept_absorbed=intercept_absorbed,
-    )
-    return recipe.observe(rows)
+def _learn(expression: Expression, frame: ModelFrame) -> tuple[Expression, Profile]:
+    """A factor's levels come from the rows that have a value, since the others get one of their own."""
+    rows, known = frame, None
+    if frame.gaps and (
+        expression.names_levels if expression.code else frame.value(expression).kind != "number"
+    ):
+        rows, known = frame.without_gaps(expression.columns)
+        if not len(rows):
+            raise ValueError(f"{expression.label} lacks a value in every row. Give each column its own term.")
+    learned = rows.learn(expression)
+    profile = Profile.of(rows.value(learned), rows.weights)
+    if known is None:
+        return learned, profile
+    gaps = ~known if frame.weights is None else frame.weights[~known]
+    return learned, replace(profile, gap_weight=float(gaps.sum()))
 
 
-def _check_table(formula: Formula, rows: Rows) -> None:
-    for name, column in rows.raw.items():
-        misreads.check_not_empty(name, column)
-    check_some_rows(rows.kept, rows.dropped)
-    misreads.check_repeated_header(rows.raw, rows.table.index)
-    misreads.check_totals(rows.raw, rows.table.frame, rows.kept)
+def _check_table(formula: Formula, frame: ModelFrame) -> None:
+    if len(frame.table):
+        columns = {name: column for name, column in frame.raw.items() if name not in formula.lags}
+        ColumnSums.of(columns, frame.table, frame.kept).check()
+    check_some_rows(frame.kept, frame.dropped)
+    misreads.check_repeated_header(frame.raw, frame.table.index)
     for expression in formula.expressions:
         if expression.code:
             continue
         name = expression.columns[0]
-        column = rows.raw[name]
+        column = frame.raw[name]
         if name in formula.dotted:
-            misreads.check_dotted(name, rows.columns[name])
-        if rows.dropped and column.kind == "text":
+            misreads.check_dotted(name, frame.columns[name])
+        if frame.dropped and column.kind == "text":
             # The value that turned numbers into text, such as "Total", is often in an incomplete row.
             check_text(name, Profile.of(column.take(np.flatnonzero(column.values >= 0))).counts or {})
-    misreads.warn_of_lost_rows(rows.raw, rows.kept)
+    misreads.warn_of_lost_rows(
+        {
+            name: each
+            for name, each in frame.raw.items()
+            if name in frame.dropped or name not in frame.optional
+        },
+        frame.kept,
+    )

@@ -2,40 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from penreg.design.array_design import typical_values
 from penreg.design.base import Design
-from penreg.design.columns import Column, Level
-from penreg.design.exog import find_gaps
+from penreg.design.diagnostics.totals import ColumnSums
 from penreg.design.formula_design import FormulaDesign
 from penreg.design.messages import suggestion
-from penreg.design.table import Table
-
-
-@dataclass(frozen=True, eq=False)
-class Response:
-    """What a model predicts.
-
-    Attributes
-    ----------
-    values : ndarray of shape (n, k)
-        Numbers, or positions in `levels`.
-    names : tuple of str
-    levels : tuple or None
-        The classes, in sorted or Categorical order; None for numbers.
-    survival : bool
-        Whether the columns are those of ``Surv(time, event)`` or ``Surv(start, stop, event)``.
-    """
-
-    values: np.ndarray
-    names: tuple[str, ...]
-    levels: tuple[Level, ...] | None = None
-    survival: bool = False
+from penreg.design.response import Response
+from penreg.design.tables.columns import Column
+from penreg.design.tables.exog import find_gaps
+from penreg.design.tables.gaps import complete_rows
+from penreg.design.tables.imputation import column_medians
+from penreg.design.tables.lags import read_lagged
+from penreg.design.tables.table import Table
+from penreg.design.terms.factors import Factor
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,10 +54,17 @@ class Observations:
     dropped: dict[str, int]
     design: Design
     table: Table | None = field(default=None, repr=False)
+    columns: Mapping[str, Column] | None = field(default=None, repr=False)  # as read, of a partition only
 
     def check_finite(self) -> None:
         """Raise a ValueError that names the column and row of a NaN or infinity in `exog`, if it has one."""
-        find_gaps(self.exog, lambda j: self.design.names[j], self.index, "raise")
+        complete_rows(find_gaps(self.exog, lambda j: self.design.names[j], self.index), self.index, "raise")
+
+    def column_sums(self) -> ColumnSums | None:
+        """Return sums that add up over partitions, and whose `check` then refuses a row of totals."""
+        if self.table is None or self.columns is None:
+            return None
+        return ColumnSums.of(self.columns, self.table, self.kept)
 
     def column(self, name: str) -> np.ndarray:
         """Return the values of any column of the data, on the kept rows.
@@ -85,6 +77,8 @@ class Observations:
         -------
         ndarray
         """
+        if self.table is not None and str(name) in getattr(self.design, "lags", ()):
+            return self._training_columns([str(name)])[str(name)].series().to_numpy()
         if self.table is not None:
             return self.table.series(str(name))[self.kept].to_numpy()
         values = self.exog[:, [self._variable(name)]]
@@ -103,29 +97,37 @@ class Observations:
         Returns
         -------
         pandas.DataFrame
-            Rows for ``design.transform``. They include the columns of offsets and strata.
+            ModelFrame for ``design.transform``. They include the columns of offsets and strata.
         """
         position, name = self._variable(name), str(name)
         if self.table is None or not isinstance(self.design, FormulaDesign):
             values = self.column(name)
-            rows = np.tile(typical_values(self.exog), (count, 1))
+            rows = np.tile(column_medians(self.exog)[: len(self.design.variables)], (count, 1))
             rows[:, position] = np.linspace(float(values.min()), float(values.max()), count)
             return pd.DataFrame(rows, columns=self.design.variables)
         design = self.design
         extra = [] if design.offset_column is None else [design.offset_column]
-        columns = {
-            key: each.take(self.kept) for key, each in self.table.read([*design.inputs, *extra]).items()
-        }
+        columns = self._training_columns([*design.inputs, *extra])
         # A number that becomes a level can take only the values seen; one that is compared can take any.
         discrete = {
             key
-            for factor in [*design.factors, *([design.strata] if design.strata else [])]
-            if factor.levels is not None and not isinstance(factor.levels[0], bool)
+            for factor in [*design.predictors, *([design.strata] if design.strata else [])]
+            if isinstance(factor, Factor) and not isinstance(factor.levels[0], bool)
             for key in factor.expression.columns
         }
         swept = _sweep(columns[name], name in discrete, count)
         held = {key: _typical(column, key in discrete, len(swept)) for key, column in columns.items()}
         return pd.DataFrame(held | {name: swept})
+
+    def _training_columns(self, names: list[str]) -> dict[str, Column]:
+        """Return inputs of a formula on the kept rows, lagged and imputed."""
+        assert self.table is not None and isinstance(self.design, FormulaDesign)
+        columns = {}
+        for name, column in read_lagged(self.table, names, self.design.lags)[0].items():
+            columns[name] = column.take(self.kept)
+            if column.missing is not None and (gaps := column.missing[self.kept]).any():
+                columns[name] = self.design.fills[name].into(columns[name], gaps)
+        return columns
 
     def _variable(self, name: str) -> int:
         variables = self.design.variables

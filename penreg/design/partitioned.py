@@ -10,19 +10,25 @@ from typing import Any
 
 import numpy as np
 
-from penreg.design import misreads
+from penreg import checks
 from penreg.design.arrays import from_arrays
-from penreg.design.columns import Column, Level, read_column
-from penreg.design.expression import Expression, check_rowwise
-from penreg.design.factors import Profile, learn_factor
-from penreg.design.formula import Formula, parse_formula
-from penreg.design.interpreter import dotted_name
+from penreg.design.diagnostics import misreads
+from penreg.design.diagnostics.totals import ColumnSums
+from penreg.design.expressions.expression import Expression, check_rowwise
+from penreg.design.expressions.functions import TRANSFORMS
+from penreg.design.expressions.syntax import call_name
+from penreg.design.expressions.transforms import ColumnSummary, NeedsAllRowsError
+from penreg.design.formula.parser import Formula, parse_formula
 from penreg.design.observations import Observations
-from penreg.design.recipe import Recipe, learn_recipe
-from penreg.design.rows import Rows, column_option
-from penreg.design.table import Table
-from penreg.design.transforms import TRANSFORMS, NeedsAllRowsError, Sample
-from penreg.design.vectors import check_missing_option, check_weights
+from penreg.design.recipe import CODINGS, Recipe, learn_recipe
+from penreg.design.tables.columns import Column, Level, read_column
+from penreg.design.tables.gaps import check_missing_option
+from penreg.design.tables.lags import check_no_lags
+from penreg.design.tables.table import Table
+from penreg.design.tables.vectors import check_weights
+from penreg.design.terms.factors import learn_factor
+from penreg.design.terms.model_frame import ModelFrame, column_option
+from penreg.design.terms.profile import Profile
 
 Block = dict[str, Any]  # "data", and any of "endog", "weights", "offset" and "cv" that were given as values
 Reader = Callable[[Block], Observations]
@@ -43,7 +49,7 @@ class Finding:
 
     learned: Expression
     profile: Profile | None = None
-    samples: Sequence[Sample] = ()
+    samples: Sequence[ColumnSummary] = ()
     specimen: Mapping[str, Column] = field(default_factory=dict)
 
     def __add__(self, other: Finding) -> Finding:
@@ -53,13 +59,23 @@ class Finding:
             name = self.learned.columns[0]
             longer = max(self.specimen, other.specimen, key=lambda rows: len(rows[name].values))
             return Finding(self.learned, None, samples, longer)
-        profile = self.profile.merge(other.profile, label)
-        if len(profile.counts or ()) > MOST_LEVELS:
+        return Finding(self.learned, self.profile.merge(other.profile, label))
+
+    def __post_init__(self) -> None:
+        if self.profile and len(self.profile.counts or ()) > MOST_LEVELS:
             raise ValueError(
-                f"{label!r} has over {MOST_LEVELS:,} different values, too many to give each a level. "
-                "Drop it, convert it to numbers, or merge its rare values."
+                f"{self.learned.label!r} has over {MOST_LEVELS:,} different values, too many to give each a "
+                "level. Drop it, convert it to numbers, or merge its rare values."
             )
-        return Finding(self.learned, profile)
+
+
+def _check_missing_option(missing: str) -> None:
+    check_missing_option(missing)
+    if missing == "impute":
+        raise ValueError(
+            'missing="impute" cannot be fitted on Dask data, since a median needs all of a column at once. '
+            "Fill the gaps with fillna(), or call .compute() on the data."
+        )
 
 
 @dataclass(frozen=True)
@@ -69,34 +85,37 @@ class TableReader:
     columns: list[str]
     named: dict[str, str]
     missing: str
+    coding: str
 
     @classmethod
     def parse(
         cls, formula: str, header: Any, environment: Mapping[str, object], options: Mapping[str, Any]
     ) -> tuple[TableReader, Formula]:
         """`header` is the table without its rows."""
-        check_missing_option(options["missing"])
+        _check_missing_option(options["missing"])
+        coding = checks.choice("coding", options["coding"], CODINGS)
         table = Table(header)
         found = {option: column_option(options[option], table) for option in ("weights", "offset")}
         named = {option: name for option, name in found.items() if name is not None}
         parsed = parse_formula(formula, table, environment, named.values())
-        names = [name for expression in parsed.expressions for name in expression.columns]
-        columns = table.read([*names, *named.values()])
+        check_no_lags(parsed.lags)
+        columns = table.read([*parsed.columns, *named.values()])
         for name in parsed.dotted:
             misreads.check_dotted(name, columns[name])
-        return cls(list(columns), named, options["missing"]), parsed
+        return cls(list(columns), named, options["missing"], coding), parsed
 
-    def rows(self, block: Block) -> Rows:
+    def rows(self, block: Block) -> ModelFrame:
         options = {option: block.get(option, self.named.get(option)) for option in ("weights", "offset")}
-        rows = Rows(Table(block["data"]), self.columns, options, self.missing)
-        if "weights" in rows.options:
-            check_weights(rows.options["weights"], rows.index, whole_data=False)
+        rows = ModelFrame(Table(block["data"]), self.columns, options, self.missing)
+        misreads.check_repeated_header(rows.raw, rows.table.index)
+        if rows.weights is not None:
+            check_weights(rows.weights, rows.index, whole_data=False)
         return rows
 
     def learn(self, formula: Formula, empty: Block, total: Total) -> Reader:
         """Plain numbers take no pass, and all else takes one unless a transform's result is learned from."""
         learned: dict[str, tuple[Expression, Profile]] = {}
-        pending: dict[str, tuple[Expression, list[Sample]]] = {}
+        pending: dict[str, tuple[Expression, list[ColumnSummary]]] = {}
         table = Table(empty["data"])
         for expression in formula.expressions:
             if not expression.code and table.series(expression.columns[0]).dtype.kind in "fiu":
@@ -104,14 +123,15 @@ class TableReader:
             else:
                 pending[_key(expression)] = expression, []
         while pending:
-            findings = total(partial(self._survey, list(pending.values())))
+            sums, findings = total(partial(self._survey, list(pending.values())))
+            sums.check()
             if findings is None:
                 raise ValueError(NO_ROWS)
             for (key, (expression, known)), finding in zip(list(pending.items()), findings, strict=True):
                 if finding.profile is None:
                     known = [*known, *finding.samples]
                     pending[key] = expression, known
-                    finding = _examine(expression, known, finding.specimen, None)
+                    finding = _examine(expression, known, finding.specimen)
                     if finding.profile is None or finding.profile.counts is not None:
                         continue  # a few rows tell the width of numbers, but not a factor's levels
                 learned[key] = finding.learned, finding.profile
@@ -119,23 +139,20 @@ class TableReader:
         recipe = learn_recipe(
             formula,
             lambda expression: learned[_key(expression)],
-            columns=self.columns,
             weights_column=self.named.get("weights"),
             offset_column=self.named.get("offset"),
             needs_offset="offset" in empty,
-            missing=self.missing,
-            intercept_absorbed=False,
+            coding=self.coding,
         )
         return partial(self._observe, recipe)
 
-    def _survey(self, pending: list[tuple[Expression, list[Sample]]], block: Block, _: int) -> Any:
+    def _survey(self, pending: list[tuple[Expression, list[ColumnSummary]]], block: Block, _: int) -> Any:
         rows = self.rows(block)
-        if not len(rows):
-            return None
-        return tuple(_examine(*each, rows.columns, rows.counted, rows) for each in pending)
+        sums = ColumnSums.of(rows.raw, rows.table, rows.kept)
+        return sums, tuple(_examine(*each, rows.columns, rows) for each in pending) if len(rows) else None
 
     def _observe(self, recipe: Recipe, block: Block) -> Observations:
-        return recipe.observe(self.rows(block))
+        return replace(recipe.observe(rows := self.rows(block)), columns=rows.raw)
 
 
 def _key(expression: Expression) -> str:
@@ -144,18 +161,17 @@ def _key(expression: Expression) -> str:
 
 def _examine(
     expression: Expression,
-    known: list[Sample],
+    known: list[ColumnSummary],
     columns: Mapping[str, Column],
-    counted: np.ndarray | None,
-    rows: Rows | None = None,
+    rows: ModelFrame | None = None,
 ) -> Finding:
     """Learn an expression on these rows. Its first transforms are given the `known` samples of all rows."""
     replayed, fresh = iter(known), []
 
-    def sample(x: np.ndarray) -> Sample:
+    def sample(x: np.ndarray) -> ColumnSummary:
         if whole := next(replayed, None):
             return whole
-        fresh.append(replace(Sample.of(x, counted), rows=None))
+        fresh.append(replace(ColumnSummary.of(x, None if rows is None else rows.counted), rows=None))
         return fresh[-1]
 
     try:
@@ -171,13 +187,13 @@ def _examine(
     if rows is not None:
         rows.checked(expression, values)
     check_rowwise(learned)
-    return Finding(learned, Profile.of(values, counted))
+    return Finding(learned, Profile.of(values, None if rows is None else rows.weights))
 
 
 def _nests_transforms(expression: Expression) -> bool:
     def transforms(tree: ast.AST) -> list[ast.Call]:
         calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call))
-        return [call for call in calls if dotted_name(call.func) in TRANSFORMS]
+        return [call for call in calls if call_name(call) in (*TRANSFORMS, "cut")]
 
     return any(len(transforms(call)) > 1 for call in transforms(expression.tree()))
 
@@ -192,6 +208,7 @@ class ArrayReader:
 
     def learn(self, empty: Block, total: Total) -> Reader:
         """A numeric response takes no pass, and labels take one."""
+        _check_missing_option(self.missing)
         if len(self(empty).response.names) > 1 or _only_column(empty["endog"]).dtype.kind in "fiu":
             return self
         finding = total(self._survey)
@@ -207,7 +224,7 @@ class ArrayReader:
         return Finding(Expression.of_column(seen.response.names[0]), Profile.of(column))
 
     def __call__(self, block: Block) -> Observations:
-        by_row = {name: block.get(name) for name in ("weights", "offset")}
+        by_row: dict[str, Any] = {name: block.get(name) for name in ("weights", "offset")}
         seen = from_arrays(
             block["endog"],
             block["data"],

@@ -2,91 +2,59 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from penreg.design.columns import Level
-from penreg.design.expression import Expression
-from penreg.design.factors import Factor, Profile, learn_factor
-from penreg.design.formula import Formula
-from penreg.design.formula_design import FormulaDesign, encoded
-from penreg.design.layout import arrange
-from penreg.design.observations import Observations, Response
-from penreg.design.rows import Rows
-from penreg.design.table import Table
-from penreg.design.vectors import check_weights
+from penreg.design.diagnostics import text
+from penreg.design.expressions.expression import Expression
+from penreg.design.formula.parser import Formula
+from penreg.design.formula_design import FormulaDesign
+from penreg.design.observations import Observations
+from penreg.design.response import LeftSide, Response
+from penreg.design.tables.imputation import Fill
+from penreg.design.tables.lags import needed_lags
+from penreg.design.terms.factors import Factor, learn_factor
+from penreg.design.terms.layout import arrange
+from penreg.design.terms.model_frame import ModelFrame
+from penreg.design.terms.profile import Profile
+from penreg.design.terms.variables import GapIndicator, Numeric, Variable
+
+CODINGS = ("treatment", "levels")
+
+
+class Imputation(NamedTuple):
+    """What stands in for a gap in each column, and which columns had one in the training rows."""
+
+    fills: Mapping[str, Fill]
+    incomplete: Collection[str]
 
 
 @dataclass(frozen=True, eq=False)
 class Recipe:
-    """How to turn each partition of a table into observations that share one design.
-
-    Attributes
-    ----------
-    design : Design
-    response_names : tuple of str
-    response_levels : tuple or None
-    survival : bool
-    columns : list
-        The labels of the columns that `build` reads.
-    """
+    """How to turn the rows of a table, or of each partition, into observations that share one design."""
 
     design: FormulaDesign
-    responses: list[Factor]
-    survival: bool
-    columns: list[Any]
-    weights_column: str | None
-    missing: str
+    responses: list[Variable]
 
-    @property
-    def response_names(self) -> tuple[str, ...]:
-        return tuple(
-            factor.expression.label if factor.expression.code else factor.expression.columns[0]
-            for factor in self.responses
-        )
-
-    @property
-    def response_levels(self) -> tuple[Level, ...] | None:
-        return self.responses[0].levels
-
-    def build(self, partition: Any) -> Observations:
-        """Code one partition, which may be empty, incomplete throughout or without weight.
-
-        Parameters
-        ----------
-        partition : pandas.DataFrame
-
-        Returns
-        -------
-        Observations
-        """
-        options = {"weights": self.weights_column, "offset": self.design.offset_column}
-        rows = Rows(Table(partition), map(str, self.columns), options, self.missing)
-        if self.weights_column is not None:
-            check_weights(rows.options["weights"], rows.index, whole_data=False)
-        return self.observe(rows)
-
-    def observe(self, rows: Rows) -> Observations:
-        exog, offset, strata = self.design.encode(rows)
-        values = np.column_stack([encoded(factor, rows) for factor in self.responses]).astype(
-            float, copy=False
-        )
-        response = Response(values, self.response_names, self.response_levels, self.survival)
-        weights = rows.options.get("weights")
+    def observe(self, frame: ModelFrame) -> Observations:
+        coded = self.design.encode(frame)
+        values = np.column_stack([each.values(frame) for each in self.responses]).astype(float, copy=False)
+        left = self.design.left_side
+        response = Response(values, left.names, getattr(self.responses[0], "levels", None), left.survival)
         return Observations(
-            exog,
+            coded.exog,
             response,
-            weights,
-            offset,
-            strata,
-            rows.kept,
-            rows.index,
-            rows.dropped,
+            frame.weights,
+            coded.offset,
+            coded.strata,
+            frame.kept,
+            frame.index,
+            frame.dropped,
             self.design,
-            rows.table,
+            frame.table,
         )
 
 
@@ -94,53 +62,87 @@ def learn_recipe(
     formula: Formula,
     learn: Callable[[Expression], tuple[Expression, Profile]],
     *,
-    columns: list[Any],
     weights_column: str | None,
     offset_column: str | None,
     needs_offset: bool,
-    missing: str,
-    intercept_absorbed: bool,
+    intercept_absorbed: bool = False,
+    coding: str = "treatment",
+    imputation: Imputation | None = None,
+    n_rows: int = 0,
 ) -> Recipe:
     """Return the recipe of a formula. `learn` fixes an expression's state and profiles its values."""
 
-    def factor_of(expression: Expression) -> Factor:
-        dotted = not expression.code and expression.columns[0] in formula.dotted
+    def variable_of(
+        expression: Expression, coding: str = "treatment", is_predictor: bool = False
+    ) -> Variable:
         contrast = formula.contrasts.get(expression.label) if expression.code else None
-        return learn_factor(*learn(expression), contrast, dotted=dotted)
+        learned, profile = learn(expression)
+        if profile.counts is None:
+            return Numeric(learned, profile.width)
+        factor = learn_factor(learned, profile, contrast, coding)
+        if is_predictor and not expression.code:
+            name = expression.columns[0]
+            if name in formula.dotted:
+                text.check_identifier(name, profile.counts)
+            if name in formula.dotted or profile.kind == "text":
+                text.warn_of_near_identifier(name, profile.counts)
+        return factor
 
-    responses = [factor_of(expression) for expression in formula.responses]
+    responses = [variable_of(expression) for expression in formula.responses]
     if len(responses) > 1:
-        responses = [_as_numbers(factor, formula.survival) for factor in responses]
-    for factor in responses:
-        if factor.width != 1:
+        responses = [_as_numbers(response, formula.survival) for response in responses]
+    for response in responses:
+        if isinstance(response, Numeric) and response.width != 1:
             raise ValueError(
-                f"The response {factor.expression.label} has several columns. Join responses with +."
+                f"The response {response.expression.label} has several columns. Join responses with +."
             )
-    factors = [factor_of(expression) for expression in formula.predictors]
+    predictors = [variable_of(expression, coding, True) for expression in formula.predictors]
+    indicators = _indicators(predictors, imputation.incomplete) if imputation else []
+    products = [*formula.products, *((len(predictors) + j,) for j in range(len(indicators)))]
+    predictors += indicators
+    offsets = [_as_numbers(variable_of(expression), False).expression for expression in formula.offsets]
+    strata = learn_factor(*learn(formula.strata)) if formula.strata else None
+    expressions = [
+        *(each.expression for each in [*responses, *predictors]),
+        *offsets,
+        *([strata.expression] if strata else []),
+    ]
     absorbed = intercept_absorbed or formula.survival
     design = FormulaDesign(
         formula.text,
-        factors,
-        arrange(formula.products, factors, formula.intercept or absorbed),
+        LeftSide([each.expression for each in responses], formula.survival),
+        predictors,
+        arrange(products, predictors, formula.intercept or absorbed),
         intercept=formula.intercept and not absorbed,
-        offsets=[_as_numbers(factor_of(expression), False).expression for expression in formula.offsets],
+        offsets=offsets,
+        weights_column=weights_column,
         offset_column=offset_column,
         needs_offset=needs_offset,
-        strata=factor_of(formula.strata) if formula.strata else None,
+        strata=strata,
+        lags=needed_lags((name for each in expressions for name in each.columns), formula.lags),
+        fills=imputation.fills if imputation else {},
     )
+    design.check_size(n_rows)
     design.names  # noqa: B018  A clash of labels should be an error now, and not after the fit.
-    return Recipe(design, responses, formula.survival, columns, weights_column, missing)
+    return Recipe(design, responses)
 
 
-def _as_numbers(factor: Factor, survival: bool) -> Factor:
-    if factor.levels is None:
-        return factor
-    label = factor.expression.label
-    if any(isinstance(level, str) for level in factor.levels):
-        cure = (
-            f"For an event, write a condition such as {label} == {factor.levels[-1]!r}."
-            if survival
-            else "Convert it."
-        )
-        raise ValueError(f"{label!r} must be numeric here, but holds {factor.levels[-1]!r}. {cure}")
-    return Factor(factor.expression)
+def _indicators(predictors: list[Variable], incomplete: Collection[str]) -> list[Variable]:
+    """An incomplete column gains an indicator, unless it is only ever a factor, which gains a level."""
+    filled = [
+        name
+        for each in predictors
+        if not isinstance(each, Factor) or (each.expression.code and not each.expression.names_levels)
+        for name in each.expression.columns
+    ]
+    return [GapIndicator.of(name) for name in dict.fromkeys(filled) if name in incomplete]
+
+
+def _as_numbers(variable: Variable, survival: bool) -> Variable:
+    if not isinstance(variable, Factor):
+        return variable
+    label, last = variable.expression.label, variable.levels[-1]
+    if any(isinstance(level, str) for level in variable.levels):
+        cure = f"For an event, write a condition such as {label} == {last!r}." if survival else "Convert it."
+        raise ValueError(f"{label!r} must be numeric here, but holds {last!r}. {cure}")
+    return Numeric(variable.expression)

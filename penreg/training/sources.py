@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from penreg import design
+from penreg import checks, design
 from penreg.families.base import Family
 from penreg.training.base import Training
 from penreg.training.in_memory import InMemory
@@ -23,7 +23,12 @@ def from_formula(
         return _checked(partitioned, partitioned.has_offset)
     by_row = {name: options[name] for name in BY_ROW}
     observations = design.from_formula(
-        formula, data, environment=environment, intercept_absorbed=not family.intercept, **by_row
+        formula,
+        data,
+        environment=environment,
+        intercept_absorbed=not family.intercept,
+        coding=options["coding"],
+        **by_row,
     )
     return _checked(InMemory(observations, family), observations.offset is not None)
 
@@ -31,13 +36,20 @@ def from_formula(
 def from_arrays(
     endog: Any, exog: Any, family: Family, intercept: bool, strata: Any, options: Mapping[str, Any]
 ) -> Training:
+    if checks.choice("coding", options["coding"], design.CODINGS) != "treatment":
+        raise ValueError(
+            "coding applies to the factors of a formula, and the columns of a matrix are used as they are. "
+            "Leave it out, or use a formula."
+        )
     if is_dask(exog):
         if strata is not None:
             raise ValueError('strata apply only to family="cox", which cannot be fitted on Dask data.')
         partitioned = Partitioned.from_arrays(endog, exog, family, intercept, options)
         return _checked(partitioned, partitioned.has_offset)
     by_row = {name: options[name] for name in BY_ROW}
-    observations = design.from_arrays(endog, exog, intercept=intercept, strata=strata, **by_row)
+    observations = design.from_arrays(
+        endog, exog, intercept=intercept, strata=strata, survival=not family.by_rows, **by_row
+    )
     return _checked(InMemory(observations, family), observations.offset is not None)
 
 

@@ -1,0 +1,1 @@
+"""Signs that a table does not hold what its author meant."""

@@ -1,0 +1,180 @@
+"""The functions that every formula knows. A saved design may call these and no others."""
+
+from __future__ import annotations
+
+import math
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import patsy
+from scipy import special
+
+from penreg.design.expressions import levels
+from penreg.design.expressions.operators import real, truth
+from penreg.design.expressions.splines import SPLINES
+from penreg.design.expressions.transforms import SCALINGS
+from penreg.design.limits import MAX_SEQUENCE, check_size, whole_number
+from penreg.design.tables import times
+
+TRANSFORMS = SCALINGS | SPLINES
+_PER_DAY = {"secs": 86_400, "mins": 1440, "hours": 24, "days": 1, "weeks": 1 / 7}
+
+
+def _numbers(x: Any, units: str = "days") -> Any:
+    if isinstance(x, pd.Series) and isinstance(x.dtype, pd.CategoricalDtype):
+        raise ValueError(
+            "a Categorical has no numeric value. Convert it in the data, to its codes or its labels"
+        )
+    if units not in _PER_DAY:
+        raise ValueError(f"units must be one of {', '.join(map(repr, _PER_DAY))}")
+    values = np.asarray(x) if getattr(x, "dtype", None) == np.float32 else np.asarray(x, dtype=float)
+    return values if units == "days" else values / 7 if units == "weeks" else values * _PER_DAY[units]
+
+
+def _difftime(time1: Any, time2: Any, units: str = "days") -> Any:
+    return _numbers(times.days(times.as_pandas(time1) - times.as_pandas(time2)), units)
+
+
+def _date(x: Any) -> Any:
+    if not (times.is_time(x) or times.is_iso_text(x)) or times.is_duration(x):
+        raise ValueError("as.Date takes dates, or text such as '2024-01-31'")
+    dates = times.as_pandas(x)
+    if isinstance(dates, pd.Series):
+        return dates.dt.tz_localize(None).dt.normalize()
+    return dates.tz_localize(None).normalize()
+
+
+def _log(x: Any, base: float | None = None) -> Any:
+    return np.log(real(x)) if base is None else np.log(real(x)) / float(np.log(base))
+
+
+def _round(x: Any, digits: int = 0, decimals: int | None = None) -> Any:
+    return np.round(x, whole_number("digits", digits if decimals is None else decimals, -308, 308))
+
+
+def _signif(x: Any, digits: int = 6) -> Any:
+    shift = whole_number("digits", digits, 1, 22) - 1 - np.floor(np.log10(np.abs(np.where(x == 0, 1, x))))
+    scale = 10.0 ** np.abs(shift)
+    return np.where(shift >= 0, np.round(x * scale) / scale, np.round(x / scale) * scale)
+
+
+def _ifelse(test: Any, yes: Any, no: Any) -> np.ndarray:
+    return np.where(truth(test, of_numbers=True), yes, no)
+
+
+def _parallel(pair: np.ufunc, *values: Any, na_rm: bool = False) -> Any:
+    if not values:
+        raise ValueError("it needs one or more values")
+    skipping = np.fmin if pair is np.minimum else np.fmax
+    return reduce(
+        skipping if na_rm else pair, [times.as_pandas(x) if times.is_time(x) else real(x) for x in values]
+    )
+
+
+def _seq(
+    from_: Any, to: Any = None, by: Any = None, length_out: Any = None, length: Any = None
+) -> np.ndarray:
+    if any(np.ndim(each) for each in (from_, to, by)):
+        raise ValueError("a range such as 1:5 runs between two numbers. For a product of columns, use *")
+    if (count := length if length_out is None else length_out) is not None:
+        count = whole_number("length.out", count, 1, MAX_SEQUENCE)
+        return from_ + (by or 1) * np.arange(count) if to is None else np.linspace(from_, to, count)
+    from_, to = (1, from_) if to is None else (from_, to)
+    by = (1 if to >= from_ else -1) if by is None else by
+    if not by or not 0 <= (to - from_) / by < math.inf:
+        raise ValueError(f"steps of {by} do not lead from {from_} to {to}")
+    count = int((to - from_) / by + 1e-10) + 1
+    check_size(count, MAX_SEQUENCE, "values in one range")
+    if float(from_).is_integer() and float(by).is_integer():
+        return int(from_) + int(by) * np.arange(count)
+    return np.clip(from_ + by * np.arange(count), min(from_, to), max(from_, to))
+
+
+def _summarized(x: Any, na_rm: bool) -> np.ndarray:
+    values = _numbers(x).astype(float).ravel()
+    values = values[~np.isnan(values)] if na_rm else values
+    if not len(values):
+        raise ValueError("there is no value to summarize")
+    return values
+
+
+def _sd(x: Any, na_rm: bool = False) -> float:
+    values = _summarized(x, na_rm)
+    return float(np.std(values, ddof=1)) if len(values) > 1 else math.nan
+
+
+def _quantile(x: Any, probs: Any = (0, 0.25, 0.5, 0.75, 1), na_rm: bool = False, names: bool = True) -> Any:
+    return np.quantile(_summarized(x, na_rm), probs)
+
+
+def _extreme(pick: Any, *values: Any, na_rm: bool = False) -> float:
+    return float(pick([pick(_summarized(x, na_rm)) for x in values]))
+
+
+_ELEMENTWISE = """
+    abs absolute add arccos arccosh arcsin arcsinh arctan arctan2 arctanh cbrt ceil clip cos cosh deg2rad
+    divide exp exp2 expm1 fabs floor floor_divide fmax fmin heaviside hypot log log10 log1p log2 logaddexp
+    logical_and logical_not logical_or maximum minimum mod multiply negative power rad2deg reciprocal
+    remainder rint round sign sin sinh sqrt square subtract tan tanh trunc where
+"""
+_UNPREFIXED = "abs cos cosh exp expm1 floor log10 log1p log2 sign sin sinh sqrt tan tanh trunc"
+_CONTRASTS = ("Treatment", "Sum", "Helmert", "Diff", "Poly")
+
+# Each is replaced by its value as soon as the training rows give that.
+_SUMMARIES: dict[str, Any] = {
+    "mean": lambda x, *, na_rm=False: np.mean(_summarized(x, na_rm)),
+    "median": lambda x, na_rm=False: np.median(_summarized(x, na_rm)),
+    "sd": _sd,
+    "quantile": _quantile,
+    "min": partial(_extreme, np.min),
+    "max": partial(_extreme, np.max),
+}
+
+BUILT_IN: dict[str, Any] = {
+    **{f"np.{name}": getattr(np, name) for name in [*_ELEMENTWISE.split(), "array", "pi", "e", "inf"]},
+    **{name: getattr(np, name) for name in _UNPREFIXED.split()},
+    **{f"a{name}": getattr(np, f"arc{name}") for name in ("cos", "cosh", "sin", "sinh", "tan", "tanh")},
+    **{name: getattr(patsy, name) for name in _CONTRASTS},
+    **{f"contr.{name.lower()}": getattr(patsy, name) for name in _CONTRASTS if name != "Diff"},
+    **TRANSFORMS,
+    **_SUMMARIES,
+    "I": lambda x: x,
+    "C": levels.marked_as_factor,
+    "factor": levels.FACTOR,
+    "ordered": levels.ordered,
+    "relevel": levels.relevel,
+    "interaction": levels.interaction,
+    "cut": levels.CUT,
+    "numeric": _numbers,
+    "as_integer": lambda x: np.trunc(_numbers(x)),
+    "as_date": _date,
+    "difftime": _difftime,
+    "c": lambda *values: np.hstack(values),
+    "seq": _seq,
+    "log": _log,
+    "round": _round,
+    "signif": _signif,
+    "plogis": special.expit,
+    "qlogis": special.logit,
+    "ifelse": _ifelse,
+    "xor": lambda x, y: truth(x) ^ truth(y),
+    "ceiling": np.ceil,
+    "pmin": partial(_parallel, np.minimum),
+    "pmax": partial(_parallel, np.maximum),
+    "pi": np.pi,
+    # penreg writes these two itself: for a:b, and for a float32 column in a comparison.
+    "_range": _seq,
+    "_narrow": lambda x, dtype: x.astype({"float32": np.float32, "float16": np.float16}[dtype]),
+}
+
+# These are given a column as it was read, which saves factorizing its text twice. Each is held by its id.
+TAKE_COLUMNS = {id(BUILT_IN[name]) for name in ("C", "factor", "ordered", "interaction")}
+# These are given dates and durations as days.
+TAKE_DAYS = {id(BUILT_IN[name]) for name in (*TRANSFORMS, *_SUMMARIES, "numeric", "as_integer")}
+# Functions and methods that compare their arguments, by the last word of their names.
+COMPARING = {
+    *("cut", "eq", "ne", "lt", "le", "gt", "ge", "between", "isin"),
+    *("equal", "not_equal", "less", "less_equal", "greater", "greater_equal"),
+}

@@ -1,0 +1,136 @@
+"""Evaluate the Python inside a term by walking its syntax tree. Nothing is passed to eval."""
+
+from __future__ import annotations
+
+import ast
+import operator
+from collections.abc import Mapping
+from functools import cache, reduce
+from typing import Any
+
+import numpy as np
+
+from penreg.design.expressions.functions import BUILT_IN, COMPARING, TAKE_COLUMNS, TAKE_DAYS
+from penreg.design.expressions.operators import OPERATORS, arithmetic, comparable, compare, real, truth
+from penreg.design.expressions.syntax import column_name, dotted_name
+from penreg.design.tables import times
+from penreg.design.tables.columns import Column
+
+# A saved design keeps the reading that its coefficients were fitted under. In reading 1, that of release
+# 1.0.0, a date counts its column's own units, and float32 is widened before it is compared.
+READING = 2
+
+
+class Interpreter:
+    """Evaluates expressions row by row, as R would: arithmetic is in floats and logic is elementwise.
+
+    Numbers are arrays, which are faster, unless the code needs `series` for a method or the user's function.
+    """
+
+    def __init__(
+        self,
+        columns: Mapping[str, Column],
+        captured: Mapping[str, Any],
+        *,
+        series: bool = True,
+        reading: int = READING,
+    ) -> None:
+        self.columns = columns
+        self.captured = dict(captured)
+        self.series = series
+        self.current = reading > 1
+        self.comparing = False  # float32 keeps its precision within a comparison, as in pandas
+
+    def evaluate(self, node: ast.expr) -> Any:
+        match node:
+            case ast.Constant():
+                return node.value
+            case ast.Call():
+                return self._call_or_column(node)
+            case ast.Name() | ast.Attribute() if name := dotted_name(node):
+                return self.captured[name] if name in self.captured else BUILT_IN[name]
+            case ast.BinOp():
+                left, right = self.operand(node.left), self.operand(node.right)
+                return arithmetic(node.op, *self._paired(node.op, left, right))
+            case ast.List() | ast.Tuple():
+                return (list if isinstance(node, ast.List) else tuple)(map(self.evaluate, node.elts))
+            case ast.Compare():
+                return self._comparison(node)
+            case ast.UnaryOp(ast.Not() | ast.Invert() as word, operand):
+                return ~truth(self.operand(operand), of_numbers=isinstance(word, ast.Not))
+            case ast.UnaryOp(sign, operand):
+                return arithmetic(sign, self.operand(operand))
+            case ast.BoolOp(word, operands):
+                return reduce(OPERATORS[type(word)], (truth(self.operand(each)) for each in operands))
+            case ast.Dict(keys, values):
+                return {self.evaluate(k): self.evaluate(v) for k, v in zip(keys, values, strict=True) if k}
+            case ast.Attribute(owner, attribute):
+                return getattr(self.operand(owner), attribute)
+            case ast.Subscript(owner, key):
+                return self.operand(owner)[self.evaluate(key)]
+            case ast.Slice(lower, upper, step):
+                return slice(*(part and self.evaluate(part) for part in (lower, upper, step)))
+        raise ValueError(f"{ast.unparse(node)} cannot be used in a formula")
+
+    def operand(self, node: ast.expr) -> Any:
+        """Return a node's value, with a factor as a Categorical."""
+        value = self.evaluate(node)
+        if isinstance(value, Column):
+            if value.missing is not None:
+                raise ValueError(value.reason or "some of its values are missing")
+            return value.series()
+        return value
+
+    def column(self, node: ast.Call, name: str) -> Any:
+        column = self.columns[name]
+        if self.series or column.kind not in ("number", "bool"):
+            return column.series(narrow=self.comparing)
+        return column.array(narrow=self.comparing)
+
+    def call(self, node: ast.Call, function: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+        return function(*arguments, **keywords)
+
+    def _paired(self, symbol: ast.AST, left: Any, right: Any) -> tuple[Any, Any]:
+        return comparable(symbol, left, right) if self.current else (left, right)
+
+    def _comparison(self, node: ast.Compare) -> Any:
+        outer, self.comparing = self.comparing, self.current
+        sides = [self.operand(side) for side in (node.left, *node.comparators)]
+        self.comparing = outer
+        links = zip(node.ops, sides, sides[1:], strict=False)
+        return reduce(operator.and_, [compare(link[0], *self._paired(*link)) for link in links])
+
+    def _call_or_column(self, node: ast.Call) -> Any:
+        if (name := column_name(node)) is not None:
+            return self.column(node, name)
+        outer = self.comparing
+        word = node.func.attr if isinstance(node.func, ast.Attribute) else getattr(node.func, "id", "")
+        self.comparing = outer or (self.current and word in COMPARING and word not in self.captured)
+        function = self.evaluate(node.func)
+        arguments = [self._argument(part, id(function) in TAKE_COLUMNS) for part in node.args]
+        keywords = {keyword.arg: self.operand(keyword.value) for keyword in node.keywords if keyword.arg}
+        self.comparing = outer
+        if isinstance(function, np.ufunc):
+            if len(arguments) != function.nin:  # NumPy would take one more as the place to write to
+                raise ValueError(f"{function.__name__} takes {function.nin} argument(s)")
+            if _takes_floats(function):
+                arguments = [real(argument) for argument in arguments]
+        elif self.current and id(function) in TAKE_DAYS:
+            arguments = [_in_days(argument) for argument in arguments]
+        value = self.call(node, function, arguments, keywords)
+        return float(value) if type(value) is np.float64 else value  # NumPy's would widen a float32 column
+
+    def _argument(self, node: ast.expr, as_column: bool) -> Any:
+        if not as_column:
+            return self.operand(node)
+        name = column_name(node)
+        return self.evaluate(node) if name is None else self.columns[name]
+
+
+@cache
+def _takes_floats(function: np.ufunc) -> bool:
+    return "d" * function.nin + "->d" in function.types
+
+
+def _in_days(value: Any) -> Any:
+    return times.days(value) if times.is_time(value) or times.is_iso_text(value) else value

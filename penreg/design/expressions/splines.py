@@ -1,0 +1,256 @@
+"""Spline bases and their tensor products. Each learns its knots as a `Transform` does."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import lru_cache, partial, reduce
+from typing import Any
+
+import numpy as np
+import patsy
+
+from penreg.design.expressions.transforms import ColumnSummary, Settings, Transform
+from penreg.design.limits import MAX_BASIS_COLUMNS, check_matrix, check_size, whole_number
+
+# A basis is built once for its knots, since that takes far longer than evaluating it on a row.
+_built_once = lru_cache(maxsize=128)
+
+
+def _knots(
+    x: ColumnSummary,
+    n_inner: int | None,
+    knots: Any,
+    low: float | None,
+    high: float | None,
+    *,
+    boundary: Any = None,
+    distinct: bool = False,
+) -> Settings:
+    """`boundary` is R's Boundary.knots, under which only the values inside it place the other knots."""
+    if boundary is not None:
+        if np.shape(boundary) != (2,) or low is not None or high is not None:
+            raise ValueError("Boundary.knots must be two numbers, in place of lower_bound and upper_bound")
+        low, high = sorted(boundary)
+    low, high = float(x.low if low is None else low), float(x.high if high is None else high)
+    if not low < high:
+        raise ValueError("a spline needs a column with more than one value")
+    if knots is None and n_inner is None:
+        raise ValueError("give df= or knots=")
+    if knots is None and n_inner:
+        values = x.values("knots=[...]")
+        if distinct or boundary is not None:
+            values = values[(low <= values) & (values <= high)]
+        if not len(values):
+            raise ValueError(f"no value lies between {low:g} and {high:g}")
+        knots = np.percentile(
+            np.unique(values) if distinct else values, np.linspace(0, 100, n_inner + 2)[1:-1]
+        )
+    knots = np.sort(np.ravel([] if knots is None else knots).astype(float))
+    if n_inner not in (None, len(knots)):
+        raise ValueError(f"df implies {n_inner} knots, but {len(knots)} were given")
+    if len(knots) and not low <= knots[0] <= knots[-1] <= high:
+        raise ValueError(f"its knots must lie between {low:g} and {high:g}")
+    return {"knots": knots.tolist(), "lower_bound": low, "upper_bound": high}
+
+
+def _check_inside(settings: Settings) -> Settings:
+    if {settings["lower_bound"], settings["upper_bound"]} & set(settings["knots"]):
+        raise ValueError("a knot falls on the end of the range. Lower df, or give knots=")
+    return settings
+
+
+def _check_size(x: np.ndarray, knots: list[float]) -> None:
+    if x.ndim != 1 and x.shape[1:] != (1,):
+        raise ValueError("a spline takes a single column")
+    check_size(len(knots), MAX_BASIS_COLUMNS, "knots in one spline")
+    check_matrix(len(x), len(knots) + 1)
+
+
+@_built_once
+def _b_splines(knots: tuple[float, ...], low: float, high: float, degree: int, intercept: bool) -> Any:
+    from scipy.interpolate import BSpline
+
+    padded = np.r_[[low] * (degree + 1), knots, [high] * (degree + 1)]
+    return BSpline(padded, np.eye(len(knots) + degree + 1)[:, 0 if intercept else 1 :], degree)
+
+
+def _extended_linearly(splines: Any, x: np.ndarray, low: float, high: float) -> np.ndarray:
+    inside = np.minimum(np.maximum(x, low), high)
+    basis = splines(inside)
+    return basis + (x - inside)[:, None] * splines(inside, nu=1) if np.count_nonzero(x - inside) else basis
+
+
+def _settle_bs(
+    x: ColumnSummary,
+    /,
+    df: int | None = None,
+    knots: Any = None,
+    degree: int = 3,
+    include_intercept: bool = False,
+    lower_bound: float | None = None,
+    upper_bound: float | None = None,
+    intercept: bool = False,
+    Boundary_knots: Any = None,
+) -> Settings:
+    degree, intercept = whole_number("degree", degree, 0, 5), bool(include_intercept or intercept)
+    fewest = degree + intercept
+    n_inner = (
+        (0 if knots is None else None) if df is None else whole_number("df", df, max(fewest, 1)) - fewest
+    )
+    settings = _knots(x, n_inner, knots, lower_bound, upper_bound, boundary=Boundary_knots)
+    if Boundary_knots is not None and (x.low < settings["lower_bound"] or x.high > settings["upper_bound"]):
+        settings = _check_inside(settings) | {"extend": True}  # R continues the outer polynomials
+    return settings | {"degree": degree, "include_intercept": intercept}
+
+
+def _bs(
+    x: np.ndarray,
+    lower_bound: float,
+    upper_bound: float,
+    degree: int,
+    knots: list[float],
+    include_intercept: bool,
+    extend: bool = False,
+) -> np.ndarray:
+    _check_size(x, knots)
+    x, degree = x.ravel(), whole_number("degree", degree, 0, 5)
+    outside = (x < lower_bound) | (x > upper_bound)
+    if not extend and np.count_nonzero(outside):
+        raise ValueError(
+            f"{x[outside][0]:.10g} is outside the spline's range, {lower_bound:.10g} to {upper_bound:.10g}. "
+            "Fit with a wider lower_bound= and upper_bound=, or use ns(), which extends linearly"
+        )
+    if lower_bound in knots or upper_bound in knots:  # the value at such an end is a matter of convention
+        return patsy.bs(x, None, knots, degree, include_intercept, lower_bound, upper_bound)
+    return _b_splines(tuple(knots), lower_bound, upper_bound, degree, include_intercept)(x)
+
+
+def _settle_ns(
+    x: ColumnSummary,
+    /,
+    df: int | None = None,
+    knots: Any = None,
+    lower_bound: float | None = None,
+    upper_bound: float | None = None,
+    intercept: bool = False,
+    Boundary_knots: Any = None,
+) -> Settings:
+    fewest = 1 + bool(intercept)
+    n_inner = (0 if knots is None else None) if df is None else whole_number("df", df, fewest) - fewest
+    settings = _check_inside(_knots(x, n_inner, knots, lower_bound, upper_bound, boundary=Boundary_knots))
+    return settings | ({"intercept": True} if intercept else {})
+
+
+def _ns(
+    x: np.ndarray, knots: list[float], lower_bound: float, upper_bound: float, intercept: bool = False
+) -> np.ndarray:
+    _check_size(x, knots)
+    splines, rotation = _natural_splines(tuple(knots), lower_bound, upper_bound, intercept)
+    return _extended_linearly(splines, x.ravel(), lower_bound, upper_bound) @ rotation
+
+
+@_built_once
+def _natural_splines(
+    knots: tuple[float, ...], low: float, high: float, intercept: bool
+) -> tuple[Any, np.ndarray]:
+    """Return cubic B-splines, and the combinations of them that have no curvature at either end."""
+    splines = _b_splines(knots, low, high, 3, intercept)
+    return splines, _null_space(splines([low, high], nu=2))
+
+
+def _null_space(constraints: np.ndarray) -> np.ndarray:
+    return np.linalg.qr(constraints.T, mode="complete")[0][:, len(constraints) :]
+
+
+def _constrained(basis: np.ndarray, constraints: Any) -> np.ndarray:
+    if constraints is None:
+        return basis
+    if np.shape(constraints)[1:] != basis.shape[1:]:
+        raise ValueError(f"each constraint needs {basis.shape[1]} numbers")
+    check_matrix(basis.shape[1], basis.shape[1])
+    return basis @ _null_space(np.array(constraints))
+
+
+def _settle_constraints(mean: Callable[[], np.ndarray], /, constraints: Any = None) -> Settings:
+    if isinstance(constraints, str) and constraints == "center":
+        constraints = mean()
+    return {"constraints": None if constraints is None else np.atleast_2d(constraints).astype(float).tolist()}
+
+
+@_built_once
+def _cardinal_splines(knots: tuple[float, ...], cyclic: bool) -> Any:
+    """Return the cubic splines that are each 1 at one knot and 0 at the others (Wood, 2006, section 4.1)."""
+    from scipy.interpolate import CubicSpline
+
+    values = np.eye(len(knots) - cyclic)
+    if cyclic:
+        return CubicSpline(knots, np.vstack([values, values[:1]]), bc_type="periodic")
+    return CubicSpline(knots, values, bc_type="natural")
+
+
+def _cubic_regression(
+    cyclic: bool,
+    x: np.ndarray,
+    knots: list[float],
+    lower_bound: float,
+    upper_bound: float,
+    constraints: Any = None,
+) -> np.ndarray:
+    _check_size(x, knots)
+    splines, x = _cardinal_splines((lower_bound, *sorted(set(knots)), upper_bound), cyclic), x.ravel()
+    return _constrained(
+        splines(x) if cyclic else _extended_linearly(splines, x, lower_bound, upper_bound), constraints
+    )
+
+
+def _cubic_transform(cyclic: bool) -> Transform:
+    basis = partial(_cubic_regression, cyclic)
+
+    def settle(
+        x: ColumnSummary,
+        /,
+        df: int | None = None,
+        knots: Any = None,
+        lower_bound: float | None = None,
+        upper_bound: float | None = None,
+        constraints: Any = None,
+    ) -> Settings:
+        fewest = 2 - cyclic - (0 if constraints is None else len(np.atleast_2d(constraints)))
+        n_inner = None if df is None else whole_number("df", df, max(fewest, 1)) - fewest
+        settings = _check_inside(_knots(x, n_inner, knots, lower_bound, upper_bound, distinct=True))
+        return settings | _settle_constraints(
+            lambda: basis(x.values("no constraints"), **settings).mean(axis=0), constraints
+        )
+
+    return Transform(settle, basis)
+
+
+def _tensor_product(*bases: Any, constraints: Any = None) -> np.ndarray:
+    """Multiply each column of a basis by each of the next, row by row. The last varies fastest."""
+    matrices = [np.asarray(basis, dtype=float).reshape(len(basis), -1) for basis in bases]
+    n_rows, width = len(matrices[0]), math.prod(matrix.shape[1] for matrix in matrices)
+    check_matrix(n_rows, width)
+    product = reduce(lambda left, right: (left[:, :, None] * right[:, None, :]).reshape(n_rows, -1), matrices)
+    return _constrained(product, constraints)
+
+
+class _TensorProduct(Transform):
+    """Patsy's ``te``, which takes several bases."""
+
+    def __call__(self, *bases: Any, **settings: Any) -> np.ndarray:
+        return self.apply(*bases, **settings)
+
+    def learn(
+        self, sample: Callable[[np.ndarray], ColumnSummary], arguments: list[Any], keywords: Settings
+    ) -> tuple[list[Any], Settings]:
+        return arguments, self.settle(lambda: sample(self.apply(*arguments)).mean, **keywords)
+
+
+SPLINES = {
+    "bs": Transform(_settle_bs, _bs),
+    "ns": Transform(_settle_ns, _ns),
+    "cr": _cubic_transform(cyclic=False),
+    "cc": _cubic_transform(cyclic=True),
+    "te": _TensorProduct(_settle_constraints, _tensor_product),
+}

@@ -1,0 +1,147 @@
+"""Functions that learn from the training rows: centring, scaling and polynomials.
+
+Each is a pair. The first takes a sample and the user's arguments, and returns plain keyword arguments. Given
+those, the second is a function of one row, so that writing them into the term is all the state there is.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from penreg.design.limits import check_matrix, whole_number
+
+Settings = dict[str, Any]
+
+
+class NeedsAllRowsError(ValueError):
+    """A transform cannot be learned from sums over partitions."""
+
+
+@dataclass(frozen=True)
+class ColumnSummary:
+    """What a transform may know of its argument.
+
+    The range covers every row, and the rest only rows of positive weight. Samples of partitions are added
+    together, and have no `rows`.
+    """
+
+    count: int
+    mean: Any
+    squares: Any  # about the mean
+    low: float
+    high: float
+    rows: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, x: np.ndarray, counted: np.ndarray | None = None) -> ColumnSummary:
+        if not np.isfinite(x).all():
+            raise ValueError("its argument is not finite in every row")
+        rows = x if counted is None else x[counted]
+        mean = rows.mean(axis=0) if len(rows) else np.zeros(x.shape[1:])
+        return cls(len(rows), mean, ((rows - mean) ** 2).sum(axis=0), x.min(), x.max(), rows)
+
+    def __add__(self, other: ColumnSummary) -> ColumnSummary:
+        count, shift = self.count + other.count, other.mean - self.mean
+        share = other.count / max(count, 1)
+        squares = self.squares + other.squares + shift**2 * self.count * share
+        return ColumnSummary(
+            count, self.mean + shift * share, squares, min(self.low, other.low), max(self.high, other.high)
+        )
+
+    def check_spread(self) -> None:
+        if not np.isfinite(self.squares).all():
+            raise ValueError("its argument is too large to square. Rescale the column")
+
+    def values(self, instead: str) -> np.ndarray:
+        if self.rows is None:
+            raise NeedsAllRowsError(
+                f"it needs every row at once, which partitioned data cannot give. Use {instead} instead"
+            )
+        return self.rows
+
+
+@dataclass(frozen=True)
+class Transform:
+    """A function of a column, with the way to learn its settings."""
+
+    settle: Callable[..., Settings]
+    apply: Callable[..., Any]
+
+    def __call__(self, x: Any, **settings: Any) -> Any:
+        return self.apply(np.asarray(x, dtype=float), **settings)
+
+    def learn(
+        self, sample: Callable[[np.ndarray], ColumnSummary], arguments: list[Any], keywords: Settings
+    ) -> tuple[list[Any], Settings]:
+        """Return the positional and keyword arguments that repeat this call on any rows."""
+        inspect.signature(self.settle).bind(*arguments, **keywords)  # for a message without private names
+        x, *others = arguments
+        return [x], self.settle(sample(np.asarray(x, dtype=float)), *others, **keywords)
+
+
+def _settle_center(x: ColumnSummary, /) -> Settings:
+    return {"mean": np.asarray(x.mean).tolist()}
+
+
+def _settle_standardize(
+    x: ColumnSummary, /, center: Any = True, rescale: Any = True, ddof: int = 0, scale: Any = True
+) -> Settings:
+    """As in R, `center` and `scale` may be the numbers to use. Patsy calls the second `rescale`."""
+    scale = rescale if scale is True else scale
+    mean = (x.mean if center else 0.0) if isinstance(center, bool) else np.asarray(center, dtype=float)
+    if scale is True and x.low < x.high:  # a constant column stays constant
+        x.check_spread()
+        sd = np.sqrt(x.squares / max(x.count - ddof, 1))
+        scale = np.where(sd > 0, sd, 1.0)
+    return {
+        "mean": np.asarray(mean).tolist(),
+        "sd": 1.0 if scale is False else np.asarray(scale, float).tolist(),
+    }
+
+
+def _standardize(x: np.ndarray, mean: Any, sd: Any = 1.0) -> np.ndarray:
+    return (x - np.asarray(mean)) / np.asarray(sd)
+
+
+def _settle_poly(x: ColumnSummary, /, degree: int = 1, raw: bool = False, simple: bool = False) -> Settings:
+    degree = whole_number("degree", degree, 1, 50)
+    if raw:
+        return {"degree": degree}
+    x.check_spread()
+    values = x.values("poly(x, degree, raw=True)")
+    if len(np.unique(values)) <= degree:
+        raise ValueError(f"degree must be less than the number of different values, {len(np.unique(values))}")
+    # The three-term recurrence of the polynomials that are orthonormal over these rows.
+    shifts, norms = [], [np.sqrt(len(values))]
+    previous, current = np.zeros_like(values), np.full_like(values, 1 / norms[0])
+    for _ in range(degree):
+        shifts.append(x.mean + ((values - x.mean) * current) @ current)
+        following = (values - shifts[-1]) * current - norms[-1] * previous
+        norms.append(np.linalg.norm(following))
+        previous, current = current, following / norms[-1]
+    return {"degree": degree, "shifts": shifts, "norms": norms}
+
+
+def _poly(
+    x: np.ndarray, degree: int, shifts: list[float] | None = None, norms: list[float] | None = None
+) -> np.ndarray:
+    check_matrix(len(x), whole_number("degree", degree, 1, 50))
+    if shifts is None or norms is None:
+        return x[:, None] ** np.arange(1, degree + 1)
+    basis: list[Any] = [0.0, 1 / norms[0]]
+    for k, shift in enumerate(shifts):
+        basis.append(((x - shift) * basis[-1] - norms[k] * basis[-2]) / norms[k + 1])
+    return np.array(basis[2:]).T
+
+
+SCALINGS = {
+    "center": Transform(_settle_center, _standardize),
+    "standardize": Transform(_settle_standardize, _standardize),
+    "scale": Transform(_settle_standardize, _standardize),
+    "poly": Transform(_settle_poly, _poly),
+}

@@ -1,0 +1,1 @@
+"""From variables to the columns of a matrix: codings, their order, and filling them in."""

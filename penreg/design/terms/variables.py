@@ -1,0 +1,119 @@
+"""The variables that terms multiply. A new kind is a subclass of `Variable` and an entry in loading.py."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from penreg.design.expressions.expression import Expression, column_label
+from penreg.design.records.expressions import Context, expression_record, read_expression
+from penreg.design.records.fields import MalformedRecord, expect
+from penreg.design.tables.columns import Column, numbers_of
+from penreg.design.terms.model_frame import ModelFrame
+
+
+@dataclass(slots=True)
+class Variable(ABC):
+    """An expression, with what was learned about how to turn its values into columns."""
+
+    expression: Expression
+
+    @abstractmethod
+    def size(self, reduced: bool) -> int:
+        """The number of its columns. A factor's `reduced` coding leaves out what an intercept spans."""
+
+    @abstractmethod
+    def labels(self, reduced: bool) -> list[str]: ...
+
+    @abstractmethod
+    def values(self, frame: ModelFrame, unseen: str | None = None) -> np.ndarray:
+        """Return a number or a row of them for each row, or a factor's codes. `unseen` is for new rows."""
+
+    @abstractmethod
+    def of_complete(self, columns: Mapping[str, Column]) -> np.ndarray | None:
+        """Return `values` on rows with no gap, or None if one of them calls for an error or for `unseen`."""
+
+    @abstractmethod
+    def record(self) -> Any: ...
+
+    @classmethod
+    @abstractmethod
+    def from_record(cls, record: dict[str, Any], context: Context) -> Variable: ...
+
+
+@dataclass(slots=True)
+class Numeric(Variable):
+    """`width` columns of numbers, used as they are."""
+
+    width: int = 1
+
+    def size(self, reduced: bool) -> int:
+        return self.width
+
+    def labels(self, reduced: bool) -> list[str]:
+        label = self.expression.label
+        return [label] if self.width == 1 else [f"{label}[{j}]" for j in range(self.width)]
+
+    def values(self, frame: ModelFrame, unseen: str | None = None) -> np.ndarray:
+        return self._numbers(frame.value(self.expression)) if len(frame) else np.zeros(0)
+
+    def of_complete(self, columns: Mapping[str, Column]) -> np.ndarray | None:
+        column = self.expression.evaluate(columns)
+        return self._numbers(column) if column.missing is None else None
+
+    def _numbers(self, column: Column) -> np.ndarray:
+        label = self.expression.label
+        values = numbers_of(label, column)
+        if values.shape[1:] != (() if self.width == 1 else (self.width,)):
+            raise ValueError(
+                f"{label} gave {self.width} column(s) in the fit, and another number for these rows."
+            )
+        return values
+
+    def record(self) -> Any:
+        if not self.expression.code:
+            return self.expression.columns[0]
+        return expression_record(self.expression) | {"width": self.width}
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any], context: Context) -> Variable:
+        expression = read_expression(record, context)
+        if expect(record.get("width"), int, "width") < 1:
+            raise MalformedRecord("a width is not positive")
+        return cls(expression, record["width"])
+
+
+@dataclass(slots=True)
+class GapIndicator(Variable):
+    """1 in the rows where a column was imputed."""
+
+    @classmethod
+    def of(cls, column: str) -> GapIndicator:
+        return cls(replace(Expression.of_column(column), label=indicator_label(column)))
+
+    def size(self, reduced: bool) -> int:
+        return 1
+
+    def labels(self, reduced: bool) -> list[str]:
+        return [self.expression.label]
+
+    def values(self, frame: ModelFrame, unseen: str | None = None) -> np.ndarray:
+        return frame.gaps.get(self.expression.columns[0], np.zeros(len(frame), dtype=bool))
+
+    def of_complete(self, columns: Mapping[str, Column]) -> np.ndarray | None:
+        return np.zeros(len(columns[self.expression.columns[0]].values))
+
+    def record(self) -> Any:
+        return {"indicates": self.expression.columns[0]}
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any], context: Context) -> Variable:
+        return cls.of(expect(record["indicates"], str, "indicates"))
+
+
+def indicator_label(column: str) -> str:
+    return f"{column_label(column)}[missing]"

@@ -10,9 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from penreg import checks, request
-from penreg.design import capture
-from penreg.design.environment import Captured
-from penreg.design.messages import typed
+from penreg.design import Captured, capture, typed
 from penreg.families.registry import checked_family
 from penreg.fitting.meter import Meter
 from penreg.fitting.plan import Plan

@@ -2,24 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import fields
+from itertools import product
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from penreg import checks
+from penreg import checks, request
+from penreg.design import Table
+from penreg.fitting.schemes import DEFAULT_FOLDS, deal
 from penreg.model import Model
+from penreg.options import with_defaults
 from penreg.penalties import Penalty
 from penreg.penalties.registry import PENALTIES
+from penreg.results.importance import by_variable
 from penreg.results.results import Results
+from penreg.training.folding import Folding
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+    from sklearn.metrics import accuracy_score, r2_score
     from sklearn.utils.multiclass import check_classification_targets
-    from sklearn.utils.validation import check_is_fitted, validate_data
+    from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 except ImportError as error:
     raise ModuleNotFoundError(
         "penreg.sklearn needs scikit-learn 1.6 or later. Run `pip install 'penreg[sklearn]'`.", name="sklearn"
@@ -27,11 +34,13 @@ except ImportError as error:
 
 __all__ = ["PenalizedClassifier", "PenalizedRegressor"]
 
+_NEVER = -700.0  # the log odds of a class that has no weight
+
 _SHARED = """Parameters
     ----------
     penalty : str or Penalty, default "mcp"
         "mcp", "scad", "lasso", "elastic_net", "ridge" or "heaviside"; or one of `penreg.penalties`,
-        which brings its own `r` and `l1_ratio`.
+        which brings its own `r` and `l1_ratio`. Lists for these three are cross-validated.
     alpha : float, optional
         Lambda. By default it is chosen by cross-validation.
     r : float, default 3.0
@@ -40,6 +49,12 @@ _SHARED = """Parameters
         By default 1 for MCP and SCAD, and 0.5 for the elastic net. Other penalties ignore it.
     family : str or statsmodels family, optional
         By default gaussian for regression, and binomial or multinomial for classification.
+    formula : str, optional
+        A right-hand side, such as ``"log(age) + sex"`` or ``"."``. X may then have text and categories.
+    missing : {"raise", "impute"}, default "raise"
+    coding : {"treatment", "levels"}, default "treatment"
+    unseen : {"raise", "average"}, default "raise"
+        With a formula, as in `penreg.Model` and `penreg.Results.predict`.
     fit_intercept : bool, default True
     standardize, penalty_factor, bounds, groups
         As in `penreg.Model`.
@@ -51,7 +66,10 @@ _SHARED = """Parameters
     Attributes
     ----------
     coef_, intercept_ : ndarray
-        In the data's units, shaped as in scikit-learn's linear models.
+        In the data's units, shaped as in scikit-learn's linear models. With a formula, `coef_` is by
+        column of its design, as `results_.params` names them.
+    feature_importances_ : ndarray
+        By column of X: the standard deviation of its part of the linear predictor, as a share of their sum.
     alpha_ : float
         The lambda used.
     results_ : penreg.Results
@@ -61,12 +79,16 @@ _SHARED = """Parameters
 class _Penalized(BaseEstimator):
     def __init__(
         self,
-        penalty: str | Penalty = "mcp",
+        penalty: str | Penalty | Sequence[str | Penalty] = "mcp",
         alpha: float | None = None,
-        r: float = 3.0,
+        r: float | Sequence[float] = 3.0,
         *,
-        l1_ratio: float | None = None,
+        l1_ratio: float | Sequence[float] | None = None,
         family: Any = None,
+        formula: str | None = None,
+        missing: str = "raise",
+        coding: str = "treatment",
+        unseen: str = "raise",
         fit_intercept: bool = True,
         standardize: bool = True,
         penalty_factor: Any = None,
@@ -81,6 +103,7 @@ class _Penalized(BaseEstimator):
         n_jobs: int | None = None,
     ) -> None:
         self.penalty, self.alpha, self.r, self.l1_ratio = penalty, alpha, r, l1_ratio
+        self.formula, self.missing, self.coding, self.unseen = formula, missing, coding, unseen
         self.family, self.fit_intercept, self.standardize = family, fit_intercept, standardize
         self.penalty_factor, self.bounds, self.groups = penalty_factor, bounds, groups
         self.cv, self.scoring, self.select, self.random_state = cv, scoring, select, random_state
@@ -88,55 +111,118 @@ class _Penalized(BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
+        tags.input_tags.sparse, tags.input_tags.allow_nan = self.formula is None, self.missing == "impute"
         return tags
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any, family: Any) -> None:
-        """Set the fitted attributes, with a row of `coef_` for each output."""
-        intercept = checks.flag("fit_intercept", self.fit_intercept)
-        model = Model(
-            y,
-            self._named(X),
-            penalty=self._penalty(),
-            intercept=intercept,
-            family=family,
-            weights=None if sample_weight is None else np.asarray(sample_weight),
-            standardize=self.standardize,
-            penalty_factor=self.penalty_factor,
-            bounds=self.bounds,
-            groups=self.groups,
-        )
-        effort: Any = {"tol": self.tol, "max_iter": self.max_iter, "n_jobs": self.n_jobs, "progress": False}
-        if self.alpha is None:
-            self.results_ = model.fit(**self._choice(), **effort)
-        else:
-            self.results_ = _fit_at(model, checks.number("alpha", self.alpha, at_least=0), effort)
-        params = np.atleast_2d(self.results_.params.to_numpy(copy=True).T)
-        self.alpha_, self.coef_ = self.results_.lambda_, params[:, int(intercept) :]
-        self.intercept_ = params[:, 0] if intercept else np.zeros(len(params))
-        self.n_iter_ = len(self.results_.lambdas)
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        check_is_fitted(self)
+        found = {} if self.results_ is None else by_variable(self.results_._view)
+        sizes = np.array([found.get(name, 0.0) for name in self._input_names])
+        return sizes / (sizes.sum() or 1.0)
 
-    def _penalty(self) -> Penalty:
-        if isinstance(self.penalty, Penalty):
-            return self.penalty
-        kind: Any = PENALTIES[checks.choice("penalty", self.penalty, PENALTIES)]
-        given = {"r": self.r} | ({} if self.l1_ratio is None else {"l1_ratio": self.l1_ratio})
-        return kind(**{field.name: given[field.name] for field in fields(kind) if field.name in given})
+    def _validated(self, X: Any, y: Any, **checked: Any) -> tuple[Any, np.ndarray]:
+        checks.choice("missing", self.missing, ("raise", "impute"))
+        checks.choice("unseen", self.unseen, ("raise", "average"))
+        if self.formula is None and (self.missing, self.coding) != ("raise", "treatment"):
+            raise ValueError('missing and coding need a formula. To use every column, give formula=".".')
+        if self.formula is None or not hasattr(X, "columns"):
+            X, y = validate_data(self, X, y, ensure_min_samples=2, **self._array_checks("csc"), **checked)
+            return self._named(X), y
+        y = validate_data(self, y=y, **checked)
+        check_consistent_length(validate_data(self, X, skip_check_array=True, y=y)[0], y)
+        return Table(X).frame, y
 
-    def _choice(self) -> dict[str, Any]:
-        cv, seed = list(self.cv) if isinstance(self.cv, Iterator) else self.cv, self.random_state
-        if isinstance(seed, np.random.RandomState):
-            seed = seed.randint(2**31 - 1)
-        return {"cv": cv, "scoring": self.scoring, "select": self.select, "random_state": seed}
+    def _array_checks(self, sparse: Any) -> dict[str, Any]:
+        finite = "allow-nan" if self.missing == "impute" else True
+        return {"accept_sparse": self.formula is None and sparse, "ensure_all_finite": finite}
 
     def _named(self, X: Any) -> Any:
         names = getattr(self, "feature_names_in_", None)
+        if names is None and self.formula is not None:
+            names = [f"x{j + 1}" for j in range(X.shape[1])]
         return X if names is None or sp.issparse(X) else pd.DataFrame(X, columns=names, copy=False)
 
-    def _predict(self, X: Any, which: str) -> np.ndarray:
+    def _fit(self, X: Any, y: Any, family: Any, cv: Any, weights: Any, groups: Any, offset: Any) -> None:
+        """Set the fitted attributes, with a row of `coef_` for each output."""
+        model = self._model(X, y, family=family, weights=weights, offset=_by_position(offset))
+        given: Any = {"tol": self.tol, "max_iter": self.max_iter, "n_jobs": self.n_jobs, "progress": False}
+        seed = self.random_state
+        seed = seed.randint(2**31 - 1) if isinstance(seed, np.random.RandomState) else seed
+        choice = {"cv": cv, "cv_groups": _by_position(groups), "scoring": self.scoring, "random_state": seed}
+        if self.alpha is None:
+            results = model.fit(select=self.select, **choice, **given)  # type: ignore[arg-type]
+        elif isinstance(model.penalty, list):
+            results = model.fit(checks.number("alpha", self.alpha, at_least=0), **choice, **given)
+        else:
+            results = _fit_at(model, checks.number("alpha", self.alpha, at_least=0), given)
+        self.results_: Results | None = results
+        params, design = results._view.coefs.T.copy(), results._view.about.design
+        self.alpha_, self.intercept_, self.coef_ = results.lambda_, params[:, 0], params[:, 1:]
+        self.n_iter_ = len(results.lambdas)
+        self._input_names = design.variables if self.formula is None else list(map(str, X.columns))
+
+    def _model(self, X: Any, y: Any, **options: Any) -> Model:
+        intercept = checks.flag("fit_intercept", self.fit_intercept)
+        options |= {
+            name: getattr(self, name) for name in ("standardize", "penalty_factor", "bounds", "groups")
+        }
+        if self.formula is None:
+            y = pd.Series(y, name="y") if isinstance(y, pd.Categorical) else y
+            return Model(y, X, penalty=self._penalties(), intercept=intercept, **options)
+        if not isinstance(self.formula, str) or self.formula.strip().find("~") > 0:
+            raise ValueError(
+                f'formula must be a right-hand side, such as "a + b", since y is given; got {self.formula!r}.'
+            )
+        stem = "y"
+        while any(str(name).startswith(stem) for name in X.columns):
+            stem += "_"
+        responses = {stem: y} if y.ndim == 1 else {f"{stem}{k + 1}": each for k, each in enumerate(y.T)}
+        formula = (
+            f"{' + '.join(responses)} ~ {self.formula.strip().removeprefix('~')}{'' if intercept else ' - 1'}"
+        )
+        settings = with_defaults(options, missing=self.missing, coding=self.coding)
+        return Model._read(formula, X.assign(**responses), {}, self._penalties(), settings)
+
+    def _penalties(self) -> list[Penalty]:
+        given = {"r": self.r} | ({} if self.l1_ratio is None else {"l1_ratio": self.l1_ratio})
+        found = []
+        for each in request.options_of("penalty", self.penalty):
+            if isinstance(each, Penalty):
+                found.append(each)
+                continue
+            kind: Any = PENALTIES[checks.choice("penalty", each, PENALTIES)]
+            names = [field.name for field in fields(kind) if field.name in given]
+            settings = product(*(request.options_of(name, given[name]) for name in names))
+            found += [kind(**dict(zip(names, values, strict=True))) for values in settings]
+        return request.penalties(found)
+
+    def _predict(self, X: Any, which: str, offset: Any) -> np.ndarray:
         check_is_fitted(self)
-        X = validate_data(self, X, accept_sparse=["csc", "csr"], reset=False)
-        return np.array(self.results_.predict(self._named(X), which))
+        if self.formula is not None and hasattr(X, "columns"):
+            validate_data(self, X, skip_check_array=True, reset=False)
+        else:
+            X = self._named(validate_data(self, X, reset=False, **self._array_checks(["csc", "csr"])))
+        if self.results_ is None:
+            return np.full((X.shape[0], 1), float(which == "mean"))
+        values = np.array(self.results_.predict(X, which, _by_position(offset), unseen=self.unseen))  # type: ignore[arg-type]
+        if np.isnan(values).any():
+            raise ValueError(
+                f"Row {np.argwhere(np.isnan(values))[0, 0]} of X, or its offset, has a missing value (NaN). "
+                'Fill it in, or fit with missing="impute".'
+            )
+        return values
+
+
+def _by_position(values: Any) -> Any:
+    """scikit-learn matches rows by position, whatever their index."""
+    return values if values is None or isinstance(values, str) else np.asarray(values)
+
+
+def _weights(sample_weight: Any, n: int) -> np.ndarray | None:
+    if sample_weight is None:
+        return None
+    return np.full(n, sample_weight) if np.ndim(np.asarray(sample_weight)) == 0 else np.asarray(sample_weight)
 
 
 def _fit_at(model: Model, alpha: float, effort: Any) -> Results:
@@ -169,24 +255,31 @@ class PenalizedRegressor(RegressorMixin, _Penalized):
         tags.target_tags.multi_output = self.family in (None, "gaussian")
         return tags
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit to a response, or to several gaussian ones that share their selected columns."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, offset: Any = None) -> Self:
+        """Fit to a response, or to several gaussian ones that share their selected columns.
+
+        `groups` labels the rows that cross-validation must keep together, unlike the constructor's, which
+        labels columns. `offset` is added to the linear predictor, and must be given to `predict` too.
+        """
         if self.family in ("cox", "multinomial"):
             raise ValueError(
                 f"PenalizedRegressor does not fit family={self.family!r}. "
                 "Use PenalizedClassifier for classes, and penreg.Model for survival."
             )
-        X, y = validate_data(
-            self, X, y, accept_sparse="csc", multi_output=True, y_numeric=True, ensure_min_samples=2
-        )
-        self._fit(X, y, sample_weight, self.family or "gaussian")
+        X, y = self._validated(X, y, multi_output=True, y_numeric=True)
+        self._fit(X, y, self.family or "gaussian", self.cv, _weights(sample_weight, len(y)), groups, offset)
         if y.ndim == 1:
             self.coef_, self.intercept_ = self.coef_[0], self.intercept_[0]
         return self
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Any, offset: Any = None) -> np.ndarray:
         """The expected response."""
-        return self._predict(X, "mean").reshape(-1, *self.coef_.shape[:-1])
+        return self._predict(X, "mean", offset).reshape(-1, *self.coef_.shape[:-1])
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+        """The R-squared of the predictions."""
+        predicted = self.predict(X, offset)
+        return r2_score(y, predicted, sample_weight=_weights(sample_weight, len(predicted)))
 
 
 class PenalizedClassifier(ClassifierMixin, _Penalized):
@@ -205,9 +298,12 @@ class PenalizedClassifier(ClassifierMixin, _Penalized):
     ['setosa']
     """
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit to class labels."""
-        X, y = validate_data(self, X, y, accept_sparse="csc", ensure_min_samples=2)
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, offset: Any = None) -> Self:
+        """Fit to class labels. A class with no weight gets probability 0.
+
+        `groups` and `offset` are as in `PenalizedRegressor.fit`.
+        """
+        X, y = self._validated(X, y)
         check_classification_targets(y)
         self.classes_, codes = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
@@ -215,24 +311,65 @@ class PenalizedClassifier(ClassifierMixin, _Penalized):
         family = self.family or ("binomial" if len(self.classes_) == 2 else "multinomial")
         name = family if isinstance(family, str) else type(family).__name__.lower()
         checks.choice("family", name, ("binomial", "multinomial"))
-        self._fit(
-            X, pd.Series(pd.Categorical.from_codes(codes, self.classes_), name="y"), sample_weight, family
-        )
-        if len(self.coef_) == 2:  # two multinomial classes have one log odds
+        weights, counted = _weights(sample_weight, len(y)), np.ones(len(y), dtype=bool)
+        if weights is not None and weights.shape == y.shape and weights.any():  # the model refuses others
+            counted = weights != 0
+        self._present = np.unique(codes[counted])
+        if len(self._present) == 1:
+            self.results_, self.alpha_, self.n_iter_, self._input_names = None, np.nan, 0, [""] * X.shape[1]
+            self.coef_, self.intercept_ = np.zeros((1, X.shape[1])), np.zeros(1)
+        else:
+            # A row of an absent class has no weight, so any label serves for it.
+            codes = np.searchsorted(self._present, codes) % len(self._present)
+            labels = pd.Categorical.from_codes(codes, self.classes_[self._present])
+            cv = self.cv if groups is not None or self.alpha is not None else self._folds(codes, counted)
+            self._fit(X, labels, family, cv, weights, groups, offset)
+        if len(self._present) < len(self.classes_):
+            self.coef_ = self._for_all_classes(self.coef_.T, 0.0).T
+            self.intercept_ = self._for_all_classes(self.intercept_[None], _NEVER)[0]
+        if len(self.coef_) == 2:  # two classes have one log odds
             self.coef_, self.intercept_ = np.diff(self.coef_, axis=0), np.diff(self.intercept_)
         return self
 
-    def decision_function(self, X: Any) -> np.ndarray:
+    def _folds(self, codes: np.ndarray, counted: np.ndarray) -> Any:
+        """Resampling can leave a class with one row. Made folds then never hold that row out."""
+        lone = counted & (np.bincount(codes[counted])[codes] == 1)
+        folding = Folding.of(self.cv, 1, self.random_state) if lone.any() else None
+        if folding is None or not folding.made:
+            return folding.value if folding else self.cv
+        rest, folds = counted & ~lone, np.full(len(codes), -1)
+        count = DEFAULT_FOLDS if folding.kind == "auto" else folding.value
+        folds[rest] = deal(codes[rest], count, np.random.default_rng(folding.seed))
+        return [
+            (np.flatnonzero(folds != k), np.flatnonzero(folds == k)) for k in range(folds.max() + 1)
+        ] or None
+
+    def _for_all_classes(self, values: np.ndarray, absent: float) -> np.ndarray:
+        """From a column for each class that has weight, or from the log odds of the second of two."""
+        filled = np.full((len(values), len(self.classes_)), absent)
+        filled[:, self._present] = 0.0
+        filled[:, self._present[-values.shape[1] :]] = values
+        return filled
+
+    def decision_function(self, X: Any, offset: Any = None) -> np.ndarray:
         """The linear predictor: that of the second of two classes, or a column for each of more."""
-        scores = self._predict(X, "linear")
-        return scores[:, 1] - scores[:, 0] if scores.shape[1:] == (2,) else scores
+        scores = self._predict(X, "linear", offset)
+        scores = self._for_all_classes(scores.reshape(len(scores), -1), _NEVER)
+        return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Any, offset: Any = None) -> np.ndarray:
         """A column of probabilities for each of `classes_`."""
-        chances = self._predict(X, "mean")
-        return np.column_stack([1 - chances, chances]) if chances.ndim == 1 else chances
+        chances = self._predict(X, "mean", offset)
+        return self._for_all_classes(
+            np.column_stack([1 - chances, chances]) if chances.ndim == 1 else chances, 0.0
+        )
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Any, offset: Any = None) -> np.ndarray:
         """The likeliest class."""
-        likeliest = self.predict_proba(X).argmax(axis=1)
+        likeliest = self.predict_proba(X, offset).argmax(axis=1)
         return self.classes_[likeliest]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+        """The accuracy of the predictions."""
+        predicted = self.predict(X, offset)
+        return accuracy_score(y, predicted, sample_weight=_weights(sample_weight, len(predicted)))

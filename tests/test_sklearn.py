@@ -4,10 +4,14 @@ import sys
 import numpy as np
 import pytest
 import scipy.sparse as sp
+import sklearn
 from numpy.testing import assert_allclose
+from scipy.special import softmax
+from sklearn.base import clone
+from sklearn.ensemble import BaggingClassifier
 from sklearn.feature_selection import SelectFromModel
 from sklearn.linear_model import Lasso, LogisticRegression
-from sklearn.model_selection import GridSearchCV, KFold
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -110,3 +114,98 @@ def test_without_scikit_learn_the_error_says_how_to_install_it():
     code = "import sys; sys.modules['sklearn'] = None; import penreg.sklearn"
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert "pip install 'penreg[sklearn]'" in run.stderr
+
+
+def test_a_scalar_weight_changes_nothing():
+    x, y = split("diabetes", "progression")
+    weighted = PenalizedRegressor(cv=3).fit(x, y, sample_weight=2.0)
+    assert_allclose(weighted.coef_, PenalizedRegressor(cv=3).fit(x, y).coef_, rtol=1e-5)
+
+
+@pytest.mark.parametrize("absent", ["setosa", "versicolor", "virginica"])
+def test_weights_that_empty_a_class(absent):
+    x, y = split("iris", "species")
+    kept, estimator = (y != absent).to_numpy(), PenalizedClassifier("lasso", alpha=0.05, family="multinomial")
+    expected = clone(estimator).fit(x[kept], y[kept]).predict_proba(x)
+    chances = estimator.fit(x, y, sample_weight=kept * 1.0).predict_proba(x)
+    assert_allclose(chances[:, estimator.classes_ != absent], expected, atol=1e-6)
+    assert_allclose(estimator.decision_function(x), x.to_numpy() @ estimator.coef_.T + estimator.intercept_)
+    assert_allclose(softmax(estimator.decision_function(x), axis=1), chances, atol=1e-12)
+    for labels in (y, y == absent):
+        alone = PenalizedClassifier().fit(x, labels, sample_weight=1.0 * ~kept)
+        assert set(alone.predict(x)) == set(labels[~kept]) and (alone.predict_proba(x).max(axis=1) == 1).all()
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_bagging_with_a_rare_class():
+    x, y = split("iris", "species")
+    bagged = BaggingClassifier(PenalizedClassifier("ridge", cv=2), 6, random_state=1).fit(x[98:], y[98:])
+    counts = {np.count_nonzero(np.unique(rows) < 2) for rows in bagged.estimators_samples_}
+    assert counts >= {0, 1} and bagged.score(x[98:], y[98:]) > 0.9
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@parametrize_with_checks([PenalizedRegressor("lasso", alpha=0.01, formula=".")])
+def test_scikit_learns_own_checks_with_a_formula(estimator, check):
+    check(estimator)
+
+
+def test_a_formula_on_text_and_gaps():
+    x, y = split("iris", "sepal_length")
+    x = x.rename(columns={"sepal_width": "y"}).set_index(np.arange(150)[::-1])
+    x.loc[3, "y"], before = np.nan, list(x)
+    options = {"missing": "impute", "coding": "levels"}
+    estimator = PenalizedRegressor(
+        r=[2, 4], formula="y + species * petal_width", unseen="average", **options
+    ).fit(x, y)
+    expected = penreg.mcp(
+        "length ~ y + species * petal_width", x.assign(length=y.to_numpy()), r=[2, 4], **options
+    ).fit()
+    new = x[:5].assign(species="hybrid")
+    assert_allclose(estimator.predict(new), expected.predict(new, unseen="average"))
+    assert list(x) == before == list(estimator.feature_names_in_)
+    for arguments, message in [
+        ({"formula": "y ~ ."}, "right-hand side"),
+        ({"missing": "impute"}, "need a formula"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            PenalizedRegressor(**arguments).fit(x, y)
+    with pytest.raises(ValueError, match="missing value"):
+        PenalizedClassifier(alpha=0.1, formula="y").fit(x.fillna(3), y > 6).predict(x)
+
+
+def test_importances_do_not_depend_on_units_or_the_reference_level():
+    x, y = split("iris", "sepal_length")
+    estimator = PenalizedRegressor(
+        alpha=0, formula="species + petal_length + I(petal_length^2) + petal_width"
+    )
+    found = estimator.fit(x, y).feature_importances_
+    other = x.assign(
+        petal_length=1000 * x["petal_length"] + 5, species=x["species"].astype(str).str[::-1].str[1:]
+    )
+    assert_allclose(estimator.fit(other, y / 7).feature_importances_, found, rtol=1e-5)
+    assert found[0] == 0 and found.sum() == pytest.approx(1)
+    plain = PenalizedRegressor(alpha=0).fit(x := x.drop(columns="species"), y)
+    sizes = abs(plain.coef_) * x.std()
+    assert_allclose(plain.feature_importances_, sizes / sizes.sum())
+
+
+def test_groups_and_offsets_are_routed():
+    x, y = split("diabetes", "progression")
+    given = {"groups": np.arange(442) // 13, "offset": np.log(x.pop("age").to_numpy())}
+    with sklearn.config_context(enable_metadata_routing=True):
+        estimator = PenalizedRegressor("lasso", family="poisson", cv=3)
+        estimator.set_fit_request(groups=True, offset=True).set_score_request(offset=True)
+        found = cross_validate(
+            estimator, x, y, cv=GroupKFold(2), params=given, return_estimator=True, return_indices=True
+        )
+    rows, res = found["indices"]["train"][0], found["estimator"][0].results_
+    model = penreg.Model(
+        y[rows],
+        x.iloc[rows],
+        penalty=penreg.penalties.Lasso(),
+        family="poisson",
+        offset=given["offset"][rows],
+    )
+    assert_allclose(res.params, model.fit(cv=3, cv_groups=given["groups"][rows]).params)
+    assert np.isfinite(found["test_score"]).all()

@@ -59,6 +59,8 @@ def _falling(lambdas: Any) -> np.ndarray:
         raise ValueError(
             f"lambdas must be a list of 1 to {MOST_LAMBDAS:,} numbers; its shape is {values.shape}."
         )
+    if values[0] < np.inf and values[-1] >= 0 and (values[1:] < values[:-1]).all():
+        return values.astype(float)  # sorting would be a visible share of a small fit
     if not (valid := np.isfinite(values) & (values >= 0)).all():
         raise ValueError(f"lambdas must be finite and at least 0; got {values[~valid][0]}.")
     return np.unique(values.astype(float))[::-1].copy()

@@ -34,7 +34,7 @@ def why_unweighted(y: np.ndarray, time: float) -> str | None:
     """Why these rows cannot be weighted for censoring at this time; None if they can."""
     if y[0].max() >= y[1].min():
         return "some rows enter late, which the weights for censoring do not allow for"
-    if time >= y[1].max():
+    if time > y[1].max():
         return f"no row is followed past {y[1].max():g}. Use an earlier time"
     return None
 
@@ -42,9 +42,9 @@ def why_unweighted(y: np.ndarray, time: float) -> str | None:
 def weighted_status(y: np.ndarray, weights: np.ndarray, time: float) -> tuple[np.ndarray, np.ndarray]:
     """Whether each row failed by `time`, and its weight over its chance of being followed that long."""
     times, followed = kaplan_meier(y, weights, of_censoring=True)
-    time, followed = matched(np.array([time]), times)[0], np.append(1.0, followed)
-    failed, lasted = (y[1] <= time) & (y[2] > 0), y[1] > time
-    chance = followed[
-        np.where(failed, np.searchsorted(times, y[1]), np.searchsorted(times, time, side="right"))
-    ]
+    time = -matched(-matched(np.array([time]), times), -times[::-1])[0]  # rounding may go either way
+    # A row censored at that very time is known to have lasted, as in R's survival::brier.
+    failed = (y[1] <= time) & (y[2] > 0)
+    lasted = (y[1] >= time) & ~failed
+    chance = np.append(1.0, followed)[np.searchsorted(times, np.minimum(y[1], time))]
     return failed * 1.0, np.divide(weights, chance, out=np.zeros(len(weights)), where=failed | lasted)

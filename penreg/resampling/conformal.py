@@ -79,7 +79,7 @@ def limits(family: Family, mean: np.ndarray, quantiles: np.ndarray, level: float
         )
     known = np.isfinite(quantiles).all(axis=(0, 1))
     if level > (most := LEVELS[known].max(initial=0)):
-        cure = f"That takes about {2 / (1 - level):,.0f} rows. " * (level <= LEVELS[-1])
+        cure = f"That takes about {2 / (1 - level):,.0f} rows. " if level <= LEVELS[-1] else ""
         raise ValueError(f"The residuals cannot give level={level:g}. {cure}Use a level of at most {most:g}.")
     sides = np.array([[np.interp(level, LEVELS[known], side[known]) for side in each] for each in quantiles])
     assert family.response_range is not None

@@ -11,7 +11,7 @@ import pandas as pd
 from penreg import checks
 from penreg.inference.refit import refit
 from penreg.penalties import Penalty
-from penreg.results import lazy, prediction, prediction_intervals, survival, tables, validating
+from penreg.results import lazy, prediction, prediction_intervals, scoring, survival, tables, validating
 from penreg.results.io import saving
 from penreg.results.quiet import quiet
 from penreg.results.summary import report
@@ -207,11 +207,60 @@ class Results:
         subjects = survival.subjects(self._view, "predict_survival()", data, offset, strata, unseen)
         return survival.table(self._view, *subjects, times)
 
+    def score(
+        self,
+        data: Any,
+        endog: Any = None,
+        *,
+        times: Any = None,
+        weights: Any = None,
+        offset: Any = None,
+        strata: Any = None,
+        unseen: Unseen = "raise",
+    ) -> pd.Series:
+        """How well the fit in view predicts these rows.
+
+        Parameters
+        ----------
+        data : table or array
+            New rows. For a formula, they hold the response too. Incomplete ones are left out, with a warning.
+        endog : array_like, optional
+            Their response, for a model made from arrays.
+        times : float or array_like, optional
+            For survival, add the Brier score and the AUC at each, weighted for censoring, as in ``auc_365``.
+        weights : str or array_like, optional
+            By default the fit's column of weights, if `data` has it.
+        offset, strata, unseen : optional
+            As in `predict` and `predict_survival`.
+
+        Returns
+        -------
+        Series
+            `deviance` and, as suits the family, `rmse`, `mae`, `rsquared`, `auc`, `gini`, `brier`,
+            `accuracy`, `concordance`, `calibration_intercept` and `calibration_slope`.
+
+        Examples
+        --------
+        >>> diabetes = penreg.datasets.load("diabetes")
+        >>> res = penreg.lasso("progression ~ .", data=diabetes[:300]).fit()
+        >>> print(res.score(diabetes[300:])["rsquared"].round(1))
+        0.5
+        """
+        view = self._view
+        found = scoring.on_new_rows(view, data, endog, weights, offset, strata, unseen).found
+        return scoring.scores(scoring.with_survival(view, found, scoring.checked_times(view, found, times)))
+
     def validate(
         self,
         cv: Any = "auto",
         *,
+        data: Any = None,
+        endog: Any = None,
         times: Any = None,
+        weights: Any = None,
+        offset: Any = None,
+        strata: Any = None,
+        unseen: Unseen = "raise",
         random_state: int | np.random.Generator | None = 0,
         progress: bool | Literal["auto"] = "auto",
     ) -> Validation:
@@ -225,8 +274,10 @@ class Results:
         cv : "auto", int, str, array_like or splitter, default "auto"
             The outer folds, as in `Model.fit`. They keep the fit's `cv_groups` whole. "auto" is ten
             folds, or the fit's own if it was given them.
-        times : float or array_like, optional
-            For survival, add the Brier score and the AUC at each.
+        data : table or array, optional
+            Held-out rows to score, in place of outer folds.
+        endog, times, weights, offset, strata, unseen : optional
+            As in `score`. All but `times` describe `data`.
         random_state, progress : optional
             As in `Model.fit`.
 
@@ -241,7 +292,20 @@ class Results:
         >>> bool(scores.loc["rmse", "estimate"] > scores.loc["rmse", "apparent"])
         True
         """
-        return validating.nested(self._view, cv, times, random_state, progress)
+        if data is None:
+            for name, given in {
+                "endog": endog,
+                "weights": weights,
+                "offset": offset,
+                "strata": strata,
+            }.items():
+                if given is not None:
+                    raise ValueError(f"{name} is for held-out rows: pass data too, or leave it out.")
+            return validating.nested(self._view, cv, times, random_state, progress)
+        if not (isinstance(cv, str) and cv == "auto"):
+            raise ValueError("Give cv or data, not both: each says which rows to hold out.")
+        scored = scoring.on_new_rows(self._view, data, endog, weights, offset, strata, unseen)
+        return validating.held_out(self._view, scored, data, times, random_state)
 
     def mfdr(self) -> pd.DataFrame:
         """The marginal false discovery rate along the path.

@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 
 from penreg import parallel
-from penreg.design import warn
+from penreg.design import Table, warn
 from penreg.fitting.folds import Splits
 from penreg.fitting.meter import Meter
-from penreg.fitting.schemes import DEFAULT_FOLDS, Given, Made
+from penreg.fitting.schemes import DEFAULT_FOLDS, Given, Made, deal
 from penreg.progress import Progress
 from penreg.resampling import censoring
 from penreg.resampling.measures import measure
@@ -58,6 +58,23 @@ def nested(view: View, cv: Any, times: Any, random_state: Any, progress: Any) ->
     return _assembled(
         view, scored, whole, bool(asked), outer.codes[held], method, list(_notes(view, choices))
     )
+
+
+def held_out(view: View, scored: scoring.Scored, data: Any, times: Any, random_state: Any) -> Validation:
+    asked = scoring.checked_times(view, scored.found, times)
+    found = scoring.with_survival(view, scored.found, asked or _default_time(scored.found))
+    whole = None
+    if view.in_memory:
+        whole = scoring.with_survival(view, scoring.on_training_rows(view, "validate()").found, asked)
+    folding, column = Folding.of("auto", 1, random_state), view.origin and view.origin.group_column
+    assert folding is not None
+    generator, units = np.random.default_rng(folding.seed), np.arange(len(scored.rows))
+    notes = ["The estimates are from rows that the fit never saw. Their errors are the jackknife's."]
+    if column and column in Table(data).positions:
+        units = pd.factorize(Table(data).series(column).to_numpy()[scored.rows], use_na_sentinel=False)[0]
+        notes.append(f"The errors allow for the groups in {column}.")
+    parts = deal(np.zeros(units.max() + 1), JACKKNIFE_PARTS, generator)[units]
+    return _assembled(view, scored._replace(found=found), whole, bool(asked), parts, "held-out rows", notes)
 
 
 def _assembled(

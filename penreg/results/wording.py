@@ -29,10 +29,11 @@ def number(value: float, digits: int = 4) -> str:
 def penalty_name(penalty: Penalty) -> str:
     """Such as "MCP(r=2)". A setting that is switched off is left out."""
     settings = {field.name: getattr(penalty, field.name) for field in fields(penalty)}
+    implied = [("l1_ratio", 1)] * (len(settings) > 1)  # the elastic net's only setting is always shown
     shown = [
         f"{name}={value:g}" if isinstance(value, float) else f"{name}={value}"
         for name, value in settings.items()
-        if value is not False and (name, value) != ("l1_ratio", 1)
+        if value is not False and (name, value) not in implied
     ]
     return type(penalty).__name__ + (f"({', '.join(shown)})" if shown else "")
 

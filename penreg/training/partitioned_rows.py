@@ -41,17 +41,20 @@ class Coder:
     family: Family
     classes: tuple[Any, ...] | None
 
-    def visit(self, function: Callable[[Part], Any], block: Block, number: int) -> tuple[Any, Any]:
-        """The block's census and, unless it has no rows to fit, `function` of it."""
+    def visit(
+        self, function: Callable[[Part], Any], first: bool, block: Block, number: int
+    ) -> tuple[Any, ...]:
+        """The block's census; its column sums, on the `first` pass; and `function` of it, if it has rows."""
         observations = self.read(block)
         census = census_of(observations)
         counts = census._replace(missing=Counter(census.missing))
         y = self.family.encode(outcome_of(observations), self.classes)
+        sums = observations.column_sums() if first else None
         if not census.used:
-            return counts, None
+            return counts, sums, None
         sample = with_weight(sample_of(observations, self.family, y))
         with np.errstate(all="ignore"):  # sums that are not finite are reported later
-            return counts, function(Part(sample, observations, block, number))
+            return counts, sums, function(Part(sample, observations, block, number))
 
 
 class PartitionedRows:
@@ -85,7 +88,10 @@ class PartitionedRows:
         self.passes += 1
         if self.on_pass:
             self.on_pass()
-        counts, result = (partitions or self.partitions).total(partial(self.coder.visit, function))
+        visit = partial(self.coder.visit, function, self._census is None)
+        counts, sums, result = (partitions or self.partitions).total(visit)
+        if sums is not None:
+            sums.check()
         census = Census(*counts)
         if self._census is not None and census.used != self._census.used:
             raise ValueError(UNSTEADY)

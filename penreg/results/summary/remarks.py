@@ -66,7 +66,7 @@ def _duplicates(view: View) -> Iterator[str]:
         for each in sets.values()
         if len(each) > 1 and (factors is None or factors[each[0]] < 0 or np.ptp(factors[each]))
     ]
-    found.sort(key=selected.isdisjoint)
+    found.sort(key=lambda each: (selected.isdisjoint(each), each[0]))
     if found:
         shown = "; ".join(listed([about.design.names[j] for j in each], 4) for each in found[:MOST_SETS])
         more = f"; and {counted(len(found) - MOST_SETS, 'more set')}" * (len(found) > MOST_SETS)

@@ -1,0 +1,1 @@
+from tests.fitting.conftest import warnings_are_errors  # noqa: F401

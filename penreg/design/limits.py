@@ -30,6 +30,8 @@ def check_matrix(n_rows: int, n_columns: int) -> None:
 
 def whole_number(name: str, value: Any, least: int, most: int = MAX_BASIS_COLUMNS) -> int:
     """Return an argument of a formula's function, in which 3.0 is as good as 3."""
+    if type(value) is int and least <= value <= most:
+        return value
     if not isinstance(value, Real) or not least <= float(value) <= most or float(value) % 1:
         raise ValueError(f"{name} must be a whole number from {least} to {most}")
     return int(float(value))

@@ -1,9 +1,12 @@
 """Comparisons of an unpenalized fit with least squares on columns that were built by other means."""
 
+import json
+
 import numpy as np
 import pandas as pd
 
 import penreg
+from penreg.design import design_from_record, from_formula
 
 
 def names(formula, data, **options):
@@ -33,3 +36,12 @@ def with_value(data, column, value, row=3):
     values = data[column].tolist()
     values[row] = value
     return data.assign(**{column: values})
+
+
+def built(formula, data, options=None, **environment):
+    """Return the observations of a formula, with no fit."""
+    return from_formula(formula, data, environment=environment, **(options or {}))
+
+
+def reloaded(design):
+    return design_from_record(json.loads(json.dumps(design.to_record(), allow_nan=False)))

@@ -2,11 +2,12 @@
 
 import numpy as np
 import pandas as pd
+import patsy
 import pytest
 import statsmodels.formula.api as smf
 
 import penreg
-from tests.design.checks import fitted, with_value
+from tests.design.checks import built, fitted, reloaded, with_value
 
 FORMULA = "y ~ g * z + bs(x, df=4) + C(k) + center(z):standardize(x)"
 
@@ -132,3 +133,46 @@ def test_r_spells_remainders_with_two_signs(df):
         fitted(f"y ~ I(k {rest} 2) + I(x {whole} 2)", df) for rest, whole in [("%%", "%/%"), ("%", "//")]
     )
     np.testing.assert_array_equal(ours.params, python.params)
+
+
+@pytest.mark.parametrize("form", [lambda d: d, lambda d: d.iloc[0], lambda d: d.iloc[0].to_dict(), lambda d: d.to_dict("list")])
+def test_one_row_is_coded_as_it_is_among_others(df, form):
+    formula = "Surv(x, y > 4) ~ g * z + C(k, Sum):I(g == 'a') + ns(z, 3) + offset(log(k)) + strata(k > 1)"
+    design = built(formula, df.assign(o=df.z), {"offset": "o"}).design
+    together = design.transform(df.assign(o=df.z))
+    for row in range(6):
+        alone = design.transform(form(df.assign(o=df.z)[row : row + 1]))
+        np.testing.assert_allclose(alone.exog, together.exog[[row]], atol=1e-15)
+        assert (alone.offset, alone.strata) == (together.offset[row], together.strata[row])
+
+
+def test_one_row_keeps_its_label_and_follows_a_changed_header(df, result):
+    row = df[7:8].copy()
+    assert result.predict(row).index.tolist() == result.predict(df.iloc[7]).index.tolist() == [7]
+    np.testing.assert_allclose(result.predict(row.iloc[:, ::-1]), result.fittedvalues[7])
+    row.columns = ["y", "x", "x", "k", "g"]
+    with pytest.raises(ValueError, match="more than one column named 'x'"):
+        result.predict(row)
+
+
+@pytest.mark.parametrize("formula", ["y ~ bs(x, df=6, degree=1)", "y ~ cr(x, df=5)", "y ~ cc(x, df=1)", "y ~ cc(x, df=4)"])
+def test_splines_are_patsys_at_and_beyond_their_ends(df, formula):
+    new = {"x": [df.x.min(), df.x.max(), *([] if "bs" in formula else [-3.0, 9.5])]}
+    expected = patsy.dmatrix(patsy.dmatrices(formula, df)[1].design_info, new)
+    np.testing.assert_allclose(built(formula, df).design.transform(new).exog, np.asarray(expected)[:, 1:], atol=1e-12)
+
+
+def test_response_of_new_rows(df):
+    design = reloaded(built("Surv(center(x), g == 'a') ~ z", df, {"weights": "k"}).design)
+    response, kept = design.read_response(with_value(df[:5], "g", None))
+    np.testing.assert_allclose(response.values, np.c_[df.x - df.x.mean(), df.g == "a"][[0, 1, 2, 4]])
+    assert (response.survival, kept.sum(), design.weights_column) == (True, 4, "k")
+    with pytest.raises(ValueError, match=r"no column 'x'.*is the response"):
+        design.read_response(df.drop(columns="x"))
+
+
+def test_response_that_cannot_be_saved_does_not_stop_a_prediction(df):
+    design = reloaded(built("twice(y) ~ z", df, twice=lambda values: 2 * values).design)
+    np.testing.assert_array_equal(design.transform(df).exog[:, 0], df.z)
+    with pytest.raises(ValueError, match="It calls twice"):
+        design.read_response(df)

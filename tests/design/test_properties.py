@@ -21,6 +21,7 @@ seeds = st.integers(0, 2**32 - 1)
 FACTORS = [
     *("x", "z", "k", "g", "h", "flag", "C(k)", "C(g, Sum)", "C(h, Treatment(1))", "np.log(x)", "I(z ** 2)"),
     *("center(x)", "standardize(z)", "bs(x, df=4)", "cr(z, df=3)", "I(z > 0)"),
+    *("cc(x, df=3, constraints='center')", "te(cr(x, df=3), cc(z, df=2), constraints='center')"),
 ]
 
 
@@ -65,6 +66,7 @@ def test_columns_are_patsys_dense_or_sparse_and_after_saving(terms, ending, eage
     new = data[seed % 7 :: 7]
     loaded = design_from_record(json.loads(json.dumps(built.design.to_record(), allow_nan=False)))
     assert_patsys(loaded, loaded.transform(new).exog, patsy.dmatrix(expected.design_info, new))
+    assert_patsys(loaded, loaded.transform(new[:1]).exog, patsy.dmatrix(expected.design_info, new[:1]))
 
 
 @settings(seeded, max_examples=15)
@@ -90,7 +92,7 @@ TOKENS = [
     "==",
     "typo",
 ]
-FUNCTIONS = "C I Q log poly bs ns cr te scale relevel factor ifelse offset strata Surv c mean"
+FUNCTIONS = "C I Q log poly bs ns cr te scale relevel factor ifelse offset strata Surv c mean cut lag seq pmin"
 scrambles = st.lists(st.sampled_from(TOKENS), max_size=7).map("".join)
 calls = st.builds(
     "{}({})".format,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -63,7 +64,12 @@ class Expression:
         """Return a tree that must not be changed, and whether it needs pandas for methods or functions."""
         if self._parsed is None:
             tree = self.tree()
-            self._parsed = tree, bool(self.captured) or any(map(_is_method, ast.walk(tree)))
+            series = bool(self.captured) or any(map(_is_method, ast.walk(tree)))
+            for node in () if series else ast.walk(tree):
+                if isinstance(node, ast.keyword):  # what a transform learned is read once
+                    with suppress(ValueError, TypeError):
+                        node.value = ast.Constant(ast.literal_eval(node.value))
+            self._parsed = tree, series
         return self._parsed
 
     def evaluate(self, columns: Mapping[str, Column]) -> Column:
@@ -102,7 +108,7 @@ class Expression:
     def _run(
         self, evaluate: Callable[[ast.expr], Any], tree: ast.expr, columns: Mapping[str, Column]
     ) -> Column:
-        inputs = [columns[name] for name in self.columns]
+        n_rows = len(columns[self.columns[0]].values)
         try:
             with np.errstate(all="ignore"):  # the caller reports NaN and inf, with their row
                 result = _as_column(evaluate(tree), self.label)
@@ -112,10 +118,10 @@ class Expression:
             raise ValueError(
                 f"Cannot compute {self.label}: {str(getattr(error, 'message', error)).rstrip('.')}.{note}"
             ) from error
-        if len(result.values) != len(inputs[0].values):
+        if len(result.values) != n_rows:
             raise ValueError(
                 f"{self.label} must give one value per row, but gave {len(result.values)} for "
-                f"{len(inputs[0].values)} rows."
+                f"{n_rows} rows."
             )
         return result
 

@@ -42,11 +42,12 @@ class Interpreter:
         self.comparing = False  # float32 keeps its precision within a comparison, as in pandas
 
     def evaluate(self, node: ast.expr) -> Any:
+        if type(node) is ast.Constant:  # the commonest nodes come before the slower match
+            return node.value
+        if type(node) is ast.Call:
+            name = column_name(node)
+            return self._call(node) if name is None else self.column(node, name)
         match node:
-            case ast.Constant():
-                return node.value
-            case ast.Call():
-                return self._call_or_column(node)
             case ast.Name() | ast.Attribute() if name := dotted_name(node):
                 return self.captured[name] if name in self.captured else BUILT_IN[name]
             case ast.BinOp():
@@ -100,9 +101,7 @@ class Interpreter:
         links = zip(node.ops, sides, sides[1:], strict=False)
         return reduce(operator.and_, [compare(link[0], *self._paired(*link)) for link in links])
 
-    def _call_or_column(self, node: ast.Call) -> Any:
-        if (name := column_name(node)) is not None:
-            return self.column(node, name)
+    def _call(self, node: ast.Call) -> Any:
         outer = self.comparing
         word = node.func.attr if isinstance(node.func, ast.Attribute) else getattr(node.func, "id", "")
         self.comparing = outer or (self.current and word in COMPARING and word not in self.captured)
@@ -133,4 +132,6 @@ def _takes_floats(function: np.ufunc) -> bool:
 
 
 def _in_days(value: Any) -> Any:
+    if type(value) is np.ndarray and value.dtype.kind == "f":
+        return value
     return times.days(value) if times.is_time(value) or times.is_iso_text(value) else value

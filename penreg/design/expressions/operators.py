@@ -58,8 +58,9 @@ def arithmetic(symbol: ast.AST, *operands: Any) -> Any:
         whole = all(isinstance(operand, int) for operand in operands) and result.is_integer()
         # An argument such as df=k + 1 stays whole.
         return apply(*operands) if whole and not isinstance(symbol, ast.Pow | ast.Div) else result
-    if any(isinstance(operand, str | list | tuple) or _is_text(operand) for operand in operands):
-        raise ValueError("arithmetic needs numbers")
+    for operand in operands:
+        if isinstance(operand, str | list | tuple) or _is_text(operand):
+            raise ValueError("arithmetic needs numbers")
     if isinstance(symbol, ast.FloorDiv | ast.Mod) and np.all(operands[1] != 0):
         return apply(*(each.astype(np.int64) if _kind(each) == "b" else each for each in operands))
     return apply(*map(real, operands))

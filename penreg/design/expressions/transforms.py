@@ -133,10 +133,11 @@ def _poly(
     check_matrix(len(x), whole_number("degree", degree, 1, 50))
     if shifts is None or norms is None:
         return x[:, None] ** np.arange(1, degree + 1)
+    x = x.item() if x.size == 1 else x  # a float takes the same steps, far faster than an array of one
     basis: list[Any] = [0.0, 1 / norms[0]]
     for k, shift in enumerate(shifts):
         basis.append(((x - shift) * basis[-1] - norms[k] * basis[-2]) / norms[k + 1])
-    return np.array(basis[2:]).T
+    return np.array(basis[2:]).reshape(len(shifts), -1).T
 
 
 SCALINGS = {

@@ -42,6 +42,8 @@ class Column:
 
     def levels(self) -> list[Level]:
         """Return the labels as values that JSON can hold."""
+        if self.labels is _BOOLS:
+            return [False, True]
         return [label if type(label) is str else _plain(label) for label in self.labels.tolist()]
 
     def series(self, *, narrow: bool = False) -> pd.Series:

@@ -16,6 +16,8 @@ _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ].*)?")
 
 def is_time(value: Any) -> bool:
     """Tell whether a value, or an array of them, is a date or a duration."""
+    if type(value) in (int, float):
+        return False
     dtype = getattr(value, "dtype", None)
     if dtype is None:
         return isinstance(_first(value), TIMES)

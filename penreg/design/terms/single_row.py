@@ -98,6 +98,8 @@ class RowCoder:
                 )
             elif not math.isfinite(cell) or (type(cell) is int and abs(cell) >= 2**63):
                 return False
+            elif isinstance(cell, float):
+                columns[name] = Column("number", np.array([cell]))
             else:
                 columns[name] = read_column(np.array([cell]), name)
         for variable, start in self.computed:
@@ -107,7 +109,7 @@ class RowCoder:
                 _write_level(vector, start, variable, values[0])
             else:
                 vector[start : start + values.size] = values.ravel()
-        return bool(np.isfinite(vector).all())
+        return math.isfinite(sum(vector.tolist()))
 
 
 def _n_entries(variable: Variable) -> int:

@@ -1,0 +1,24 @@
+"""What penreg assumes of the names that Patsy does not publish."""
+
+from tokenize import NAME, OP
+
+import patsy
+
+
+def test_patsy_still_has_the_private_names():
+    hint = f"Patsy {patsy.__version__} changed a private name: adapt penreg/design/patsy_internals.py."
+    try:
+        from penreg.design import patsy_internals as inner
+
+        origin = patsy.Origin("a+a", 0, 3)
+        tokens = [inner.Token(kind, origin, kind) for kind in ("atom", "+", "atom")]
+        tree = inner.infix_parse(tokens, [inner.Operator("+", 2, 100)], ["atom"])
+        found = (
+            (isinstance(tree, inner.ParseNode), tree.type, tree.args[0].token.extra),
+            inner.pick_contrasts_for_term(patsy.Term([0]), set(), set()),
+            inner.pretty_untokenize([(NAME, "f"), (OP, "("), (NAME, "a"), (OP, "+"), (NAME, "b"), (OP, ")")]),
+            hasattr(inner.stateful_class(patsy.center), "memorize_chunk"),
+        )
+    except (ImportError, AttributeError, TypeError) as error:
+        raise AssertionError(hint) from error
+    assert found == ((True, "+", "atom"), [{0: True}], "f(a + b)", True), hint

@@ -39,7 +39,15 @@ def test_factor_has_rs_levels_also_on_few_new_rows(term):
 
 @pytest.mark.parametrize(
     "text",
-    ["10 * a // 3", "2 * a % 3", "-a ** 2", "2 ** -b * a", "(1 < b) * a", "a * 1_0 + 0x2", "a.clip(2, 5) + 1"],
+    [
+        "10 * a // 3",
+        "2 * a % 3",
+        "-a ** 2",
+        "2 ** -b * a",
+        "(1 < b) * a",
+        "a * 1_0 + 0x2",
+        "a.clip(2, 5) + 1",
+    ],
 )
 def test_pythons_own_operators_keep_pythons_precedence(text):
     expected = eval(text, dict(DATA.astype(float).items()))
@@ -60,7 +68,8 @@ def test_pythons_chains_dicts_and_slices(text, expected):
 
 
 def test_nesting_with_in_and_labels_of_ranges():
-    assert names("y ~ a + b %in% a + I(a %in% 1:3)", DATA) == ["I(a %in% 1:3)[T.True]",
+    assert names("y ~ a + b %in% a + I(a %in% 1:3)", DATA) == [
+        "I(a %in% 1:3)[T.True]",
         "a",
         "b:a",
     ]
@@ -69,7 +78,9 @@ def test_nesting_with_in_and_labels_of_ranges():
 def test_t_and_f_yield_to_a_column_or_a_number_but_not_to_a_module():
     np.testing.assert_allclose(built("y ~ I(a * T)", DATA.assign(T=DATA.b)).exog[:, 0], DATA.a * DATA.b)
     np.testing.assert_allclose(built("y ~ I(a * T)", DATA, T=300).exog[:, 0], DATA.a * 300)
-    np.testing.assert_allclose(built("y ~ poly(x, 3, raw=F)", DATA, F=np).exog, built("y ~ poly(x, 3)", DATA).exog)
+    np.testing.assert_allclose(
+        built("y ~ poly(x, 3, raw=F)", DATA, F=np).exog, built("y ~ poly(x, 3)", DATA).exog
+    )
 
 
 def test_rs_contrasts():
@@ -91,6 +102,7 @@ def test_callers_function_wins(name):
         ("cut(a, 1)", "number of intervals"),
         ("cut(a, c(0, 5, 11), labels='one')", "2 intervals, but 1 labels"),
         ("cut(a)", "missing a required argument: 'breaks'"),
+        ("I(a & 4)", "need conditions"),
         ("I(a:b)", "For a product of columns, use"),
         ("I(a %in% seq(1, 5, -1))", "do not lead"),
         ("C(a, b, x)", r"C\(a\) \+ C\(b\) \+ C\(x\).*interaction\(a, b, x\)"),

@@ -31,7 +31,18 @@ def test_text_that_is_nearly_an_identifier(df, formula):
 
 @pytest.mark.parametrize(
     "stray",
-    ["off white.", "off white*", "'off white'", "off white?", "off white-", "off  white", "off\xa0white", "off-white", "off white\u200b", "o\ufb00 white"],
+    [
+        "off white.",
+        "off white*",
+        "'off white'",
+        "off white?",
+        "off white-",
+        "off  white",
+        "off\xa0white",
+        "off-white",
+        "off white\u200b",
+        "o\ufb00 white",
+    ],
 )
 def test_level_with_a_stray_mark(df, stray):
     with pytest.warns(UserWarning, match=f"'g' has levels that differ only.*{re.escape(repr(stray))}"):
@@ -40,7 +51,14 @@ def test_level_with_a_stray_mark(df, stray):
 
 @pytest.mark.parametrize(
     "levels",
-    [["A", "A+", "A-", "A*"], ["BBB", "BBB-", "BBB+"], ["C", "C#", "C++"], ["<5 km", ">5 km", "5 km", ".5 km"], ["?", ".", "-"], ["1.1a", "11a"]],
+    [
+        ["A", "A+", "A-", "A*"],
+        ["BBB", "BBB-", "BBB+"],
+        ["C", "C#", "C++"],
+        ["<5 km", ">5 km", "5 km", ".5 km"],
+        ["?", ".", "-"],
+        ["1.1a", "11a"],
+    ],
 )
 def test_marks_that_carry_meaning_are_left_alone(df, levels):
     assert built("y ~ g", df.assign(g=np.resize(levels, 60))).design.n_columns == len(levels) - 1
@@ -60,7 +78,9 @@ def test_totals_are_noticed_across_partitions(df, columns):
 
 
 def test_repeated_header_is_noticed_in_a_partition(df):
-    data = pd.concat([df.astype(str), pd.DataFrame([list(df)], columns=list(df)), df.astype(str)], ignore_index=True)
+    data = pd.concat(
+        [df.astype(str), pd.DataFrame([list(df)], columns=list(df)), df.astype(str)], ignore_index=True
+    )
     with pytest.raises(ValueError, match="Row 60 repeats the header"):
         penreg.lasso("y ~ .", dd.from_pandas(data, npartitions=4))
 

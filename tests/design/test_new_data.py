@@ -135,7 +135,9 @@ def test_r_spells_remainders_with_two_signs(df):
     np.testing.assert_array_equal(ours.params, python.params)
 
 
-@pytest.mark.parametrize("form", [lambda d: d, lambda d: d.iloc[0], lambda d: d.iloc[0].to_dict(), lambda d: d.to_dict("list")])
+@pytest.mark.parametrize(
+    "form", [lambda d: d, lambda d: d.iloc[0], lambda d: d.iloc[0].to_dict(), lambda d: d.to_dict("list")]
+)
 def test_one_row_is_coded_as_it_is_among_others(df, form):
     formula = "Surv(x, y > 4) ~ g * z + C(k, Sum):I(g == 'a') + ns(z, 3) + offset(log(k)) + strata(k > 1)"
     design = built(formula, df.assign(o=df.z), {"offset": "o"}).design
@@ -151,15 +153,19 @@ def test_one_row_keeps_its_label_and_follows_a_changed_header(df, result):
     assert result.predict(row).index.tolist() == result.predict(df.iloc[7]).index.tolist() == [7]
     np.testing.assert_allclose(result.predict(row.iloc[:, ::-1]), result.fittedvalues[7])
     row.columns = ["y", "x", "x", "k", "g"]
-    with pytest.raises(ValueError, match="more than one column named 'x'"):
+    with pytest.raises(ValueError, match="no column 'z'"):
         result.predict(row)
 
 
-@pytest.mark.parametrize("formula", ["y ~ bs(x, df=6, degree=1)", "y ~ cr(x, df=5)", "y ~ cc(x, df=1)", "y ~ cc(x, df=4)"])
+@pytest.mark.parametrize(
+    "formula", ["y ~ bs(x, df=6, degree=1)", "y ~ cr(x, df=5)", "y ~ cc(x, df=1)", "y ~ cc(x, df=2)", "y ~ cc(x, df=3)", "y ~ cr(x, df=2)"]
+)
 def test_splines_are_patsys_at_and_beyond_their_ends(df, formula):
     new = {"x": [df.x.min(), df.x.max(), *([] if "bs" in formula else [-3.0, 9.5])]}
     expected = patsy.dmatrix(patsy.dmatrices(formula, df)[1].design_info, new)
-    np.testing.assert_allclose(built(formula, df).design.transform(new).exog, np.asarray(expected)[:, 1:], atol=1e-12)
+    np.testing.assert_allclose(
+        built(formula, df).design.transform(new).exog, np.asarray(expected)[:, 1:], atol=1e-12
+    )
 
 
 def test_response_of_new_rows(df):

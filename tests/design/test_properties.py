@@ -92,7 +92,9 @@ TOKENS = [
     "==",
     "typo",
 ]
-FUNCTIONS = "C I Q log poly bs ns cr te scale relevel factor ifelse offset strata Surv c mean cut lag seq pmin"
+FUNCTIONS = (
+    "C I Q log poly bs ns cr te scale relevel factor ifelse offset strata Surv c mean cut lag seq pmin"
+)
 scrambles = st.lists(st.sampled_from(TOKENS), max_size=7).map("".join)
 calls = st.builds(
     "{}({})".format,

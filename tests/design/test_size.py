@@ -42,7 +42,11 @@ def factors(rows, levels, count):
         ("y ~ C(a, Sum):C(b, Sum)", lambda: factors(100_000, 200, 2), "numbers in its design"),
         ("y ~ te(cr(v0, df=900), cr(v1, df=900))", lambda: numbers(20_000, 2), "numbers in its design"),
         ("y ~ te(bs(v0, 200), cc(v1, 200), ns(v2, 200))", lambda: numbers(2000, 3), "columns"),
-        ("y ~ bs(v0, df=900):ns(v1, knots=1:900 / 1000)", lambda: numbers(20_000, 2), "numbers in its design"),
+        (
+            "y ~ bs(v0, df=900):ns(v1, knots=1:900 / 1000)",
+            lambda: numbers(20_000, 2),
+            "numbers in its design",
+        ),
         ("y ~ cr(v0, knots=1:5000 / 10000)", lambda: numbers(20_000, 1), "knots in one spline"),
         ("y ~ I(v0 %in% 1:1e10)", lambda: numbers(10, 1), "values in one range"),
         ("y ~ I(v0 in range(10000000000))", lambda: numbers(10, 1), "values in one range"),

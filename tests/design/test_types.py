@@ -1,4 +1,4 @@
-"""Dates, narrow floats and unusual columns mean the same in every library, and old files keep their meaning."""
+"""Dates, narrow floats and odd columns mean the same in every library, and old files keep their meaning."""
 
 import datetime
 import json
@@ -28,7 +28,10 @@ def changed(change, names=("day", "end")):
 
 
 FORMS = {
-    **{unit: changed(lambda s, unit=unit: s.dt.as_unit(unit), ("day", "span")) for unit in ("s", "ms", "us", "ns")},
+    **{
+        unit: changed(lambda s, unit=unit: s.dt.as_unit(unit), ("day", "span"))
+        for unit in ("s", "ms", "us", "ns")
+    },
     "zoned": changed(lambda s: s.dt.tz_localize("UTC").dt.tz_convert("America/New_York")),
     "date objects": changed(lambda s: s.dt.date),
     "datetime objects": changed(lambda s: s.astype(object), ("day", "end", "span")),
@@ -39,7 +42,11 @@ FORMS = {
     "polars": pl.from_pandas,
     "polars dates": lambda d: pl.from_pandas(d).cast({"day": pl.Date, "span": pl.Duration("ms")}),
     "polars zoned": lambda d: pl.from_pandas(FORMS["zoned"](d)),
-    "numpy days": lambda d: {**d, "day": d.day.to_numpy().astype("M8[D]"), "span": d.span.to_numpy().astype("m8[h]")},
+    "numpy days": lambda d: {
+        **d,
+        "day": d.day.to_numpy().astype("M8[D]"),
+        "span": d.span.to_numpy().astype("m8[h]"),
+    },
     "lists": lambda d: d.to_dict("list"),
 }
 TIMED = (
@@ -63,18 +70,29 @@ def test_times_count_days_on_dask(form):
     data, formula = FORMS[form](DATES), "y ~ as.numeric(span) + center(day)"
     result, expected = fitted(formula, dd.from_pandas(data, npartitions=2)), fitted(formula, DATES)
     np.testing.assert_allclose(result.params, expected.params, rtol=1e-7)
-    np.testing.assert_allclose(expected.predict(dd.from_pandas(data, npartitions=2)).compute(), expected.fittedvalues)
+    np.testing.assert_allclose(
+        expected.predict(dd.from_pandas(data, npartitions=2)).compute(), expected.fittedvalues
+    )
 
 
 @pytest.mark.parametrize("form", ["s", "date objects", "arrow dates", "polars dates"])
 def test_dates_compare_with_dates_written_as_text(form):
-    formula = "y ~ I(day > '2020-02-10') + I(day %in% c('2020-01-04', '2020-02-10')) + as.numeric(day - as.Date('2020-01-01'))"
-    np.testing.assert_array_equal(built(formula, FORMS[form](DATES)).exog, np.c_[K > 40, np.isin(K, [3, 40]), K])
+    formula = "y ~ I(day > '2020-02-10') + I(day %in% c('2020-01-04', '2020-02-10'))"
+    formula += " + as.numeric(day - as.Date('2020-01-01'))"
+    np.testing.assert_array_equal(
+        built(formula, FORMS[form](DATES)).exog, np.c_[K > 40, np.isin(K, [3, 40]), K]
+    )
 
 
 def test_other_kinds_of_time():
-    data = {"y": [1, 2], "at": [datetime.time(6), datetime.time(18)], "month": pd.period_range("1970-01", periods=2, freq="M")}
-    np.testing.assert_allclose(built("y ~ as.numeric(at) + as.numeric(month)", data).exog, [[0.25, 0], [0.75, 31]])
+    data = {
+        "y": [1, 2],
+        "at": [datetime.time(6), datetime.time(18)],
+        "month": pd.period_range("1970-01", periods=2, freq="M"),
+    }
+    np.testing.assert_allclose(
+        built("y ~ as.numeric(at) + as.numeric(month)", data).exog, [[0.25, 0], [0.75, 31]]
+    )
     design = built("y ~ as.numeric(day)", DATES).design
     for day in "2020-01-02", datetime.date(2020, 1, 2), np.datetime64("2020-01-02"):
         assert design.transform({"day": day}).exog.item() == 18263
@@ -88,14 +106,24 @@ def test_a_foreign_table_keeps_its_time_zone():
         np.testing.assert_array_equal(built("y ~ I(day.dt.hour)", convert(data)).exog[:, 0], data.day.dt.hour)
 
 
-@pytest.mark.parametrize(("term", "cure"), [("I(day > 2020)", "as '2024-01-31'"), ("cut(day, 3)", "as.numeric"), ("span", "as.numeric")])
+@pytest.mark.parametrize(
+    ("term", "cure"),
+    [("I(day > 2020)", "as '2024-01-31'"), ("cut(day, 3)", "as.numeric"), ("span", "as.numeric")],
+)
 def test_ambiguous_use_of_a_time_is_refused(term, cure):
     with pytest.raises(ValueError, match=cure):
         built(f"y ~ {term}", DATES)
 
 
 DOSES = pd.DataFrame({"y": np.sin(K), "dose": np.float32([0, 0.1, 0.2, 0.3, 0.7, 0.1, 0.3, 0.6])})
-SIGNS = {"==": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+SIGNS = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
 
 
 @pytest.mark.parametrize("sign", SIGNS)
@@ -134,7 +162,9 @@ def test_float32_in_other_comparisons(term, expected):
 
 
 def test_float32_arithmetic_is_still_done_in_float64():
-    np.testing.assert_array_equal(built("y ~ I(dose * 1e300)", DOSES).exog[:, 0], DOSES.dose.astype(float) * 1e300)
+    np.testing.assert_array_equal(
+        built("y ~ I(dose * 1e300)", DOSES).exog[:, 0], DOSES.dose.astype(float) * 1e300
+    )
 
 
 class Unreadable:
@@ -149,7 +179,9 @@ class Unreadable:
     "table",
     [
         lambda d: pl.from_pandas(d).with_columns(odd=pl.lit(2**100, dtype=pl.Int128), more=pl.struct("y")),
-        lambda d: pa.Table.from_pandas(d).append_column("odd", pa.array([(1, 2, 3)] * 8, pa.month_day_nano_interval())),
+        lambda d: pa.Table.from_pandas(d).append_column(
+            "odd", pa.array([(1, 2, 3)] * 8, pa.month_day_nano_interval())
+        ),
         lambda d: {**d, "odd": Unreadable(), "more": np.ones((8, 2))},
         lambda d: d.assign(odd=[[1, 2]] * 8, more=1j),
     ],
@@ -170,7 +202,8 @@ def test_wide_integers_can_be_used():
 
 
 @pytest.mark.parametrize(
-    "fields", [[("dead", bool), ("days", float)], [("Status", int), ("t", float)], [("days", float), ("dead", bool)]]
+    "fields",
+    [[("dead", bool), ("days", float)], [("Status", int), ("t", float)], [("days", float), ("dead", bool)]],
 )
 def test_records_of_event_and_time_in_either_order(df, fields):
     event, time = df.z > -1, df.x
@@ -194,7 +227,9 @@ def test_fit_saved_by_the_first_release_predicts_as_it_did(name, tmp_path):
     result.save(tmp_path / "again")
     for each in result, penreg.load(tmp_path / "again"):
         for variant, expected in RELEASED[name].items():
-            np.testing.assert_allclose(each.predict(VARIANTS[variant](timed_table()[:6])), expected, rtol=1e-13)
+            np.testing.assert_allclose(
+                each.predict(VARIANTS[variant](timed_table()[:6])), expected, rtol=1e-13
+            )
 
 
 def test_first_release_has_no_shares_to_average():

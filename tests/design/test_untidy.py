@@ -25,10 +25,17 @@ def dense(exog):
 @pytest.fixture
 def gappy(df):
     row = df.index
-    return df.assign(x=df.x.mask(row % 7 == 0), g=df.g.mask(row % 9 == 1), k=df.k.mask(row % 11 == 2), y=df.y.mask(row == 5))
+    return df.assign(
+        x=df.x.mask(row % 7 == 0),
+        g=df.g.mask(row % 9 == 1),
+        k=df.k.mask(row % 11 == 2),
+        y=df.y.mask(row == 5),
+    )
 
 
-@pytest.mark.parametrize("form", [lambda d: d, lambda d: d.convert_dtypes(), pl.from_pandas, lambda d: d.astype({"g": "category"})])
+@pytest.mark.parametrize(
+    "form", [lambda d: d, lambda d: d.convert_dtypes(), pl.from_pandas, lambda d: d.astype({"g": "category"})]
+)
 def test_imputation_is_that_done_by_hand(gappy, form):
     seen, rows = built("y ~ g + C(k) + log(x) + x:z", form(gappy), IMPUTE), gappy.drop(5)
     x = rows.x.fillna(rows.x.median())
@@ -90,7 +97,9 @@ def test_arrays_are_imputed(form, tmp_path):
     expected = np.c_[np.where(np.isnan(kept), medians, kept), np.isnan(kept[:, :2])]
     np.testing.assert_allclose(dense(from_arrays(y, given, missing="impute").exog), expected)
     np.testing.assert_array_equal(dense(given), X)
-    result = penreg.Model(y, given, penalty=LASSO, missing="impute", penalty_factor=[1, np.inf, 0]).fit(lambda_=0.01)
+    result = penreg.Model(y, given, penalty=LASSO, missing="impute", penalty_factor=[1, np.inf, 0]).fit(
+        lambda_=0.01
+    )
     assert (result.params.iloc[[2, 5]] == 0).all()
     result.save(tmp_path / "fit")
     new = penreg.load(tmp_path / "fit").predict(form(np.full((1, 3), np.nan)))
@@ -108,7 +117,15 @@ def test_what_cannot_be_imputed_is_named(df):
 
 @pytest.mark.parametrize("is_sparse", [False, True])
 @pytest.mark.parametrize("coding", ["treatment", "levels"])
-@pytest.mark.parametrize("terms", ["g * h + g:x", "C(g, Sum) * h + poly(z, 2):h", "g:h + relevel(g, 'c'):x", "0 + C(g, levels=['c', 'b', 'a']):h"])
+@pytest.mark.parametrize(
+    "terms",
+    [
+        "g * h + g:x",
+        "C(g, Sum) * h + poly(z, 2):h",
+        "g:h + relevel(g, 'c'):x",
+        "0 + C(g, levels=['c', 'b', 'a']):h",
+    ],
+)
 def test_average_level_is_the_weighted_mean_of_the_levels(df, terms, coding, is_sparse):
     data = df.assign(h=np.resize(["u", "v"], 60))
     design = reloaded(built(f"y ~ {terms}", data, {"weights": data.k, "coding": coding}).design)
@@ -153,7 +170,17 @@ def test_unseen_stratum_has_no_average(df):
 
 def test_levels_coding_has_a_column_for_each_level_and_one_scale_for_each_term(df):
     design = reloaded(built("y ~ g * x + C(k, Sum)", df, {"coding": "levels"}).design)
-    assert design.names == ["g[a]", "g[b]", "g[c]", "C(k, Sum)[S.1]", "C(k, Sum)[S.2]", "x", "g[a]:x", "g[b]:x", "g[c]:x"]
+    assert design.names == [
+        "g[a]",
+        "g[b]",
+        "g[c]",
+        "C(k, Sum)[S.1]",
+        "C(k, Sum)[S.2]",
+        "x",
+        "g[a]:x",
+        "g[b]:x",
+        "g[c]:x",
+    ]
     assert design.scale_groups.tolist() == [0, 0, 0, -1, -1, -1, 3, 3, 3]
     with pytest.raises(ValueError, match="use a formula"):
         penreg.Model(df.y, df[["x"]], penalty=LASSO, coding="levels")
@@ -162,7 +189,9 @@ def test_levels_coding_has_a_column_for_each_level_and_one_scale_for_each_term(d
 @pytest.mark.parametrize("make", [penreg.lasso, penreg.ridge])
 def test_renaming_levels_changes_nothing(df, make):
     renamed = df.assign(g=df.g.map({"a": "z", "b": "a", "c": "m"}))
-    first, second = (make("y ~ g * x + z", data, coding="levels").fit(lambda_=0.05, tol=1e-10) for data in (df, renamed))
+    first, second = (
+        make("y ~ g * x + z", data, coding="levels").fit(lambda_=0.05, tol=1e-10) for data in (df, renamed)
+    )
     np.testing.assert_allclose(first.fittedvalues, second.fittedvalues, atol=1e-7)
 
 
@@ -176,7 +205,9 @@ def test_lags_are_pandas_shifts_taken_before_rows_are_dropped(gappy):
     data, by_g = gappy.sample(frac=1, random_state=0), gappy.sample(frac=1, random_state=0).groupby("g")
     seen = built("y ~ lag(y, 1:2) + lag(z, by=g) + lag(log(x), k=3) + lag(lag(z), 1, by=c(g, k))", data)
     lagged = data.assign(z=data.z.shift()).groupby(["g", "k"]).z.shift()
-    expected = pd.concat([data.y, data.y.shift(), data.y.shift(2), by_g.z.shift(), np.log(data.x).shift(3), lagged], axis=1).dropna()
+    expected = pd.concat(
+        [data.y, data.y.shift(), data.y.shift(2), by_g.z.shift(), np.log(data.x).shift(3), lagged], axis=1
+    ).dropna()
     assert seen.design.names[:4] == ["lag(y, 1)", "lag(y, 2)", "lag(z, 1, by=g)", "lag(log(x), k=3)"]
     assert len(expected) > 10 and seen.index.equals(expected.index)
     np.testing.assert_allclose(np.c_[seen.response.values, seen.exog], expected)
@@ -187,7 +218,9 @@ def test_lags_are_pandas_shifts_taken_before_rows_are_dropped(gappy):
 def test_lagged_factor_and_lagged_response(df):
     seen = built("I(y - lag(y)) ~ . + lag(g, 0:1)", df[["y", "g"]], {"missing": "raise"})
     np.testing.assert_allclose(seen.response.values[:, 0], df.y.diff()[1:])
-    np.testing.assert_array_equal(seen.exog, np.c_[df.g == "b", df.g == "c", df.g.shift() == "b", df.g.shift() == "c"][1:])
+    np.testing.assert_array_equal(
+        seen.exog, np.c_[df.g == "b", df.g == "c", df.g.shift() == "b", df.g.shift() == "c"][1:]
+    )
 
 
 def test_rows_that_a_lag_empties_are_not_imputed(gappy):
@@ -212,7 +245,7 @@ def test_forecast_from_history_or_from_the_lags_themselves(df):
         ("lag(x, by='site')", "no column 'site'"),
         ("lag(x, default=0)", r"Write lag\(x\)"),
         ("lag(y, 0:1)", "also on the right"),
-        ("lag(x, 60)", r"None of the 60 rows is complete.*'lag\(x, 60\)'"),
+        ("lag(x, 60)", r"no value in any of the 60 rows"),
         ("lag(x, 1:5000)", "5,000 lags in one term"),
         ("offset(lag(x, 1:2))", "only be predictors"),
     ],
@@ -231,7 +264,9 @@ def test_on_dask_each_works_or_is_refused(df, gappy):
     predicted = ours.predict(dd.from_pandas(new, npartitions=2), unseen="average").compute()
     np.testing.assert_allclose(predicted, expected.predict(new, unseen="average"), rtol=1e-6)
     imputed = fitted("y ~ .", gappy, missing="impute")
-    np.testing.assert_allclose(imputed.predict(dd.from_pandas(gappy, npartitions=3)).compute(), imputed.predict(gappy))
+    np.testing.assert_allclose(
+        imputed.predict(dd.from_pandas(gappy, npartitions=3)).compute(), imputed.predict(gappy)
+    )
     with pytest.raises(ValueError, match="a median needs all"):
         penreg.lasso("y ~ x", parts, missing="impute")
     with pytest.raises(ValueError, match="a median needs all"):

@@ -120,8 +120,7 @@ class Expression:
             ) from error
         if len(result.values) != n_rows:
             raise ValueError(
-                f"{self.label} must give one value per row, but gave {len(result.values)} for "
-                f"{n_rows} rows."
+                f"{self.label} must give one value per row, but gave {len(result.values)} for {n_rows} rows."
             )
         return result
 

@@ -182,7 +182,7 @@ def _even_breaks(count: int, x: ColumnSummary) -> np.ndarray:
 
 def _interval_labels(breaks: np.ndarray, digits: int, right: bool, include_lowest: bool) -> list[str]:
     for precision in range(digits, 18):
-        ends = [f"{end + 0.0:.{precision}g}".replace("inf", "Inf") for end in breaks]
+        ends = [{np.inf: " Inf", -np.inf: "-Inf"}.get(end, f"{end + 0.0:.{precision}g}") for end in breaks]
         if len(set(ends)) == len(ends):
             break
     labels = [f"({low},{high}]" if right else f"[{low},{high})" for low, high in pairwise(ends)]

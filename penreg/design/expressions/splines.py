@@ -198,6 +198,8 @@ def _cubic_regression(
     constraints: Any = None,
 ) -> np.ndarray:
     _check_size(x, knots)
+    if cyclic and len(set(knots)) < 2:  # Patsy's columns for so few knots are its own, and files hold them
+        return patsy.cc(x, None, knots, lower_bound, upper_bound, constraints)
     splines, x = _cardinal_splines((lower_bound, *sorted(set(knots)), upper_bound), cyclic), x.ravel()
     return _constrained(
         splines(x) if cyclic else _extended_linearly(splines, x, lower_bound, upper_bound), constraints

@@ -8,7 +8,7 @@ from penreg.design.in_memory import from_formula
 from penreg.design.loading import design_from_record
 from penreg.design.messages import listing, suggestion, typed, warn
 from penreg.design.observations import Observations
-from penreg.design.partitioned import NO_ROWS, ArrayReader, Block, Reader, TableReader, Total, check_rowwise
+from penreg.design.partitioned import NO_ROWS, ArrayReader, Block, Reader, TableReader, Total
 from penreg.design.recipe import CODINGS
 from penreg.design.records.fields import read_levels
 from penreg.design.response import Response
@@ -34,7 +34,6 @@ __all__ = [
     "Total",
     "as_array",
     "capture",
-    "check_rowwise",
     "check_same_rows",
     "check_weights",
     "design_from_record",

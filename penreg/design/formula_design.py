@@ -11,7 +11,7 @@ import numpy as np
 
 from penreg import checks
 from penreg.design.base import Design, NewRows
-from penreg.design.expressions.expression import Expression, check_rowwise
+from penreg.design.expressions.expression import Expression
 from penreg.design.expressions.interpreter import READING
 from penreg.design.limits import MAX_COLUMNS, check_size
 from penreg.design.messages import warn
@@ -168,7 +168,7 @@ class FormulaDesign(Design):
     def check_partitions(self) -> None:
         check_no_lags(self.lags)
         for expression in self.expressions():
-            check_rowwise(expression)
+            expression.check_rowwise()
 
     def encode(self, frame: ModelFrame, unseen: str | None = None) -> NewRows:
         """Return the matrix, the offset and the strata. Only new rows have an option for `unseen` levels."""

@@ -112,8 +112,11 @@ def _check_table(formula: Formula, frame: ModelFrame) -> None:
         ColumnSums.of(columns, frame.table, frame.kept).check()
         for name in formula.lags.keys() & frame.dropped.keys():
             if frame.dropped[name] == len(frame.table):
-                raise ValueError(f"{name} has no value in any of the {len(frame.table)} rows. Use a shorter lag.")
+                raise ValueError(
+                    f"{name} has no value in any of the {len(frame.table)} rows. Use a shorter lag."
+                )
     check_some_rows(frame.kept, frame.dropped)
+    misreads.warn_of_padded_fields(frame.table.names)
     misreads.check_repeated_header(frame.raw, frame.table.index)
     for expression in formula.expressions:
         if expression.code:

@@ -14,7 +14,7 @@ from penreg import checks
 from penreg.design.arrays import from_arrays
 from penreg.design.diagnostics import misreads
 from penreg.design.diagnostics.totals import ColumnSums
-from penreg.design.expressions.expression import Expression, check_rowwise
+from penreg.design.expressions.expression import Expression
 from penreg.design.expressions.functions import TRANSFORMS
 from penreg.design.expressions.syntax import call_name
 from penreg.design.expressions.transforms import ColumnSummary, NeedsAllRowsError
@@ -100,6 +100,7 @@ class TableReader:
         parsed = parse_formula(formula, table, environment, named.values())
         check_no_lags(parsed.lags)
         columns = table.read([*parsed.columns, *named.values()])
+        misreads.warn_of_padded_fields(table.names)
         for name in parsed.dotted:
             misreads.check_dotted(name, columns[name])
         return cls(list(columns), named, options["missing"], coding), parsed
@@ -186,7 +187,7 @@ def _examine(
         return Finding(expression, None, fresh[:1] if _nests_transforms(expression) else fresh, specimen)
     if rows is not None:
         rows.checked(expression, values)
-    check_rowwise(learned)
+    learned.check_rowwise()
     return Finding(learned, Profile.of(values, None if rows is None else rows.weights))
 
 

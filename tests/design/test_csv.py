@@ -81,3 +81,8 @@ def test_half_taken_advice_leads_to_the_other_half(df):
     with pytest.raises(ValueError, match="decimal=','"):
         names("y ~ .", read(text, sep=";"))
     assert_same_fit(fitted("y ~ .", read(text, sep=";", decimal=",")), fitted("y ~ .", df))
+
+
+def test_space_after_each_separator_is_named(df):
+    with pytest.warns(UserWarning, match="skipinitialspace=True"):
+        names("y ~ .", read(csv(df).replace(",", ", ")))

@@ -158,7 +158,15 @@ def test_one_row_keeps_its_label_and_follows_a_changed_header(df, result):
 
 
 @pytest.mark.parametrize(
-    "formula", ["y ~ bs(x, df=6, degree=1)", "y ~ cr(x, df=5)", "y ~ cc(x, df=1)", "y ~ cc(x, df=2)", "y ~ cc(x, df=3)", "y ~ cr(x, df=2)"]
+    "formula",
+    [
+        "y ~ bs(x, df=6, degree=1)",
+        "y ~ cr(x, df=5)",
+        "y ~ cc(x, df=1)",
+        "y ~ cc(x, df=2)",
+        "y ~ cc(x, df=3)",
+        "y ~ cr(x, df=2)",
+    ],
 )
 def test_splines_are_patsys_at_and_beyond_their_ends(df, formula):
     new = {"x": [df.x.min(), df.x.max(), *([] if "bs" in formula else [-3.0, 9.5])]}

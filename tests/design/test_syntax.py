@@ -33,6 +33,7 @@ from tests.design.checks import assert_least_squares, assert_same_fit, fitted, n
         ("cbind(y, z) ~ .", "x k"),
         ("y ~ (x + z + k)^2", "x z k x:z x:k z:k"),
         ("y ~ x/z", "x x:z"),
+        ("y ~ (x) + ((z)):k", "x z:k"),
         ("y ~ x +\n z", "x z"),
     ],
 )

@@ -34,6 +34,15 @@ def check_alignment(frame: pd.DataFrame | None) -> None:
     warn(message)  # filtering or shuffling leaves such an index too
 
 
+def warn_of_padded_fields(names: list[str]) -> None:
+    """Notice a space after each separator, which read_csv keeps in every header and in all text."""
+    if len(names) > 1 and not names[0].startswith(" ") and all(name.startswith(" ") for name in names[1:]):
+        warn(
+            f"Every header but the first starts with a space, such as {names[1]!r}, and so will all text. Pass "
+            "skipinitialspace=True to read_csv."
+        )
+
+
 def warn_of_lost_rows(columns: Mapping[str, Column], kept: np.ndarray) -> None:
     """Warn if gaps cost most of the rows that hold anything, as when a level "None" was read as a gap."""
     gaps = {name: column.missing for name, column in columns.items() if column.missing is not None}

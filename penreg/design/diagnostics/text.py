@@ -25,7 +25,8 @@ _DATE = re.compile(
 # Signs such as + - < > % # $ carry meaning, except for a hyphen that trails a word.
 _MARK = r"""[\s.,;:*?!'"`_/\\|~^()\[\]]"""
 _OUTER_MARKS = re.compile(rf"^{_MARK}++(?!\d)|(?<!{_MARK}){_MARK}+$|(?<=[a-z]{{4}})-$")
-_JOINER = re.compile(r"(?<=[^\W\d_])(?:[-_.,]+ ?| - )(?=[^\W\d_])")
+_JOINER = re.compile(r"(?<=[^\W\d_])[-_.,* ]+(?=[^\W\d_])")
+_MARKUP = re.compile(r"\x1b\[[\d;]*m|</?[a-z]+ ?/?>|&nbsp;|[\x00-\x08\x0e-\x1f]")
 _PLAIN_MARKS = {
     **dict.fromkeys([0xAD, 0x200B, 0x200C, 0x200D, 0x200E, 0x200F, 0x2060, 0xFEFF]),  # these are invisible
     **dict.fromkeys([0x2010, 0x2011, 0x2013, 0x2014, 0x2212], "-"),
@@ -133,8 +134,8 @@ def warn_of_lookalikes(name: str, levels: tuple[Level, ...]) -> None:
 def _without_marks(level: str) -> str:
     if level.isascii() and level.isalnum():
         return level.lower()
-    text = " ".join(unicodedata.normalize("NFKC", level).translate(_PLAIN_MARKS).split())
-    core = _JOINER.sub(" ", _OUTER_MARKS.sub("", text))
+    text = " ".join(unicodedata.normalize("NFKC", _MARKUP.sub("", level) or level).translate(_PLAIN_MARKS).split())
+    core = _JOINER.sub("", _OUTER_MARKS.sub("", text))
     # A mark is part of a short code or of a number, as in the grade A* or the dose .5.
     return (core if sum(map(str.isalpha, core)) >= 2 else text).casefold()
 

@@ -105,6 +105,13 @@ class Expression:
             learned.rowwise = not n or all(learned._agrees_on(rows, columns, values) for rows in samples)
         return learned, values
 
+    def check_rowwise(self) -> None:
+        if not self.rowwise:
+            raise ValueError(
+                f"{self.label} depends on which other rows are present, so partitions would disagree. "
+                "Use center() or standardize(), or compute it beforehand as a column."
+            )
+
     def _run(
         self, evaluate: Callable[[ast.expr], Any], tree: ast.expr, columns: Mapping[str, Column]
     ) -> Column:
@@ -174,9 +181,3 @@ def _as_column(value: Any, label: str) -> Column:
     return read_column(value, label)
 
 
-def check_rowwise(expression: Expression) -> None:
-    if not expression.rowwise:
-        raise ValueError(
-            f"{expression.label} depends on which other rows are present, so partitions would disagree. "
-            "Use center() or standardize(), or compute it beforehand as a column."
-        )

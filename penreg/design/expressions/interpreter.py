@@ -64,7 +64,9 @@ class Interpreter:
             case ast.BoolOp(word, operands):
                 sides = [self.operand(each) for each in operands]
                 # As in R, a nonzero value is true. But x & 4 is meant as a bit mask, and is refused.
-                return reduce(OPERATORS[type(word)], [truth(side, of_numbers=np.ndim(side) > 0) for side in sides])
+                return reduce(
+                    OPERATORS[type(word)], [truth(side, of_numbers=np.ndim(side) > 0) for side in sides]
+                )
             case ast.Dict(keys, values):
                 return {self.evaluate(k): self.evaluate(v) for k, v in zip(keys, values, strict=True) if k}
             case ast.Attribute(owner, attribute):

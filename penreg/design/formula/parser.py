@@ -106,7 +106,7 @@ class _Parser:
         if any(piece.kind == "dot" for piece in pieces):
             columns = [(self._plain(name),) for name in self.table.positions if name not in left_out]
             self.dot.products = dict(zip(columns, columns, strict=True))
-        terms = Expansion(lambda node: self.atoms[node.origin.start], len(self.table)).expand(right)
+        terms = Expansion(lambda node: self.atoms[node.token.extra.start], len(self.table)).expand(right)
         self._warn_of_powers(pieces)
 
         used = list(dict.fromkeys(factor for term in terms.products.values() for factor in term))

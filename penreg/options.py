@@ -193,7 +193,11 @@ def group_names(given: Any, design: Design) -> tuple[str, ...] | None:
 
 def _group_labels(given: Any, design: Design) -> np.ndarray:
     if isinstance(given, pd.Series) and _is_named(given, design):
-        given = given.rename(str).reindex(design.names)
+        given = given.rename(str)
+        by_variable = (
+            design.formula is None and not given.index.isin(design.names[len(design.variables) :]).any()
+        )
+        given = given.reindex(design.names[: len(design.variables)] if by_variable else design.names)
     return _per_column("groups", given, design, '"terms"')
 
 

@@ -109,7 +109,7 @@ def _learn(expression: Expression, frame: ModelFrame) -> tuple[Expression, Profi
 def _check_table(formula: Formula, frame: ModelFrame) -> None:
     if len(frame.table):
         columns = {name: column for name, column in frame.raw.items() if name not in formula.lags}
-        ColumnSums.of(columns, frame.table, frame.kept).check()
+        ColumnSums.of(columns, frame.table, frame.kept, whole=True).check()
         for name in formula.lags.keys() & frame.dropped.keys():
             if frame.dropped[name] == len(frame.table):
                 raise ValueError(

@@ -116,7 +116,9 @@ def test_any_formula_gives_a_fit_or_a_clear_error(terms):
             pytest.ExceptionInfo.from_exception(error).traceback[-1].path.is_relative_to(penreg.__path__[0])
         )
     else:
-        np.testing.assert_allclose(result.predict(data).dropna(), result.fittedvalues, atol=1e-12, equal_nan=False)
+        np.testing.assert_allclose(
+            result.predict(data).dropna(), result.fittedvalues, atol=1e-12, equal_nan=False
+        )
 
 
 awkward = st.text(max_size=6) | st.lists(

@@ -275,3 +275,13 @@ def test_on_dask_each_works_or_is_refused(df, gappy):
         penreg.lasso("y ~ lag(x)", parts)
     with pytest.raises(ValueError, match="another partition"):
         fitted("y ~ lag(x)", df).predict(parts)
+
+
+def test_indicator_of_a_matrix_joins_the_group_of_its_column(gappy):
+    by_name, in_order = (
+        penreg.Model(gappy.y, gappy[["x", "z", "k"]], penalty=LASSO, missing="impute", groups=groups).fit(
+            lambda_=0.2
+        )
+        for groups in (pd.Series({"z": 1, "k": 1, "x": 0}), [0, 1, 1, 0, 1])
+    )
+    pd.testing.assert_series_equal(by_name.params, in_order.params)

@@ -38,8 +38,8 @@ def warn_of_padded_fields(names: list[str]) -> None:
     """Notice a space after each separator, which read_csv keeps in every header and in all text."""
     if len(names) > 1 and not names[0].startswith(" ") and all(name.startswith(" ") for name in names[1:]):
         warn(
-            f"Every header but the first starts with a space, such as {names[1]!r}, and so will all text. Pass "
-            "skipinitialspace=True to read_csv."
+            f"Every header but the first starts with a space, such as {names[1]!r}, and so will all text. "
+            "Pass skipinitialspace=True to read_csv."
         )
 
 

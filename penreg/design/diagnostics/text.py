@@ -134,7 +134,9 @@ def warn_of_lookalikes(name: str, levels: tuple[Level, ...]) -> None:
 def _without_marks(level: str) -> str:
     if level.isascii() and level.isalnum():
         return level.lower()
-    text = " ".join(unicodedata.normalize("NFKC", _MARKUP.sub("", level) or level).translate(_PLAIN_MARKS).split())
+    text = " ".join(
+        unicodedata.normalize("NFKC", _MARKUP.sub("", level) or level).translate(_PLAIN_MARKS).split()
+    )
     core = _JOINER.sub("", _OUTER_MARKS.sub("", text))
     # A mark is part of a short code or of a number, as in the grade A* or the dose .5.
     return (core if sum(map(str.isalpha, core)) >= 2 else text).casefold()

@@ -44,7 +44,10 @@ class ColumnSums:
     last: _Row | None
 
     @classmethod
-    def of(cls, columns: Mapping[str, Column], table: Table, kept: np.ndarray) -> ColumnSums:
+    def of(
+        cls, columns: Mapping[str, Column], table: Table, kept: np.ndarray, *, whole: bool = False
+    ) -> ColumnSums:
+        """Of a `whole` table, the last row's text is read only if its numbers are sums."""
         empty = [name for name, each in columns.items() if each.missing is not None and each.missing.all()]
         names = list(islice((name for name, each in columns.items() if each.kind == "number"), _MOST_COLUMNS))
         numbers = [columns[name] for name in names]
@@ -52,7 +55,8 @@ class ColumnSums:
             return cls(names, len(kept), empty, _sums(numbers, slice(None)), None)
         row = len(kept) - 1 - int(np.argmax(kept[::-1]))
         values, above = _sums(numbers, slice(row, row + 1))[0], _sums(numbers, slice(row))
-        named = len(names) > 0 and any(map(_TOTAL.fullmatch, table.text_in(slice(row, row + 1))))
+        suspect = not whole or _are_sums(values, above).any()
+        named = bool(suspect) and any(map(_TOTAL.fullmatch, table.text_in(slice(row, row + 1))))
         last = _Row(table.index[row], row, named, values, above)
         return cls(names, len(kept), empty, above + _sums(numbers, slice(row, None)), last)
 
@@ -81,14 +85,19 @@ class ColumnSums:
         check_none_empty(self.empty)
         if self.last is None:
             return
-        label, number, named, values, (added, nonzero) = self.last
-        with np.errstate(all="ignore"):
-            is_sum = (values != 0) & (np.abs(added - values) <= 1e-4 * np.abs(values)) & (nonzero >= 3)
+        label, number, named, values, above = self.last
+        is_sum = _are_sums(values, above)
         if is_sum.any() and (named or (number >= 6 and is_sum.sum() >= min(len(values), 3))):
             raise ValueError(
                 f"Row {shown(label)} looks like a row of totals: its {self.names[np.argmax(is_sum)]!r} is "
                 "the sum of the rows above. Drop the row, or pass skipfooter= to read_csv."
             )
+
+
+def _are_sums(values: np.ndarray, above: np.ndarray) -> np.ndarray:
+    added, nonzero = above
+    with np.errstate(all="ignore"):
+        return (values != 0) & (np.abs(added - values) <= 1e-4 * np.abs(values)) & (nonzero >= 3)
 
 
 def _sums(columns: list[Column], rows: slice) -> np.ndarray:

@@ -179,5 +179,3 @@ def _as_column(value: Any, label: str) -> Column:
         if value.ndim == 2:
             value = value[:, 0] if value.shape[1] == 1 else value.astype(float)
     return read_column(value, label)
-
-

@@ -165,7 +165,7 @@ def test_one_row_keeps_its_label_and_follows_a_changed_header(df, result):
         "y ~ cc(x, df=1)",
         "y ~ cc(x, df=2)",
         "y ~ cc(x, df=3)",
-        "y ~ cr(x, df=2)",
+        "y ~ cr(x, df=3)",
     ],
 )
 def test_splines_are_patsys_at_and_beyond_their_ends(df, formula):

@@ -6,6 +6,7 @@ import ast
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -76,9 +77,12 @@ class Expression:
         """Return the values on complete rows."""
         if not self.code:
             return columns[self.columns[0]]
+        return self._run(lambda: self.compute(columns), columns)
+
+    def compute(self, columns: Mapping[str, Column]) -> Any:
+        """Return whatever the code gives, or let it raise, with none of the checks of `evaluate`."""
         tree, series = self._parse()
-        interpreter = Interpreter(columns, self.captured, series=series, reading=self.reading)
-        return self._run(interpreter.evaluate, tree, columns)
+        return Interpreter(columns, self.captured, series=series, reading=self.reading).evaluate(tree)
 
     def learn(
         self,
@@ -93,7 +97,7 @@ class Expression:
         n = len(columns[self.columns[0]].values)
         learner = Learner(columns, self.captured, sample, n, may_summarize, series=self._parse()[1])
         tree = self.tree()
-        values = self._run(learner.evaluate, tree, columns)
+        values = self._run(partial(learner.evaluate, tree), columns)
         tree = learner.rewrite(tree)
         captured = Captured(
             {name: learner.captured[name] for name in names_in(tree) if name in learner.captured}
@@ -112,13 +116,11 @@ class Expression:
                 "Use center() or standardize(), or compute it beforehand as a column."
             )
 
-    def _run(
-        self, evaluate: Callable[[ast.expr], Any], tree: ast.expr, columns: Mapping[str, Column]
-    ) -> Column:
+    def _run(self, compute: Callable[[], Any], columns: Mapping[str, Column]) -> Column:
         n_rows = len(columns[self.columns[0]].values)
         try:
             with np.errstate(all="ignore"):  # the caller reports NaN and inf, with their row
-                result = _as_column(evaluate(tree), self.label)
+                result = as_column(compute(), self.label)
         except Exception as error:  # the user's own functions may raise anything
             text = [name for name in self.columns if columns[name].kind == "text"]
             note = f" Column {text[0]!r} holds text, such as {columns[text[0]].labels[0]!r}." if text else ""
@@ -165,7 +167,7 @@ def _may_span_rows(node: ast.AST) -> bool:
     return isinstance(node, ast.Attribute | ast.Subscript)
 
 
-def _as_column(value: Any, label: str) -> Column:
+def as_column(value: Any, label: str) -> Column:
     if isinstance(value, Column):
         return value
     if type(value) is np.ndarray and value.ndim == 1:

@@ -53,7 +53,7 @@ def truth(value: Any, *, of_numbers: bool = False) -> np.ndarray:
 
 def arithmetic(symbol: ast.AST, *operands: Any) -> Any:
     apply = OPERATORS[type(symbol)]
-    if all(isinstance(operand, int | float) for operand in operands):
+    if isinstance(operands[0], int | float) and isinstance(operands[-1], int | float):
         result = float(apply(*map(np.float64, operands)))
         whole = all(isinstance(operand, int) for operand in operands) and result.is_integer()
         # An argument such as df=k + 1 stays whole.

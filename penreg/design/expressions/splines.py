@@ -75,10 +75,15 @@ def _b_splines(knots: tuple[float, ...], low: float, high: float, degree: int, i
     return BSpline(padded, np.eye(len(knots) + degree + 1)[:, 0 if intercept else 1 :], degree)
 
 
+def _is_within(x: np.ndarray, low: float, high: float) -> bool:
+    return low <= x.item() <= high if x.size == 1 else not ((x < low) | (x > high)).any()
+
+
 def _extended_linearly(splines: Any, x: np.ndarray, low: float, high: float) -> np.ndarray:
-    inside = np.minimum(np.maximum(x, low), high)
-    basis = splines(inside)
-    return basis + (x - inside)[:, None] * splines(inside, nu=1) if np.count_nonzero(x - inside) else basis
+    if _is_within(x, low, high):
+        return splines(x)
+    inside = np.clip(x, low, high)
+    return splines(inside) + (x - inside)[:, None] * splines(inside, nu=1)
 
 
 def _settle_bs(
@@ -115,8 +120,8 @@ def _bs(
 ) -> np.ndarray:
     _check_size(x, knots)
     x, degree = x.ravel(), whole_number("degree", degree, 0, 5)
-    outside = (x < lower_bound) | (x > upper_bound)
-    if not extend and np.count_nonzero(outside):
+    if not extend and not _is_within(x, lower_bound, upper_bound):
+        outside = ~((lower_bound <= x) & (x <= upper_bound))
         raise ValueError(
             f"{x[outside][0]:.10g} is outside the spline's range, {lower_bound:.10g} to {upper_bound:.10g}. "
             "Fit with a wider lower_bound= and upper_bound=, or use ns(), which extends linearly"

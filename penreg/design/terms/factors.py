@@ -11,7 +11,7 @@ import numpy as np
 import patsy
 
 from penreg.design.diagnostics import text
-from penreg.design.expressions.expression import Expression
+from penreg.design.expressions.expression import Expression, as_column
 from penreg.design.expressions.levels import Baseline
 from penreg.design.messages import listing
 from penreg.design.records.expressions import Context, expression_record, read_expression
@@ -142,9 +142,12 @@ class Factor(Variable):
         with_gaps[known] = codes
         return with_gaps
 
-    def of_complete(self, columns: Mapping[str, Column]) -> np.ndarray | None:
-        codes = self.codes.of(self.expression.evaluate(columns))
-        return None if np.count_nonzero(codes < 0) else codes
+    def of_row(self, columns: Mapping[str, Column]) -> Any:
+        value = self.expression.compute(columns)
+        if type(value) is np.ndarray and value.dtype.kind == "b":
+            return self.codes.get(value.item())
+        code = self.codes.of(as_column(value, self.expression.label)).item()
+        return None if code < 0 else code
 
     def record(self) -> Any:
         record = expression_record(self.expression) | {"levels": list(self.levels)}

@@ -77,7 +77,7 @@ class RowCoder:
                 _write_level(vector, start, factor, code)
             if self.computed and not self._compute(cells, vector):
                 return None
-        except (ValueError, OverflowError):
+        except Exception:  # the general route meets it again, and says which term and row
             return None
         row = vector[self.factors[0]]
         if len(self.factors) > 1:
@@ -102,13 +102,14 @@ class RowCoder:
                 columns[name] = Column("number", np.array([cell]))
             else:
                 columns[name] = read_column(np.array([cell]), name)
-        for variable, start in self.computed:
-            if (values := variable.of_complete(columns)) is None:
-                return False
-            if isinstance(variable, Factor):
-                _write_level(vector, start, variable, values[0])
-            else:
-                vector[start : start + values.size] = values.ravel()
+        with np.errstate(all="ignore"):
+            for variable, start in self.computed:
+                if (value := variable.of_row(columns)) is None:
+                    return False
+                if isinstance(variable, Factor):
+                    _write_level(vector, start, variable, value)
+                else:
+                    vector[start : start + variable.size(False)] = value
         return math.isfinite(sum(vector.tolist()))
 
 

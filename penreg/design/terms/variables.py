@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from penreg.design.expressions.expression import Expression, column_label
+from penreg.design.expressions.expression import Expression, as_column, column_label
 from penreg.design.records.expressions import Context, expression_record, read_expression
 from penreg.design.records.fields import MalformedRecord, expect
 from penreg.design.tables.columns import Column, numbers_of
@@ -34,8 +34,8 @@ class Variable(ABC):
         """Return a number or a row of them for each row, or a factor's codes. `unseen` is for new rows."""
 
     @abstractmethod
-    def of_complete(self, columns: Mapping[str, Column]) -> np.ndarray | None:
-        """Return `values` on rows with no gap, or None if one of them calls for an error or for `unseen`."""
+    def of_row(self, columns: Mapping[str, Column]) -> Any:
+        """Return the numbers or the code of one complete row; None, or any error, if it needs `values`."""
 
     @abstractmethod
     def record(self) -> Any: ...
@@ -61,9 +61,12 @@ class Numeric(Variable):
     def values(self, frame: ModelFrame, unseen: str | None = None) -> np.ndarray:
         return self._numbers(frame.value(self.expression)) if len(frame) else np.zeros(0)
 
-    def of_complete(self, columns: Mapping[str, Column]) -> np.ndarray | None:
-        column = self.expression.evaluate(columns)
-        return self._numbers(column) if column.missing is None else None
+    def of_row(self, columns: Mapping[str, Column]) -> Any:
+        value = self.expression.compute(columns)
+        if type(value) is not np.ndarray or value.dtype.kind != "f":
+            column = as_column(value, self.expression.label)
+            value = self._numbers(column) if column.missing is None else np.empty(0)
+        return value[0] if value.shape in ((1,) * (self.width == 1), (1, self.width)) else None
 
     def _numbers(self, column: Column) -> np.ndarray:
         label = self.expression.label
@@ -104,8 +107,8 @@ class GapIndicator(Variable):
     def values(self, frame: ModelFrame, unseen: str | None = None) -> np.ndarray:
         return frame.gaps.get(self.expression.columns[0], np.zeros(len(frame), dtype=bool))
 
-    def of_complete(self, columns: Mapping[str, Column]) -> np.ndarray | None:
-        return np.zeros(len(columns[self.expression.columns[0]].values))
+    def of_row(self, columns: Mapping[str, Column]) -> Any:
+        return 0.0
 
     def record(self) -> Any:
         return {"indicates": self.expression.columns[0]}

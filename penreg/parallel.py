@@ -132,9 +132,9 @@ def total(function: Callable[[Item], Any], items: Sequence[Item], entries: float
     return reduce(add, each(subtotal, shares(len(items), entries)))
 
 
-def shares(count: int, entries: float) -> list[slice]:
+def shares(count: int, entries: float, most: int = MOST_TASKS) -> list[slice]:
     """Cut `count` items into even runs, one for each task that `entries` of work deserves."""
-    tasks = max(1, min(count, MOST_TASKS, int(entries // TASK_SIZE)))
+    tasks = max(1, min(count, most, int(entries // TASK_SIZE)))
     tasks = 1 << (tasks.bit_length() - 1)  # a power of two divides evenly among most machines' cores
     return [slice(count * k // tasks, count * (k + 1) // tasks) for k in range(tasks)]
 

@@ -25,7 +25,6 @@ class Adapted(Family):
     source: Any
 
     convex = False  # with some links
-    single_precision = False
     canonical = False
     has_inference = False
     statsmodels_model = "GLM"
@@ -132,6 +131,7 @@ class AdaptedBinomial(Adapted, Binomial):  # type: ignore[override, misc]
     """A binomial family with another link, such as the probit."""
 
     classes = Binomial.classes
+    loss_offset = Family.loss_offset
     encode = Binomial.encode
     log_likelihood = Binomial.log_likelihood
 

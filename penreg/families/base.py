@@ -6,11 +6,18 @@ Everything returned is weighted by the raw weights, and adds across chunks of ro
 
 from __future__ import annotations
 
+import ctypes
+import weakref
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+
+from penreg.compiled.lanes import LANES
+from penreg.compiled.structs import Failures, as_struct, routine
+from penreg.families.predictors import Predictors, by_interpreter, by_pointwise, interpret
 
 CALIBRATION = ("calibration_intercept", "calibration_slope")
 
@@ -65,8 +72,7 @@ class Family(ABC):
     canonical: ClassVar[bool] = True  # the Fisher weights are the loss's own curvature in eta
     separates: ClassVar[bool] = False  # a perfect fit has no finite coefficients
     estimates_scale: ClassVar[bool] = False
-    single_precision: ClassVar[bool] = False  # `derivatives` keeps float32 arguments in float32
-    coupled: ClassVar[bool] = False  # the Hessian in eta is not diagonal: see `coupling`
+    coupled: ClassVar[bool] = False  # the Hessian in eta is not diagonal
     by_rows: ClassVar[bool] = True  # the loss is a sum over rows, so they can be taken in chunks
 
     # What it offers once it is fitted.
@@ -167,24 +173,71 @@ class Family(ABC):
     @abstractmethod
     def mean(self, eta: np.ndarray) -> np.ndarray: ...
 
-    @abstractmethod
+    def pointwise(self, y: Any, eta: Any) -> tuple[Any, Any, Any]:
+        """One row's slope in eta, Fisher weight, and loss less `loss_offset`.
+
+        Written with `penreg.compiled.lanes`, it serves both NumPy and compiled code. A family without it
+        overrides `derivatives` and `deviance`, and is called from Python; or has a `bind` of its own.
+        """
+        raise NotImplementedError
+
+    def loss_offset(self, target: Any) -> float:
+        """The part of the summed loss that does not depend on eta, which compiled code leaves out."""
+        return 0.0
+
+    @property
+    def compiled(self) -> bool:
+        kind = type(self)
+        return kind.derivatives is Family.derivatives or kind.bind is not Family.bind
+
+    def bind(self, rows: Predictors, target: Any, failures: Failures) -> None:
+        """Give `rows` this family's functions."""
+        if self.compiled:
+            rows.point(family=(numbers := as_struct(self)))
+            rows.differentiate = routine(by_pointwise, type(numbers)).address
+        else:
+            rows.use(differentiate=by_interpreter)
+            rows.delegate(failures, interpret=partial(interpret, self, target, weakref.proxy(rows)))
+
+    def predictors(self, target: Any, run: int, failures: Failures) -> Predictors:
+        """Room for runs of so many of the target's rows."""
+        n_rows, outputs = target.y.shape[1], self.outputs(target.y)
+        rows = Predictors(n_rows, outputs)
+        weights = np.ones(n_rows) if target.weights is None else np.ascontiguousarray(target.weights, float)
+        rows.point(y=np.ascontiguousarray(target.y, float), weights=weights)
+        rows.allocate((run * outputs * LANES, "eta fisher directions"), (2 * LANES, "totals"))
+        self.bind(rows, target, failures)
+        return rows
+
     def derivatives(self, target: Any, eta: np.ndarray, curvature: bool) -> tuple[np.ndarray, Any]:
         """The loss's slope in eta and, if asked, the Fisher weights. It may overwrite `eta`."""
+        slope, fisher, _ = self._terms(target, eta)
+        return slope, fisher if curvature else None
 
-    @abstractmethod
     def deviance(self, target: Any, eta: np.ndarray) -> np.ndarray:
         """Twice the loss, for each fit."""
+        return 2 * (self._terms(target, eta)[2] + self.loss_offset(target))
+
+    def _terms(self, target: Any, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        if type(self).pointwise is not Family.pointwise:
+            slope, fisher, loss = self.pointwise(target.y, eta)
+            return target.weigh(slope), target.weigh(fisher), target.total(loss)
+        fits = eta.reshape(-1, *eta.shape[-2:])
+        rows = self.predictors(target, eta.shape[-1], Failures())
+        rows.count, rows.wants_fisher = eta.shape[-1], True
+        slope, fisher, loss = np.empty(fits.shape), np.empty(fits.shape), np.empty(len(fits))
+        for first in range(0, len(fits), LANES):
+            some = slice(first, first + LANES)
+            rows.fits, rows.array("totals")[:] = len(fits[some]), 0.0
+            rows.lanes("eta")[:] = fits[some]
+            rows.call("differentiate", rows.family, ctypes.addressof(rows))
+            slope[some], fisher[some] = rows.lanes("eta"), rows.lanes("fisher")
+            loss[some] = rows.array("totals")[: rows.fits]
+        return slope.reshape(eta.shape), fisher.reshape(eta.shape), loss.reshape(eta.shape[:-2])
 
     @abstractmethod
     def log_likelihood(self, target: Any, eta: np.ndarray, scale: float) -> float:
         """For one fit."""
-
-    def observed_weights(self, target: Any, eta: np.ndarray) -> np.ndarray:
-        """The loss's own curvature in eta, where it is positive. In a badly fitted row it is not Fisher's."""
-        slope, fisher = self.derivatives(target, eta.copy(), True)
-        nudge = 1e-6 * np.abs(eta) + 1e-9
-        bend = (self.derivatives(target, eta + nudge, False)[0] - slope) / nudge
-        return np.fmax(bend, 1e-6 * fisher)
 
     def coupling(self, target: Any, eta: np.ndarray, directions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """(d, A) such that one fit's Hessian along the rows of `directions` is that of diag(d) less A A'."""
@@ -202,10 +255,6 @@ class Family(ABC):
         """Pearson's chi-square, for each fit."""
         slope, weight = self.derivatives(Target(target.y, None), eta.copy(), True)
         return target.total(slope * slope / np.where(slope == 0, 1.0, weight))
-
-    def identify(self, coefs: np.ndarray) -> np.ndarray:
-        """Of the (fits, columns, outputs) coefficients that give the same fit, the ones nearest zero."""
-        return coefs
 
     def settings(self) -> dict[str, Any]:
         """What a saved fit needs, beside the name, to rebuild this family."""

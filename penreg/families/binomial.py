@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from penreg.compiled.lanes import exp, log, minimum
 from penreg.families.base import CALIBRATION, Family, Outcome, Target, log_gamma, x_log_x
 
 ROUNDING = 1e-12  # a response this near to 0 or 1 is a class, and not a proportion
@@ -16,7 +17,6 @@ class Binomial(Family):
     link = "logit"
     scores = ("deviance", "mae", "class", "auc")
     separates = True
-    single_precision = True
     measures = ("deviance", "auc", "gini", "brier", "accuracy", *CALIBRATION)
     has_inference = True
     statsmodels_model = "GLM"
@@ -70,24 +70,15 @@ class Binomial(Family):
     def mean(self, eta: np.ndarray) -> np.ndarray:
         return 1 / (1 + np.exp(np.minimum(-eta, 700)))
 
-    def derivatives(self, target: Target, eta: np.ndarray, curvature: bool) -> tuple[np.ndarray, Any]:
-        rest = np.exp(eta, out=eta)  # becomes 1 - mu, which an overflow rightly makes 0
-        rest += 1
-        np.reciprocal(rest, out=rest)
-        weight = None
-        if curvature:
-            weight = 1 - rest
-            weight *= rest
-            target.weigh(weight)
-        return target.weigh(np.subtract(1 - target.y, rest, out=rest)), weight
+    def pointwise(self, y: Any, eta: Any) -> tuple[Any, Any, Any]:
+        capped = minimum(eta, 700.0)
+        odds = exp(capped)
+        failure = 1 / (1 + odds)
+        success = odds * failure
+        return (1 - y) * success - y * failure, success * failure, log(1 + odds) + ((1 - y) * eta - capped)
 
-    def deviance(self, target: Target, eta: np.ndarray) -> np.ndarray:
-        loss = np.exp(eta)
-        np.log1p(loss, out=loss)
-        if not np.isfinite(total := target.total(loss)).all():
-            total = target.total(np.logaddexp(0, eta))  # safe from overflow, but many times slower
-        y = target.y if target.weights is None else target.y * target.weights
-        return 2 * (total - eta[..., 0, :] @ y[0] + target.total(entropy(target.y)))
+    def loss_offset(self, target: Target) -> float:
+        return float(target.total(entropy(target.y)))
 
     def log_likelihood(self, target: Target, eta: np.ndarray, scale: float) -> float:
         saturated = entropy(target.y) - log_gamma(1 + target.y) - log_gamma(2 - target.y)

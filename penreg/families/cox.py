@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from penreg.compiled.structs import Failures
 from penreg.families.base import Family, Outcome
-from penreg.families.risk_sets import RiskSets, column_means, hazards, row_derivatives
+from penreg.families.predictors import Predictors
+from penreg.families.risk_sets import LEAST_LOG_RISK, RiskSets, couple, differentiate
 from penreg.families.times import tied
-
-# Risks are taken relative to the largest. This floor keeps the square of any sum's inverse finite.
-LEAST_LOG_RISK = -300.0
 
 
 @dataclass(frozen=True)
@@ -82,53 +81,37 @@ class Cox(Family):
         """The hazard relative to a subject whose predictors are all 0."""
         return np.exp(eta)
 
-    def derivatives(self, target: RiskSets, eta: np.ndarray, curvature: bool) -> tuple[np.ndarray, Any]:
-        risks = np.exp(_relative(eta))
-        slope, weight = np.empty_like(risks), np.empty_like(risks)
-        for fit, risk in enumerate(risks):
-            row_derivatives(target, risk[0], *target.scratch(), slope[fit, 0], weight[fit, 0])
-        slope *= target.weights
-        return slope, weight if curvature else None
+    def bind(self, rows: Predictors, target: RiskSets, failures: Failures) -> None:
+        rows.point(family=target.sums())
+        rows.use(differentiate=differentiate, couple=couple)
+
+    def loss_offset(self, target: RiskSets) -> float:
+        return target.saturated
 
     def overflows(self, target: RiskSets, eta: np.ndarray) -> bool:
         # The floor under the risks is harmless until it makes up a visible share of some risk set.
-        risk, (sums, totals) = np.exp(_relative(eta))[0, 0], target.scratch()
-        hazards(target, risk, sums, totals)
+        totals = target.denominators(_risks(eta[0]))
         return not (totals > np.exp(0.9 * LEAST_LOG_RISK) * target.weights.max()).all()
 
     def residuals(self, target: RiskSets, eta: np.ndarray) -> np.ndarray:
         """The martingale residuals."""
-        risk = np.exp(_relative(eta))[0]
-        slope = np.empty_like(risk)
-        row_derivatives(target, risk, *target.scratch(), slope, np.empty_like(risk))
-        return -slope[None]
-
-    def deviance(self, target: RiskSets, eta: np.ndarray) -> np.ndarray:
-        fits = eta.reshape(-1, 1, eta.shape[-1])
-        found = np.array([self.log_likelihood(target, fit, 1.0) for fit in fits])
-        return 2 * (target.saturated - found).reshape(eta.shape[:-2])
+        return target.event - _expected_events(target, _risks(eta))[None]
 
     def log_likelihood(self, target: RiskSets, eta: np.ndarray, scale: float) -> float:
-        relative = _relative(eta)[0]
-        sums, totals = target.scratch()
-        hazards(target, np.exp(relative), sums, totals)
-        return float((target.weights * target.event) @ relative - target.masses @ np.log(totals))
+        return float(target.saturated - self.deviance(target, eta) / 2)
 
     def coupling(
         self, target: RiskSets, eta: np.ndarray, directions: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        risk = np.exp(_relative(eta))[0]
-        sums, totals = target.scratch()
-        slope, means = np.empty_like(risk), np.empty((len(directions), len(totals)))
-        row_derivatives(target, risk, sums, totals, slope, np.empty_like(risk))
-        column_means(target, risk * target.weights, directions, np.sqrt(target.masses) / totals, sums, means)
-        return ((slope + target.event) * target.weights)[None], means
+        risks = _risks(eta)
+        means = target.denominators(risks * directions) * (
+            np.sqrt(target.masses) / target.denominators(risks)
+        )
+        return (_expected_events(target, risks) * target.weights)[None], means
 
     def baseline(self, target: RiskSets, eta: np.ndarray) -> np.ndarray:
         """The log cumulative hazard at eta = 0, for each of `target.times` within its stratum."""
-        sums, totals = target.scratch()
-        hazards(target, np.exp(_relative(eta))[0], sums, totals)
-        return np.log(sums.hazard[1:]) - eta.max()
+        return np.log(target.hazards(_risks(eta))[0]) - eta.max()
 
     def settings(self) -> dict[str, Any]:
         return {"ties": self.ties}
@@ -148,5 +131,9 @@ def _check_events(outcome: Outcome, event: np.ndarray) -> None:
     outcome.refuse_rows(wrong, "an event code other than 0 or 1", f"{name!r} is {value!r} there. {cure}")
 
 
-def _relative(eta: np.ndarray) -> np.ndarray:
-    return np.maximum(eta - eta.max(axis=-1, keepdims=True), LEAST_LOG_RISK)
+def _risks(eta: np.ndarray) -> np.ndarray:
+    return np.exp(np.maximum(eta - eta.max(axis=-1, keepdims=True), LEAST_LOG_RISK))
+
+
+def _expected_events(target: RiskSets, risks: np.ndarray) -> np.ndarray:
+    return risks[0] * target.hazards(risks)[1]

@@ -27,14 +27,9 @@ class Gaussian(Family):
     def mean(self, eta: np.ndarray) -> np.ndarray:
         return eta
 
-    def derivatives(self, target: Target, eta: np.ndarray, curvature: bool) -> tuple[np.ndarray, Any]:
-        eta -= target.y
-        return target.weigh(eta), target.weigh(np.ones_like(eta)) if curvature else None
-
-    def deviance(self, target: Target, eta: np.ndarray) -> np.ndarray:
-        errors = eta - target.y
-        errors *= errors
-        return target.total(errors)
+    def pointwise(self, y: Any, eta: Any) -> tuple[Any, Any, Any]:
+        error = eta - y
+        return error, 1 + 0 * error, 0.5 * error * error
 
     def log_likelihood(self, target: Target, eta: np.ndarray, scale: float) -> float:
         log_weights = 0.0 if target.weights is None else len(eta) * np.log(target.weights).sum()

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from penreg.compiled.lanes import exp
 from penreg.families.base import CALIBRATION, Family, Outcome, Target, log_gamma, x_log_x
 
 
 @dataclass(frozen=True)
 class LogLinear(Family):
     link = "log"
-    single_precision = True
     measures = ("deviance", "rmse", "mae", "rsquared", "gini", *CALIBRATION)
     statsmodels_model = "GLM"
     response_range = (0.0, np.inf)
@@ -46,18 +46,12 @@ class Poisson(LogLinear):
         outcome.refuse_rows(y[0] < 0, "negative values", 'Counts cannot be negative; use family="gaussian".')
         return y
 
-    def derivatives(self, target: Target, eta: np.ndarray, curvature: bool) -> tuple[np.ndarray, Any]:
-        mu = np.exp(eta, out=eta)
-        if curvature:
-            return target.weigh(mu - target.y), target.weigh(mu)
-        mu -= target.y
-        return target.weigh(mu), None
+    def pointwise(self, y: Any, eta: Any) -> tuple[Any, Any, Any]:
+        mean = exp(eta)
+        return mean - y, mean, mean - y * eta
 
-    def deviance(self, target: Target, eta: np.ndarray) -> np.ndarray:
-        loss = np.exp(eta)
-        loss -= target.y * eta
-        loss += x_log_x(target.y) - target.y
-        return 2 * target.total(loss)
+    def loss_offset(self, target: Target) -> float:
+        return float(target.total(x_log_x(target.y) - target.y))
 
     def log_likelihood(self, target: Target, eta: np.ndarray, scale: float) -> float:
         return float(target.total(target.y * eta - np.exp(eta) - log_gamma(target.y + 1)))
@@ -80,13 +74,12 @@ class Gamma(LogLinear):
         outcome.refuse_rows(y[0] <= 0, "values that are not positive", cure)
         return y
 
-    def derivatives(self, target: Target, eta: np.ndarray, curvature: bool) -> tuple[np.ndarray, Any]:
-        slope = 1 - target.y * np.exp(-eta)
-        return target.weigh(slope), target.weigh(np.ones_like(eta)) if curvature else None
+    def pointwise(self, y: Any, eta: Any) -> tuple[Any, Any, Any]:
+        ratio = y * exp(0 - eta)
+        return 1 - ratio, 1 + 0 * eta, ratio + eta
 
-    def deviance(self, target: Target, eta: np.ndarray) -> np.ndarray:
-        log_ratio = np.log(target.y) - eta
-        return 2 * target.total(np.expm1(log_ratio) - log_ratio)
+    def loss_offset(self, target: Target) -> float:
+        return -float(target.total(np.log(target.y) + 1))
 
     def log_likelihood(self, target: Target, eta: np.ndarray, scale: float) -> float:
         shape = np.asarray(1.0 if target.weights is None else target.weights) / scale

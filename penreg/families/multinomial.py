@@ -5,8 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from penreg.compiled.lanes import every_lane, exp, log, maximum
+from penreg.compiled.structs import Address, Failures
 from penreg.families.base import Family, Outcome, Target
 from penreg.families.binomial import labels_of
+from penreg.families.predictors import Predictors
 
 MOST_CLASSES = 200
 
@@ -17,7 +20,6 @@ class Multinomial(Family):
     link = "softmax"
     scores = ("deviance", "mae", "class")
     separates = True
-    single_precision = True
     coupled = True
     measures = ("deviance", "auc", "brier", "accuracy")
     per_class = True
@@ -65,27 +67,42 @@ class Multinomial(Family):
         odds *= 1 / odds.sum(axis=-2, keepdims=True)
         return odds
 
-    def derivatives(self, target: Target, eta: np.ndarray, curvature: bool) -> tuple[np.ndarray, Any]:
-        chances = self.mean(eta)
-        weight = target.weigh(chances * (1 - chances)) if curvature else None
-        chances -= target.y
-        return target.weigh(chances), weight
-
-    def deviance(self, target: Target, eta: np.ndarray) -> np.ndarray:
-        eta = eta - eta.max(axis=-2, keepdims=True)
-        return 2 * (
-            target.total(np.log(np.exp(eta).sum(axis=-2, keepdims=True))) - target.total(target.y * eta)
-        )
+    def bind(self, rows: Predictors, target: Any, failures: Failures) -> None:
+        rows.use(differentiate=_differentiate, couple=_couple)
 
     def log_likelihood(self, target: Target, eta: np.ndarray, scale: float) -> float:
         return float(-self.deviance(target, eta) / 2)
 
-    def identify(self, coefs: np.ndarray) -> np.ndarray:
-        return coefs - coefs.mean(axis=2, keepdims=True)
 
-    def coupling(
-        self, target: Target, eta: np.ndarray, directions: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        chances = self.mean(eta)
-        rooted = chances if target.weights is None else chances * np.sqrt(target.weights)
-        return target.weigh(chances.copy()), (directions[:, None] * rooted).reshape(-1, eta.shape[-1])
+def _differentiate(_: Address, rows: Predictors) -> None:
+    classes = rows.outputs
+    loss = mass = every_lane(0.0)
+    for i in range(rows.count):
+        eta, fisher, y = rows.eta + i * classes, rows.fisher + i * classes, rows.y + (rows.top + i)
+        weight, highest, total = rows.weights[rows.top + i], eta[0], every_lane(0.0)
+        for k in range(classes):
+            highest = maximum(eta[k], highest)
+        for k in range(classes):
+            loss -= weight * y[k * rows.n_rows] * (eta[k] - highest)
+            eta[k] = exp(eta[k] - highest)
+            total += eta[k]
+        loss, share = loss + weight * log(total), 1 / total
+        for k in range(classes):
+            chance = eta[k] * share
+            eta[k], fisher[k] = weight * (chance - y[k * rows.n_rows]), weight * chance * (1 - chance)
+            mass += fisher[k]
+    rows.totals[0] += loss
+    rows.totals[1] += mass
+
+
+def _couple(_: Address, rows: Predictors) -> None:
+    """A row's Hessian is its weight times diag(p) - p p'. The slopes give back weight times p."""
+    classes = rows.outputs
+    for i in range(rows.count):
+        slope, direction, y = rows.eta + i * classes, rows.directions + i * classes, rows.y + (rows.top + i)
+        weight, mean = rows.weights[rows.top + i], every_lane(0.0)
+        for k in range(classes):
+            mean += (slope[k] + weight * y[k * rows.n_rows]) * direction[k]
+        mean *= 1 / weight
+        for k in range(classes):
+            direction[k] = (slope[k] + weight * y[k * rows.n_rows]) * (direction[k] - mean)

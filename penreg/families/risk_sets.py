@@ -10,14 +10,22 @@ a binary tree over the times: subtracting it from a running sum could cancel all
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from penreg.compiled import inner, kernel, typed_int
+from penreg.compiled import inner
+from penreg.compiled.lanes import LANES, LaneArray, every_lane, exp, log, maximum
+from penreg.compiled.structs import Floats, Ints, Struct, routine, struct
+from penreg.families.predictors import Predictors
+
+# Risks are taken relative to the largest. This floor keeps the square of any sum's inverse finite.
+LEAST_LOG_RISK = -300.0
 
 
 class RiskSets(NamedTuple):
+    y: np.ndarray
     weights: np.ndarray  # by row, as are the next three
     event: np.ndarray
     entry: np.ndarray
@@ -35,7 +43,7 @@ class RiskSets(NamedTuple):
         cls, y: np.ndarray, weights: np.ndarray | None, strata: np.ndarray | None, efron: bool
     ) -> RiskSets:
         start, stop, event = y
-        weights = np.ones(len(stop)) if weights is None else np.array(weights)
+        weights = np.ones(len(stop)) if weights is None else np.array(weights, dtype=float)
         distinct, ranks = np.unique(stop, return_inverse=True)
         base = (
             np.zeros(len(stop), np.int64) if strata is None else strata.astype(np.int64) * (len(distinct) + 1)
@@ -54,10 +62,11 @@ class RiskSets(NamedTuple):
         masses = np.repeat(mass / counts, counts)
         entry = np.where(at_risk & (entry > before), entry, 0)
         return cls(
+            y,
             weights,
-            np.array(event),
-            entry.astype(np.uint64),
-            np.where(at_risk, last, 0).astype(np.uint64),
+            np.array(event, dtype=float),
+            entry.astype(np.int64),
+            np.where(at_risk, last, 0).astype(np.int64),
             distinct[keys % (len(distinct) + 1) - 1],
             keys // (len(distinct) + 1),
             ends,
@@ -67,124 +76,172 @@ class RiskSets(NamedTuple):
             bool(entry.any()),
         )
 
-    def scratch(self) -> tuple[Sums, np.ndarray]:
-        count = len(self.ends)
-        return Sums(*np.empty((6, count)), *np.empty((3, 2 * count))), np.empty(len(self.masses))
+    def sums(self) -> Sums:
+        n, times, count = len(self.weights), len(self.ends), len(self.masses)
+        sums = Sums(n, times, count, self.late)
+        shared = "weights", "event", "entry", "exit", "strata", "ends", "masses", "fractions"
+        sums.point(**{name: getattr(self, name) for name in shared})
+        sums.allocate(
+            (n * LANES, "by_row risk hazard"),
+            (count * LANES, "by_denominator inverse"),
+            (times * LANES, "running tied"),
+            (2 * times * LANES * self.late, "tree"),
+        )
+        sums.use(to_denominators=_to_denominators, to_rows=_to_rows)
+        return sums
+
+    def denominators(self, values: np.ndarray) -> np.ndarray:
+        """The weighted sum of each row of `values` in each denominator."""
+        sums, result = self.sums(), np.empty((len(values), len(self.masses)))
+        for first in range(0, len(values), LANES):
+            some = values[first : first + LANES]
+            _lanes(sums, "by_row")[: len(some)] = some
+            routine(_to_denominators)(sums)
+            result[first : first + LANES] = _lanes(sums, "by_denominator")[: len(some)]
+        return result
+
+    def hazards(self, risks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For one fit, the cumulative hazard at each time, and the hazard that each row bore."""
+        sums = self.sums()
+        _lanes(sums, "by_denominator")[:1] = self.masses / self.denominators(risks)
+        routine(_to_rows)(sums, 1)
+        return _lanes(sums, "running")[0, 1:], _lanes(sums, "by_row")[0]
 
 
-class Sums(NamedTuple):
-    """By time, and then three trees, in which node k covers nodes 2k and 2k + 1 and the leaves are times."""
+@struct
+class Sums(Struct):
+    """`RiskSets`, with room to work. In the tree, node k covers nodes 2k and 2k + 1, and the leaves are times."""
 
-    leaving: np.ndarray
-    tied: np.ndarray
-    hazard: np.ndarray  # cumulative
-    spared: np.ndarray  # the part of it that a row which fails then does not bear
-    squared: np.ndarray  # the same two, for the sums of squares that the curvature needs
-    spared_squared: np.ndarray
-    entered: np.ndarray
-    hazard_tree: np.ndarray
-    squared_tree: np.ndarray
+    n_rows: int
+    n_times: int
+    n_denominators: int
+    late: int
+    weights: Floats
+    event: Floats
+    entry: Ints
+    exit: Ints
+    strata: Ints
+    ends: Ints
+    masses: Floats
+    fractions: Floats
+    by_row: LaneArray
+    risk: LaneArray  # by row, as is the next
+    hazard: LaneArray
+    by_denominator: LaneArray
+    inverse: LaneArray  # of each denominator
+    running: LaneArray  # by time, as is the next
+    tied: LaneArray
+    tree: LaneArray
+    to_denominators: Callable[[Self], None]
+    to_rows: Callable[[Self, int], None]
+
+
+def _lanes(sums: Sums, name: str) -> np.ndarray:
+    return sums.array(name).reshape(-1, LANES).T
 
 
 @inner
-def _cover(tree: np.ndarray, entry: int, last: int, term: float) -> float:
-    """Add `term` to the fewest nodes that cover the times in (entry, last], and return their sum."""
-    left, right = len(tree) // 2 + typed_int(entry) + 1, len(tree) // 2 + typed_int(last) + 1
-    total = 0.0
+def _cover(sums: Sums, row: int, term: Any) -> Any:
+    """Add `term` to the fewest nodes that cover the times when a row is at risk, and return their sum."""
+    left, right = sums.n_times + sums.entry[row] + 1, sums.n_times + sums.exit[row] + 1
+    total = every_lane(0.0)
     while left < right:
-        tree[left] += term * (left & 1)
-        tree[right - 1] += term * (right & 1)
-        total += (tree[left] if left & 1 else 0.0) + (tree[right - 1] if right & 1 else 0.0)
+        if left & 1:
+            sums.tree[left] += term
+            total += sums.tree[left]
+        if right & 1:
+            sums.tree[right - 1] += term
+            total += sums.tree[right - 1]
         left, right = (left + 1) >> 1, right >> 1
     return total
 
 
-@inner
-def denominators(sets: RiskSets, risk: np.ndarray, values: np.ndarray, sums: Sums, out: np.ndarray) -> None:
-    """The sum of risk * values in each denominator."""
-    leaving, tied, entered, count = sums.leaving, sums.tied, sums.entered, len(sets.ends)
+def _to_denominators(sums: Sums) -> None:
+    """Sum the weighted `by_row` into `by_denominator`."""
+    leaving, tied, tree, count, total = sums.running, sums.tied, sums.tree, sums.n_times, every_lane(0.0)
     for time in range(count):
-        leaving[time] = tied[time] = entered[time] = entered[count + time] = 0.0
-    for i in range(len(risk)):
-        term = risk[i] * values[i]
-        tied[sets.exit[i]] += term * sets.event[i]
-        if sets.entry[i]:
-            _cover(entered, sets.entry[i], sets.exit[i], term)
+        leaving[time] = tied[time] = total
+    for node in range(2 * count * sums.late):
+        tree[node] = total
+    for i in range(sums.n_rows):
+        term, time = sums.weights[i] * sums.by_row[i], sums.exit[i]
+        tied[time] += sums.event[i] * term
+        if sums.entry[i]:
+            _cover(sums, i, term)
         else:
-            leaving[sets.exit[i]] += term
-    for node in range(2, 2 * count * sets.late):
-        entered[node] += entered[node >> 1]
-    running = 0.0
+            leaving[time] += term
+    for node in range(2, 2 * count * sums.late):
+        tree[node] += tree[node >> 1]
     for time in range(count - 1, 0, -1):
-        new_stratum = time == len(sets.strata) or sets.strata[time] != sets.strata[time - 1]
-        running = leaving[time] + (0.0 if new_stratum else running)
-        for k in range(sets.ends[time - 1], sets.ends[time]):
-            out[k] = running + entered[count + time] - sets.fractions[k] * tied[time]
+        same_stratum = time < count - 1 and sums.strata[time] == sums.strata[time - 1]
+        total = total + leaving[time] if same_stratum else leaving[time]
+        at_risk = total + tree[count + time] if sums.late else total
+        for k in range(sums.ends[time - 1], sums.ends[time]):
+            sums.by_denominator[k] = at_risk - sums.fractions[k] * tied[time]
 
 
-@inner
-def accumulate(sets: RiskSets, risk: np.ndarray, sums: Sums, totals: np.ndarray) -> None:
-    """Fill in the denominators, and the hazards that follow from them."""
-    denominators(sets, risk, sets.weights, sums, totals)
-    count, hazard, squared = len(sets.ends), 0.0, 0.0
-    for time in range(count):
-        if time > 1 and sets.strata[time - 1] != sets.strata[time - 2]:
-            hazard = squared = 0.0
-        rise = rise_squared = spared = spared_squared = 0.0
-        for k in range(sets.ends[max(time - 1, 0)], sets.ends[time]):
-            fraction, inverse = sets.fractions[k], 1 / totals[k]
-            step = sets.masses[k] * inverse
-            rise, rise_squared = rise + step, rise_squared + step * inverse
-            spared += fraction * step
-            spared_squared += fraction * (2 - fraction) * step * inverse
-        hazard, squared = hazard + rise, squared + rise_squared
-        sums.hazard[time], sums.spared[time] = hazard, spared
-        sums.squared[time], sums.spared_squared[time] = squared, spared_squared
-        sums.hazard_tree[count + time], sums.squared_tree[count + time] = rise, rise_squared
-    for node in range((count - 1) * sets.late, 0, -1):
-        sums.hazard_tree[node] = sums.hazard_tree[2 * node] + sums.hazard_tree[2 * node + 1]
-        sums.squared_tree[node] = sums.squared_tree[2 * node] + sums.squared_tree[2 * node + 1]
+def _to_rows(sums: Sums, power: int) -> None:
+    """Sum `by_denominator` into `by_row`, each term times the row's share in it to the `power` 1 or 2."""
+    cumulative, spared, tree, count, zero = sums.running, sums.tied, sums.tree, sums.n_times, every_lane(0.0)
+    cumulative[0] = spared[0] = zero
+    for time in range(1, count):
+        rise = part = zero
+        for k in range(sums.ends[time - 1], sums.ends[time]):
+            fraction, step = sums.fractions[k], sums.by_denominator[k]
+            rise, part = rise + step, part + (fraction if power == 1 else fraction * (2 - fraction)) * step
+        same_stratum = time > 1 and sums.strata[time - 1] == sums.strata[time - 2]
+        cumulative[time], spared[time] = cumulative[time - 1] + rise if same_stratum else rise, part
+        if sums.late:
+            tree[count + time] = rise
+    for node in range((count - 1) * sums.late, 0, -1):
+        tree[node] = tree[2 * node] + tree[2 * node + 1]
+    for i in range(sums.n_rows):
+        whole = _cover(sums, i, zero) if sums.entry[i] else cumulative[sums.exit[i]]
+        sums.by_row[i] = whole - sums.event[i] * spared[sums.exit[i]]
 
 
-@kernel
-def hazards(sets: RiskSets, risk: np.ndarray, sums: Sums, totals: np.ndarray) -> None:
-    accumulate(sets, risk, sums, totals)
+def differentiate(sums: Sums, rows: Predictors) -> None:
+    """The slope is the expected less the observed events, and Fisher's weight is the Hessian's diagonal."""
+    eta, weights, highest = rows.eta, sums.weights, rows.eta[0]
+    loss = mass = every_lane(0.0)
+    for i in range(sums.n_rows):
+        highest = maximum(highest, eta[i])
+    for i in range(sums.n_rows):
+        relative = maximum(eta[i] - highest, LEAST_LOG_RISK)
+        sums.risk[i] = sums.by_row[i] = exp(relative)
+        loss -= weights[i] * sums.event[i] * relative
+    sums.to_denominators(sums)
+    for k in range(sums.n_denominators):
+        loss, sums.inverse[k] = (
+            loss + sums.masses[k] * log(sums.by_denominator[k]),
+            1 / sums.by_denominator[k],
+        )
+        sums.by_denominator[k] = sums.masses[k] * sums.inverse[k]
+    sums.to_rows(sums, 1)
+    for i in range(sums.n_rows):
+        sums.hazard[i] = sums.by_row[i]
+        rows.fisher[i] = weights[i] * sums.risk[i] * sums.hazard[i]
+        eta[i], mass = rows.fisher[i] - weights[i] * sums.event[i], mass + rows.fisher[i]
+    rows.totals[0] += loss
+    rows.totals[1] += mass
+    if rows.wants_fisher:
+        for k in range(sums.n_denominators):
+            sums.by_denominator[k] *= sums.inverse[k]
+        sums.to_rows(sums, 2)
+        for i in range(sums.n_rows):
+            risk = weights[i] * sums.risk[i]
+            rows.fisher[i] = maximum(rows.fisher[i] - risk * risk * sums.by_row[i], 0.0)
 
 
-@kernel
-def row_derivatives(
-    sets: RiskSets,
-    risk: np.ndarray,
-    sums: Sums,
-    totals: np.ndarray,
-    slope: np.ndarray,
-    curvature: np.ndarray,
-) -> None:
-    """Each row's expected less observed events, unweighted, and the weighted diagonal of the Hessian."""
-    accumulate(sets, risk, sums, totals)
-    for i in range(len(risk)):
-        first, last, event, weight = sets.entry[i], sets.exit[i], sets.event[i], sets.weights[i]
-        hazard, squared = sums.hazard[last], sums.squared[last]
-        if first:
-            hazard = _cover(sums.hazard_tree, first, last, 0.0)
-            squared = _cover(sums.squared_tree, first, last, 0.0)
-        expected = risk[i] * (hazard - event * sums.spared[last])
-        squared -= event * sums.spared_squared[last]
-        slope[i] = expected - event
-        curvature[i] = max(weight * (expected - weight * risk[i] * risk[i] * squared), 0.0)
-
-
-@kernel
-def column_means(
-    sets: RiskSets,
-    risk: np.ndarray,
-    columns: np.ndarray,
-    scale: np.ndarray,
-    sums: Sums,
-    out: np.ndarray,
-) -> None:
-    """Each column's sum in each denominator, times `scale`."""
-    for j in range(len(columns)):
-        denominators(sets, risk, columns[j], sums, out[j])
-        for k in range(len(scale)):
-            out[j, k] *= scale[k]
+def couple(sums: Sums, rows: Predictors) -> None:
+    """The Hessian is the sum, over denominators, of the covariance under each one's risks."""
+    for i in range(sums.n_rows):
+        sums.by_row[i] = sums.risk[i] * rows.directions[i]
+    sums.to_denominators(sums)
+    for k in range(sums.n_denominators):
+        sums.by_denominator[k] *= sums.masses[k] * sums.inverse[k] * sums.inverse[k]
+    sums.to_rows(sums, 1)
+    for i in range(sums.n_rows):
+        rows.directions[i] = (
+            sums.weights[i] * sums.risk[i] * (sums.hazard[i] * rows.directions[i] - sums.by_row[i])
+        )

@@ -9,7 +9,7 @@ import numpy as np
 
 from penreg import parallel
 from penreg.compiled import kernel, summing
-from penreg.matrices.products import aligned_rows, thin_cross, thin_times
+from penreg.matrices.products import add_cross, in_lanes
 
 TILE_ENTRIES = 1 << 16  # half a megabyte, which stays in a core's own cache
 FAR_FROM_ZERO = 1e3  # a mean this many spreads out cancels too many digits unless it is removed first
@@ -41,13 +41,21 @@ class Dense:
         centre: np.ndarray,
         scale: np.ndarray,
         spare: int = 0,
-        dtype: type = np.float64,
     ) -> np.ndarray:
         """(x - centre) * scale, with a row for each of `columns` and `spare` more left unset."""
         chosen = self.rows[rows]
-        tile = aligned_rows(len(columns) + spare, len(chosen), dtype)
+        tile = np.empty((1, len(columns) + spare, len(chosen)))
         gather(self.values, chosen, columns, centre, scale, tile)
-        return tile
+        return tile[0]
+
+    def panels(
+        self, rows: slice, columns: np.ndarray, centre: np.ndarray, scale: np.ndarray, height: int
+    ) -> np.ndarray:
+        """`tile`, cut into runs of `height` rows, a multiple of 24. The last is partly left unset."""
+        chosen = self.rows[rows]
+        panels = np.empty((-(-len(chosen) // height), len(columns), height))
+        gather(self.values, chosen, columns, centre, scale, panels)
+        return panels
 
     def central_row(self, probes: np.ndarray) -> np.ndarray:
         """A value that each column takes: its median over these rows."""
@@ -68,57 +76,38 @@ class Dense:
     def cross(
         self, vectors: np.ndarray, centre: np.ndarray, scale: np.ndarray, remoteness: float
     ) -> np.ndarray:
-        """Each row of `vectors` times every column of (x - centre) * scale.
+        """Every column of (x - centre) * scale times `vectors`. They and the result are from `in_lanes`.
 
         `remoteness` is the largest ratio of a column's centre to its spread.
         """
-        flags = self.values.flags
-        blas_ready = self.values.dtype == float and (flags.c_contiguous or flags.f_contiguous)
+        (n, p), lanes = self.shape, vectors.shape[1]
         # Held-out rows are multiplied by zero, so they must be few. They are finite: the full fit checked.
-        if (
-            blas_ready
-            and self.shape[1] > 1
-            and remoteness < FAR_FROM_ZERO
-            and 2 * len(self.rows) > len(self.values)
-        ):
-            return self._cross_in_place(vectors, centre, scale)
-        columns = np.arange(self.shape[1])
+        in_place = self.values.dtype == float and self.values.flags.aligned and 2 * n > len(self.values)
+        in_place = in_place and remoteness < FAR_FROM_ZERO
+        if in_place and n < len(self.values):
+            n, given, vectors = len(self.values), vectors, in_lanes(len(self.values), lanes)
+            vectors[self.rows] = given
 
-        def visit(rows: slice, span: slice) -> np.ndarray:
-            return thin_cross(vectors[:, rows], self.tile(rows, columns[span], centre[span], scale[span]))
-
-        return self._scan(visit, len(vectors))
-
-    def _cross_in_place(self, vectors: np.ndarray, centre: np.ndarray, scale: np.ndarray) -> np.ndarray:
-        if len(self.rows) < len(self.values):
-            padded = np.zeros((len(vectors), len(self.values)))
-            padded[:, self.rows] = vectors
-            vectors = padded
-
-        (n, p), sums = self.values.shape, vectors.sum(axis=1)
-        result = np.empty((len(vectors), p + 1))
-        result[:, 0] = sums * scale[0]
-
-        def product(rows: slice, span: slice) -> np.ndarray:
-            block = self.values[rows, span]
-            if self.values.flags.f_contiguous:
-                return thin_cross(vectors[:, rows], block.T)
-            return thin_times(vectors[:, rows], block)
+        def add(rows: slice, span: slice, out: np.ndarray) -> np.ndarray:
+            if in_place:
+                add_cross(self.values[rows, span.start - 1 : span.stop - 1], vectors[rows], out[span])
+                return out
+            for some in parallel.spans(span.stop, 256, span.start):
+                for few in parallel.spans(rows.stop, 512, rows.start):
+                    tile = self.tile(few, np.arange(some.start, some.stop), centre[some], scale[some])
+                    add_cross(tile.T, vectors[few], out[some])
+            return out
 
         if n > p:
-            spans = parallel.spans(
-                n, max(4 * TILE_ENTRIES // p, 2048 if self.values.flags.f_contiguous else 256)
-            )
-            products = parallel.total(lambda rows: product(rows, slice(None)), spans, n * p)
-            _standardize(products, sums, centre, scale, 1, result)
-            return result
-
-        def fill(share: slice) -> None:
-            for span in parallel.spans(share.stop, 2048, share.start):
-                parallel.checkpoint()
-                _standardize(product(slice(None), span), sums, centre, scale, span.start + 1, result)
-
-        parallel.run(fill, parallel.shares(p, n * p))
+            tasks = parallel.shares(n, n * p / 4)
+            result = parallel.total(lambda rows: add(rows, slice(1, p), in_lanes(p, lanes)), tasks, n * p)
+        else:
+            result, tasks = in_lanes(p, lanes), parallel.shares(p - 1, n * p / 4)
+            parallel.run(lambda some: add(slice(0, n), slice(some.start + 1, some.stop + 1), result), tasks)
+        sums = vectors.sum(axis=0)
+        result[0] = sums * scale[0]
+        if in_place:
+            _standardize(result, sums, centre, scale)
         return result
 
     def _scan(self, visit: Callable[[slice, slice], np.ndarray], depth: int) -> np.ndarray:
@@ -157,27 +146,27 @@ def gather(
     scale: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    count = len(rows)
-    gaps = 0
+    count, height, gaps = len(rows), out.shape[2], 0
     for i in range(count):
         gaps |= rows[i] - rows[0] - i
     # A row-major array is read a few rows at a time, so that each cache line is used whole.
-    step = 32 if abs(values.strides[0]) > abs(values.strides[1]) else count + 1
+    step = 24 if abs(values.strides[0]) > abs(values.strides[1]) else count + 1
     for top in range(0, count, step):
-        some = rows[top : top + step]
         for k in range(len(columns)):
-            target, middle, factor = out[k, top : top + step], centre[k], scale[k]
-            if columns[k] == 0:
-                for i in range(len(some)):
-                    target[i] = (1.0 - middle) * factor
-            elif gaps == 0:
-                run = values[some[0] : some[0] + len(some), columns[k] - 1]
-                for i in range(len(some)):
-                    target[i] = (run[i] - middle) * factor
-            else:
-                column = values[:, columns[k] - 1]
-                for i in range(len(some)):
-                    target[i] = (column[np.uint64(some[i])] - middle) * factor
+            middle, factor, j = centre[k], scale[k], np.uint64(columns[k] - 1)
+            for start in range(top, min(top + step, count), height):
+                length = min(step, height, count - start)
+                target, some = out[start // height, k, start % height :], rows[start:]
+                if columns[k] == 0:
+                    for i in range(length):
+                        target[i] = (1.0 - middle) * factor
+                elif gaps == 0:
+                    first = np.uint64(some[0])
+                    for i in range(length):
+                        target[i] = (values[first + np.uint64(i), j] - middle) * factor
+                else:
+                    for i in range(length):
+                        target[i] = (values[np.uint64(some[i]), j] - middle) * factor
 
 
 @summing
@@ -196,11 +185,8 @@ def _sums_and_squares(tile: np.ndarray, weights: np.ndarray, out: np.ndarray) ->
 
 
 @kernel
-def _standardize(
-    products: np.ndarray, sums: np.ndarray, centre: np.ndarray, scale: np.ndarray, first: int, out: np.ndarray
-) -> None:
-    """From products with the raw columns from `first` on, to standardized ones."""
-    for k in range(len(sums)):
-        target, middle, factor = out[k, first:], centre[first:], scale[first:]
-        for j in range(products.shape[1]):
-            target[j] = (products[k, j] - sums[k] * middle[j]) * factor[j]
+def _standardize(products: np.ndarray, sums: np.ndarray, centre: np.ndarray, scale: np.ndarray) -> None:
+    """From products with the raw columns to those with standardized ones."""
+    for j in range(1, len(products)):
+        for k in range(len(sums)):
+            products[j, k] = (products[j, k] - sums[k] * centre[j]) * scale[j]

@@ -2,93 +2,69 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from penreg import parallel
+from penreg.compiled.lanes import LANES, padded
+from penreg.compiled.structs import Floats, Struct, address, aligned, routine, struct
+from penreg.compiled.vectors import Product, add_product
 
 PANEL = 512
-# BLAS copies its operands before a large product, which doubles the time when one of them is thin.
-# OpenBLAS multiplies in place up to these sizes, and other libraries lose little by them.
-SMALL_PRODUCT = 10**6
-SMALL_RESULT = 1200
-THIN = 64
-CACHE_LINE = 64  # bytes
 
 
-def aligned_rows(count: int, length: int, dtype: Any = np.float64) -> np.ndarray:
-    """An empty array that starts on a cache line. A vector load that straddles two costs double."""
-    itemsize = np.dtype(dtype).itemsize
-    buffer = np.empty(count * length + CACHE_LINE // itemsize, dtype)
-    start = -buffer.ctypes.data % CACHE_LINE // itemsize
-    return buffer[start : start + count * length].reshape(count, length)
+def in_lanes(count: int, lanes: int) -> np.ndarray:
+    """Zeros with `count` rows, each of whole cache lines that hold at least `lanes` numbers."""
+    return aligned(count * padded(lanes)).reshape(count, padded(lanes))
 
 
-def interleaved(vectors: np.ndarray) -> np.ndarray:
-    """vectors.T, with columns of zeros added to make each row whole cache lines."""
-    across = aligned_rows(vectors.shape[1], _padded_count(vectors), vectors.dtype)
-    across[:, len(vectors) :] = 0.0
-    across[:, : len(vectors)] = vectors.T
-    return across
+@struct
+class _Cross(Struct):
+    depth: int
+    width: int
+    row_step: int
+    column_step: int
+    lanes: int
+    values: Floats
+    vectors: Floats
+    out: Floats
+    add_product: Product
 
 
-def _padded_count(vectors: np.ndarray) -> int:
-    return len(vectors) + -len(vectors) % (CACHE_LINE // vectors.itemsize)
+def add_cross(values: np.ndarray, vectors: np.ndarray, out: np.ndarray) -> None:
+    """out += values.T @ vectors, reading float64 `values` where they lie. The others are from `in_lanes`."""
+    steps = values.strides[0] // 8, values.strides[1] // 8
+    job = _Cross(*values.shape, *steps, out.shape[1], address(values), address(vectors), address(out))
+    job.use(add_product=add_product)
+    routine(_add_cross)(job)
 
 
-def thin_cross(vectors: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """vectors @ rows.T, for few vectors."""
-    count, total = len(vectors), len(rows)
-    if not 1 < count <= THIN or (vectors.size * total <= SMALL_PRODUCT and count * total <= SMALL_RESULT):
-        return vectors @ rows.T
-    repays_copy = total * vectors.itemsize >= 20 * max(count, 12) and 3 * count > 2 * _padded_count(vectors)
-    return (_cross_side_by_side if repays_copy else _cross_by_dots)(vectors, rows)
-
-
-def _cross_by_dots(vectors: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    (count, length), total = vectors.shape, len(rows)
-    width = min(SMALL_RESULT // count // 8 * 8, 48, total)
-    whole = total - total % width
-    result = np.zeros((count, total), vectors.dtype)
-    blocks = result[:, :whole].reshape(count, -1, width).transpose(1, 0, 2)
-    for span in parallel.spans(length, SMALL_PRODUCT // (count * width)):
-        blocks += vectors[:, span] @ rows[:whole, span].reshape(len(blocks), width, -1).transpose(0, 2, 1)
-        if whole < total:
-            result[:, whole:] += vectors[:, span] @ rows[whole:, span].T
-    return result
-
-
-def _cross_side_by_side(vectors: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Each entry of `rows` is read once, and multiplies all the vectors in one instruction."""
-    (count, length), total = vectors.shape, len(rows)
-    across = interleaved(vectors)
-    lanes = across.shape[1]
-    height = min(max(SMALL_PRODUCT // across.size // 24, 2) * 24, total)
-    whole = total - total % height
-    result: Any = None
-    for span in parallel.spans(length, SMALL_PRODUCT // (lanes * height)):
-        part = np.empty((total, lanes), vectors.dtype)
-        blocks = rows[:whole, span].reshape(whole // height, height, -1)
-        np.matmul(blocks, across[span], out=part[:whole].reshape(-1, height, lanes))
-        if whole < total:
-            np.matmul(rows[whole:, span], across[span], out=part[whole:])
-        result = parallel.add(result, part)
-    return np.ascontiguousarray(result[:, :count].T)
-
-
-def thin_times(vectors: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """vectors @ rows, for few vectors."""
-    count, length = len(vectors), rows.shape[1]
-    width = min(SMALL_PRODUCT // max(vectors.size, 1) // 64 * 64, 128)
-    if not 1 < count <= THIN or not width or vectors.size * length <= SMALL_PRODUCT or length < width:
-        return vectors @ rows
-    whole = length - length % width
-    result = np.empty((count, length), vectors.dtype)
-    blocks = (each[:, :whole].reshape(len(each), -1, width).transpose(1, 0, 2) for each in (rows, result))
-    np.matmul(vectors, *blocks)
-    np.matmul(vectors, rows[:, whole:], out=result[:, whole:])
-    return result
+def _add_cross(job: _Cross) -> None:
+    # Pieces are long in the direction in which memory runs, and small enough to stay in cache for all lanes.
+    by_rows = abs(job.row_step) > abs(job.column_step)
+    height, span = (24, 240) if by_rows else (512, 24)
+    for start in range(0, job.width, 8 * span if by_rows else job.width):
+        for top in range(0, job.depth, height):
+            for left in range(start, min(start + 8 * span, job.width) if by_rows else job.width, span):
+                piece, depth = (
+                    job.values + (top * job.row_step + left * job.column_step),
+                    min(height, job.depth - top),
+                )
+                for lane in range(0, job.lanes, LANES):
+                    out, vectors = job.out + (left * job.lanes + lane), job.vectors + (top * job.lanes + lane)
+                    upcoming = piece + span * job.column_step if job.depth <= height and not lane else piece
+                    count = min(span, job.width - left)
+                    job.add_product(
+                        out,
+                        job.lanes,
+                        piece,
+                        job.column_step,
+                        job.row_step,
+                        vectors,
+                        job.lanes,
+                        count,
+                        depth,
+                        upcoming,
+                    )
 
 
 def inner_products(vectors: np.ndarray) -> np.ndarray:

@@ -9,9 +9,13 @@ import numpy as np
 import scipy.sparse as sp
 
 from penreg import parallel
-from penreg.compiled import kernel, prefetch
-from penreg.matrices.products import interleaved
+from penreg.compiled import kernel
+from penreg.compiled.lanes import LANES, every_lane, load, prefetch, store
+from penreg.compiled.structs import Floats, Indices, Ints, Struct, address, routine, struct
+from penreg.matrices.products import in_lanes
 from penreg.matrices.tiles import SparseTile
+
+AHEAD = 16  # entries between asking for a row of the vectors and using it
 
 
 @dataclass(frozen=True)
@@ -58,13 +62,21 @@ class Sparse:
         centre: np.ndarray,
         scale: np.ndarray,
         spare: int = 0,
-        dtype: type = np.float64,
     ) -> np.ndarray:
         """(x - centre) * scale made dense, with a row for each of `columns` and `spare` more left unset."""
         stored = self._by_rows[rows][:, columns].T.toarray()
-        tile = np.empty((len(columns) + spare, stored.shape[1]), dtype)
+        tile = np.empty((len(columns) + spare, stored.shape[1]))
         tile[: len(columns)] = (stored - (centre - self.shift[columns])[:, None]) * scale[:, None]
         return tile
+
+    @cached_property
+    def indicators(self) -> bool:
+        """Whether every stored value is 1."""
+        return bool((self.values.data == 1).all())
+
+    def by_rows(self, columns: np.ndarray) -> sp.csr_array:
+        """The stored values of these columns, with each row's in the order of `columns`."""
+        return self.values[:, columns].tocsr()
 
     def sparse_tile(self, columns: np.ndarray, centre: np.ndarray, scale: np.ndarray) -> SparseTile:
         stored = self.values[:, columns].T
@@ -85,21 +97,26 @@ class Sparse:
     def cross(
         self, vectors: np.ndarray, centre: np.ndarray, scale: np.ndarray, remoteness: float
     ) -> np.ndarray:
-        """Each row of `vectors` times every column of (x - centre) * scale."""
-        values, middle, sums = self.values, centre - self.shift, vectors.sum(axis=1)
-        count = len(vectors)
-        # Eight vectors at a time, interleaved, so that one cache line serves them all.
-        padded = [interleaved(vectors[k : k + 8]) for k in range(0, count, 8)]
-        result = np.empty((count, self.shape[1]))
+        """Every column of (x - centre) * scale times `vectors`. They and the result are from `in_lanes`."""
+        result, middle, sums = (
+            in_lanes(self.shape[1], vectors.shape[1]),
+            centre - self.shift,
+            vectors.sum(axis=0),
+        )
+        arrays = self.values.data, *self._positions, middle, scale, vectors, sums, result
 
-        def fill(task: tuple[int, slice]) -> None:
-            (k, span), arrays = task, (values.data, values.indices, values.indptr)
-            some = slice(8 * k, 8 * k + 8)
-            _cross(*arrays, span.start, span.stop, padded[k], sums[some], middle, scale, result[some])
+        def fill(span: slice) -> None:
+            routine(_cross)(_Cross(span.start, span.stop, vectors.shape[1], *map(address, arrays)))
 
-        spans = parallel.shares(self.shape[1], values.nnz)
-        parallel.run(fill, [(k, span) for k in range(len(padded)) for span in spans])
+        parallel.run(fill, parallel.shares(self.shape[1], self.values.nnz))
         return result
+
+    @cached_property
+    def _positions(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each entry's row, with more after the last to prefetch, and where each column starts."""
+        rows = np.zeros(self.values.nnz + AHEAD, np.uint32)
+        rows[:-AHEAD] = self.values.indices
+        return rows, self.values.indptr.astype(np.int64)
 
 
 @kernel
@@ -125,26 +142,28 @@ def _sums_and_squares(
         out[0, j], out[1, j] = total - zeros * centre[j], squares + zeros * centre[j] * centre[j]
 
 
-@kernel
-def _cross(
-    data: np.ndarray,
-    rows: np.ndarray,
-    starts: np.ndarray,
-    first: int,
-    last: int,
-    vectors: np.ndarray,
-    sums: np.ndarray,
-    centre: np.ndarray,
-    scale: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    for j in range(first, last):
-        a = b = c = d = e = f = g = h = 0.0
-        for k in range(starts[j], starts[j + 1]):
-            prefetch(vectors[np.uint64(rows[np.uint64(min(k + 16, len(rows) - 1))])])
-            x, row = data[np.uint64(k)], vectors[np.uint64(rows[np.uint64(k)])]
-            a, b, c, d = a + x * row[0], b + x * row[1], c + x * row[2], d + x * row[3]
-            e, f, g, h = e + x * row[4], f + x * row[5], g + x * row[6], h + x * row[7]
-        totals = a, b, c, d, e, f, g, h
-        for q in range(len(sums)):
-            out[q, j] = (totals[q] - centre[j] * sums[q]) * scale[j]
+@struct
+class _Cross(Struct):
+    first: int
+    last: int
+    lanes: int
+    data: Floats
+    rows: Indices
+    starts: Ints
+    centre: Floats
+    scale: Floats
+    vectors: Floats
+    sums: Floats
+    out: Floats
+
+
+def _cross(job: _Cross) -> None:
+    data, rows, lanes = job.data, job.rows, job.lanes
+    for lane in range(0, lanes, LANES):
+        vectors, sums = job.vectors + lane, load(job.sums + lane)
+        for j in range(job.first, job.last):
+            total = every_lane(0.0)
+            for k in range(job.starts[j], job.starts[j + 1]):
+                prefetch(vectors + rows[k + AHEAD] * lanes)
+                total += data[k] * load(vectors + rows[k] * lanes)
+            store(job.out + (j * lanes + lane), (total - job.centre[j] * sums) * job.scale[j])

@@ -12,7 +12,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from penreg import parallel
-from penreg.matrices.products import inner_products, thin_cross, thin_times
+from penreg.matrices.products import inner_products
 
 
 @dataclass(frozen=True)
@@ -24,19 +24,13 @@ class DenseTile:
         return np.square(self.values)
 
     def times(self, coefs: np.ndarray) -> np.ndarray:
-        if self.values.dtype == float:
-            return thin_times(coefs, self.values)
-        # Added last, the intercept does not round the small terms of many rows all the same way.
-        coefs = coefs.astype(np.float32)
-        result = thin_times(coefs[:, 1:], self.values[1:])
-        result += coefs[:, :1] * self.values[0, 0]
-        return result
+        return coefs @ self.values
 
     def cross(self, vectors: np.ndarray) -> np.ndarray:
-        return thin_cross(vectors, self.values)
+        return vectors @ self.values.T
 
     def cross_squares(self, vectors: np.ndarray) -> np.ndarray:
-        return thin_cross(vectors, self._squares)
+        return vectors @ self._squares.T
 
     def gram(self, weights: np.ndarray | None, some: np.ndarray | None = None) -> np.ndarray:
         """The weighted inner products of all the columns, or of `some` of them with all."""

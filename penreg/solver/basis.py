@@ -13,7 +13,7 @@ from penreg.matrices.moments import ColumnMoments
 from penreg.solver.problem import NonFiniteError, Problem
 from penreg.solver.sample import Selection
 
-CONSTANT = 1e-14  # a spread under this share of a column's own size is rounding
+CONSTANT = 1e-15  # a spread under this share of a column's own size is a few units of rounding
 DEPENDENT = 1e-11  # an eigenvalue of a group's correlations under this share of the largest is too
 
 GroupProducts = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
@@ -87,11 +87,8 @@ class Basis:
         return Selection(columns, self.centre[columns], self.scale[columns], origin, mixing)
 
     def mix(self, by_column: np.ndarray) -> np.ndarray:
-        """Turn products with the scaled columns, a row for each fit, into products with the coordinates."""
-        if self.mixing is None:
-            return by_column
-        mixed = self.mixing @ np.ascontiguousarray(by_column.T).reshape(len(self.scale), -1)
-        return np.ascontiguousarray(mixed.reshape(-1, len(by_column)).T)
+        """Turn products with the scaled columns, a row for each, into products with the coordinates."""
+        return by_column if self.mixing is None else self.mixing @ by_column
 
 
 def _pooled(spread: np.ndarray, varies: np.ndarray, labels: np.ndarray | None) -> np.ndarray:

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from penreg.solver.losses import MOST_GRAM, make_loss
+from penreg.solver.losses import make_loss
 from penreg.solver.record import Path
 from penreg.solver.ridge import Rotation, is_wide, profiled, ridge_weights
+from penreg.solver.tuning import MOST_GRAM
 from penreg.solver.working import Objective, WorkingSet
 
 
@@ -33,7 +34,7 @@ def _runs_of_equal_support(
                 lambdas, rows = [], []
             support = working.blocks[active]
             lambdas.append(lambda_)
-            rows.append(coefs[np.repeat(active, np.diff(working.layout.starts))])
+            rows.append(coefs[np.repeat(active, working.counts)])
     yield WorkingSet(objective, support), np.array(lambdas), np.array(rows)
 
 
@@ -90,34 +91,32 @@ def locally_convex(objective: Objective, path: Path) -> np.ndarray:
         if len(working.entries) > MOST_GRAM:
             convex[span.start :] = False
             break
-        stretch = working.stretch(
-            working.evaluate(coefs).curvature if objective.rescales else None, len(coefs)
-        )
+        rescaling = working.rescaling(coefs)
         for row, matrix in enumerate(working.loss.matrices(working.focus, coefs)):
             k = span.start + row
             chosen = np.isin(blocks, np.append(supports[k], supports[k + 1]))
-            if not _outweighs(working, matrix, chosen, path.lambdas[k], stretch[row]):
+            if not _outweighs(working, matrix, chosen, path.lambdas[k], rescaling[row]):
                 convex[k:] = False
                 return convex
     return convex
 
 
 def _outweighs(
-    working: WorkingSet, matrix: np.ndarray, chosen: np.ndarray, lambda_: float, stretch: np.ndarray
+    working: WorkingSet, matrix: np.ndarray, chosen: np.ndarray, lambda_: float, rescaling: np.ndarray
 ) -> bool:
     terms, outputs = working.terms, working.objective.outputs
-    counts = np.diff(working.layout.starts) * len(matrix) // len(working.entries)
+    counts = working.counts * len(matrix) // len(working.entries)
     chosen[0] = working.objective.problem.intercept
-    bend = terms.l2 * lambda_ - stretch * terms.shape.concavity(np, terms.l1 * lambda_)
+    penalty = terms.l2 * lambda_ - rescaling * terms.shape.concavity(np, terms.l1 * lambda_)
     keep = np.flatnonzero(np.repeat(chosen, counts))
     hessian = matrix[np.ix_(keep, keep)]
     if len(matrix) == len(working.entries) and outputs > 1:
-        # Adding the same to every class changes no probability. No fit moves that way, so it is made stiff.
+        # Adding the same to every class changes no probability. No fit moves that way, so it is given curvature.
         hessian = hessian + np.kron(
-            np.diag(np.repeat(stretch, counts)[keep][::outputs] + 1), np.ones((outputs, outputs))
+            np.diag(np.repeat(rescaling, counts)[keep][::outputs] + 1), np.ones((outputs, outputs))
         )
     try:
-        np.linalg.cholesky(hessian + np.diag(np.repeat(bend, counts)[keep] + 1e-12 * hessian.diagonal()))
+        np.linalg.cholesky(hessian + np.diag(np.repeat(penalty, counts)[keep] + 1e-12 * hessian.diagonal()))
     except np.linalg.LinAlgError:
         return False
     return True

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import repeat
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import numpy as np
 import scipy.sparse as sp
@@ -15,39 +15,33 @@ import scipy.sparse as sp
 from penreg import parallel
 from penreg.families.base import Family
 from penreg.matrices import Sparse
-from penreg.matrices.dense import gather, read_only
-from penreg.matrices.moments import Moments
+from penreg.matrices.moments import ColumnMoments, Moments
 from penreg.matrices.tiles import SparseTile
 from penreg.solver import passes
 from penreg.solver.basis import Basis
-from penreg.solver.kernels.hessians import Columns, Gram
+from penreg.solver.loss.row_sums import RowSums
 from penreg.solver.problem import Problem
+from penreg.solver.quadratic.columns import Columns
 from penreg.solver.sample import Rows, Sample, Selection
-
-MOST_GRAM = 4096  # coefficients in a Hessian held whole: 128 MB
-Hessian = Gram | Columns
+from penreg.solver.tuning import MOST_GRAM
 
 
 class Evaluation(NamedTuple):
     """A row for each fit."""
 
     gradient: np.ndarray
-    curvature: Any  # the Hessian's diagonal as adaptive rescaling defines it, where asked for
-    deviance: Any  # the mean unit deviance, where asked for
+    curvature: np.ndarray  # the Hessian's diagonal as adaptive rescaling defines it, where asked for
+    deviance: np.ndarray  # the mean unit deviance
+    mass: np.ndarray  # the mean Fisher weight, summed over outputs
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Focus:
-    """The coordinates that the next calls are about. All others are zero."""
+    """The coordinates that the next calls are about, the intercept's first. All others are zero."""
 
     coordinates: np.ndarray
     selection: Selection
-    observed: bool = False  # Hessians are the loss's own, and not the Fisher information
-
-    @property
-    def rough(self) -> Focus:
-        """The same, for passes in float32: twice as fast, and good to about seven digits."""
-        return Focus(self.coordinates, self.selection.rough)
+    sums: RowSums | None = None  # their columns, once rows in memory have been read
 
 
 class Loss(ABC):
@@ -65,29 +59,30 @@ class Loss(ABC):
 
     @abstractmethod
     def evaluate(
-        self,
-        focus: Focus,
-        coefs: np.ndarray,
-        curvature: bool = False,
-        deviance: bool = False,
-        everywhere: bool = False,
+        self, focus: Focus, coefs: np.ndarray, curvature: bool = False, everywhere: bool = False
     ) -> Evaluation:
-        """With `everywhere`, the gradient covers all coordinates and not only those in focus."""
+        """With `everywhere`, the gradient covers all coordinates in their order, and not those in focus."""
 
     @abstractmethod
-    def matrix(self, focus: Focus, coefs: np.ndarray) -> np.ndarray:
-        """The Hessian at one fit, whole. For a quadratic loss, that of one output."""
+    def hessian(
+        self, focus: Focus, coefs: np.ndarray, first: int = 0, observed: bool = False
+    ) -> tuple[np.ndarray, float]:
+        """The Hessian's columns from `first` on, and the `mass`. For a quadratic loss, that of one output.
+
+        It is the Fisher information, unless `observed`.
+        """
 
     def matrices(self, focus: Focus, coefs: np.ndarray) -> Iterator[np.ndarray]:
-        """`matrix` at each of several fits."""
-        return repeat(self.matrix(focus, coefs[0]), len(coefs))
+        """The whole Hessian at each of several fits."""
+        return repeat(self.hessian(focus, coefs[0])[0], len(coefs))
 
-    def hessian(self, focus: Focus, coefs: np.ndarray) -> Hessian:
-        """The Hessian at one fit, in the form that is cheapest to sweep."""
-        matrix, outputs = self.matrix(focus, coefs), len(self.origin)
-        if len(matrix) < len(coefs):
-            matrix = np.kron(matrix, np.eye(outputs))
-        return Gram(_floored(matrix.diagonal()), np.ascontiguousarray(matrix))
+    def is_cheap_whole(self) -> bool:
+        """Whether a pass over all the columns costs little more than one over a few."""
+        return False
+
+    def prefers_columns(self, focus: Focus) -> bool:
+        """Whether `columns` are cheaper to sweep than the Hessian."""
+        return False
 
 
 class MomentLoss(Loss):
@@ -110,53 +105,47 @@ class MomentLoss(Loss):
 
         self.basis = Basis.of(moments.columns(p), problem, products)
         self.origin = mean[p:] * problem.intercept
-        self.start = np.zeros_like(self.origin)
+        self.start = np.zeros(len(self.origin))
         scale, mix = self.basis.scale, self.basis.mix
-        self.gram = _submatrix(about, np.arange(p), scale / self.weight)
-        self.gram *= scale
-        if self.basis.mixing is not None:
-            self.gram = mix(mix(self.gram).T)
-        self.pull = mix(about[p:, :p] * scale / self.weight).T.ravel()
+        scaled = about[:p] * (scale / self.weight)[:, None]
+        self.responses = mix(scaled[:, p:])  # their inner products with the coordinates
+        scaled[:, :p] *= scale
+        self.gram = mix(mix(scaled[:, :p]).T).T
         self.total_squares = about[p:, p:].trace() / self.weight
 
     def evaluate(
-        self,
-        focus: Focus,
-        coefs: np.ndarray,
-        curvature: bool = False,
-        deviance: bool = False,
-        everywhere: bool = False,
+        self, focus: Focus, coefs: np.ndarray, curvature: bool = False, everywhere: bool = False
     ) -> Evaluation:
-        fits, outputs = len(coefs), len(self.origin)
-        stacked = coefs.reshape(fits, -1, outputs).transpose(0, 2, 1).reshape(fits * outputs, -1)
-        used = np.flatnonzero(stacked.any(axis=0))
-        gradient = (
-            passes.side_by_side(stacked[:, used] @ self.gram[focus.coordinates[used]], outputs) - self.pull
+        fits, outputs, chosen = len(coefs), len(self.origin), focus.coordinates
+        by_column = coefs.T.reshape(len(chosen), -1)
+        used = np.flatnonzero(by_column.any(axis=1))
+        gradient = (self.gram[chosen[used]].T @ by_column[used]).reshape(-1, outputs, fits)
+        gradient -= self.responses[:, :, None]
+        own = gradient[chosen]
+        products = by_column * (own - self.responses[chosen, :, None]).reshape(len(chosen), -1)
+        squares = np.maximum(self.total_squares + products.reshape(-1, fits).sum(axis=0), 0)
+        diagonal = self.gram.diagonal()[chosen].repeat(outputs)[None].repeat(fits, axis=0)
+        return Evaluation(
+            (gradient if everywhere else own).reshape(-1, fits).T, diagonal, squares, np.full(fits, outputs)
         )
-        entries = entries_of(focus.coordinates, outputs)
-        own = gradient.take(entries, axis=1)
-        squares = np.maximum(self.total_squares + (coefs * (own - self.pull[entries])).sum(axis=1), 0)
-        bend = (
-            np.tile(np.repeat(self.gram.diagonal()[focus.coordinates], outputs), (fits, 1))
-            if curvature
-            else None
-        )
-        return Evaluation(gradient if everywhere else own, bend, squares)
 
-    def matrix(self, focus: Focus, coefs: np.ndarray) -> np.ndarray:
-        return (
-            self.gram
-            if len(focus.coordinates) == len(self.gram)
-            else _submatrix(self.gram, focus.coordinates)
-        )
+    def hessian(
+        self, focus: Focus, coefs: np.ndarray, first: int = 0, observed: bool = False
+    ) -> tuple[np.ndarray, float]:
+        chosen, mass = focus.coordinates, float(len(self.origin))
+        if len(chosen) == len(self.gram) and (chosen[1:] > chosen[:-1]).all():
+            return self.gram[first:].T, mass
+        return self.gram[chosen[first:]].take(chosen, axis=1).T, mass
 
 
 class RowLoss(Loss):
     """Any family's loss, by passes over the rows."""
 
-    def __init__(self, rows: Rows, problem: Problem) -> None:
+    def __init__(self, rows: Rows, problem: Problem, moments: ColumnMoments | None = None) -> None:
+        """`moments` are the columns', if they are already known."""
         self.rows, self.family, self.partitioned = rows, rows.family, not isinstance(rows, Sample)
-        moments, response, offset = rows.total(passes.column_moments)
+        found, response, offset = rows.total(passes.column_moments, moments is None)
+        moments = moments or found
         self.n_rows, self.weight = rows.shape[0], moments.weight
 
         def products(groups: np.ndarray, centre: np.ndarray, scale: np.ndarray) -> np.ndarray:
@@ -166,48 +155,65 @@ class RowLoss(Loss):
         guess = (self.family.start(response / self.weight) - offset / self.weight) * problem.intercept
         zeros = np.zeros_like(guess)
         self.origin, self.start = (guess, zeros) if self.family.quadratic else (zeros, guess)
-        self._known = np.zeros(0, dtype=int), np.zeros((0, 0))
 
     @cached_property
-    def _mean_scale(self) -> np.ndarray:
-        return self.basis.scale / self.weight
+    def _scaling(self) -> tuple[np.ndarray, np.ndarray, float]:
+        return self.basis.centre, self.basis.scale / self.weight, self.basis.remoteness
+
+    def sums(self, focus: Focus) -> RowSums:
+        """For rows in memory."""
+        focus.sums = focus.sums or RowSums(cast(Sample, self.rows), focus.selection, self._is_partial(focus))
+        return focus.sums
+
+    def _is_partial(self, focus: Focus) -> bool:
+        return len(focus.coordinates) < self.basis.starts[-1]
 
     def evaluate(
-        self,
-        focus: Focus,
-        coefs: np.ndarray,
-        curvature: bool = False,
-        deviance: bool = False,
-        everywhere: bool = False,
+        self, focus: Focus, coefs: np.ndarray, curvature: bool = False, everywhere: bool = False
     ) -> Evaluation:
-        basis = self.basis
-        beyond = everywhere and len(focus.coordinates) < basis.starts[-1]
-        scaling = (basis.centre, self._mean_scale, basis.remoteness) if beyond else None
-        gradient, bend, loss = self.rows.total(
-            passes.evaluate, focus.selection, coefs, curvature, deviance, scaling
-        )
+        beyond = everywhere and self._is_partial(focus)
+        question = coefs, curvature, self._scaling if beyond else None
+        if self.partitioned:
+            gradient, diagonal, deviance, mass = self.rows.total(passes.evaluate, focus.selection, *question)
+        else:
+            gradient, diagonal, deviance, mass = self.sums(focus).evaluate(*question)
+        if beyond:
+            gradient = self.basis.mix(gradient).T[: len(coefs)]
+        else:
+            order = np.argsort(entries_of(focus.coordinates, len(self.origin))) if everywhere else slice(None)
+            gradient = gradient[:, order] / self.weight
         return Evaluation(
-            basis.mix(gradient) if beyond else np.divide(gradient, self.weight, dtype=float),
-            np.divide(bend, self.weight, dtype=float) if curvature else None,
-            np.maximum(loss, 0) / self.weight if deviance else None,
+            gradient, diagonal / self.weight, np.maximum(deviance, 0) / self.weight, mass / self.weight
         )
 
-    def matrix(self, focus: Focus, coefs: np.ndarray) -> np.ndarray:
-        if not self.family.quadratic:
-            return next(self.matrices(focus, coefs[None]))
-        # The Gram matrix never changes, so only the rows of new coordinates are computed.
-        (known, gram), wanted = self._known, focus.coordinates
-        places = np.minimum(np.searchsorted(known, wanted), len(known) - 1)
-        new = np.flatnonzero(known[places] != wanted) if len(known) else np.arange(len(wanted))
-        if 2 * len(new) > len(wanted):
-            gram = self.rows.total(passes.gram, focus.selection, None) / self.weight
+    def latest_gradient(self, focus: Focus) -> np.ndarray | None:
+        """The gradient in all coordinates at the last eight fits evaluated, if their slopes were kept."""
+        if focus.sums is None or focus.sums.slopes is None:
+            return None
+        return self.basis.mix(focus.sums.gradient_from(focus.sums.slopes, self._scaling)).T
+
+    def _hessians(
+        self, focus: Focus, coefs: np.ndarray, first: int, observed: bool
+    ) -> Iterator[tuple[np.ndarray, float]]:
+        if self.partitioned:
+            found = self.rows.total(passes.hessians, focus.selection, coefs, first, observed)
         else:
-            gram = _submatrix(gram, places)
-            if len(new):
-                gram[new] = fresh = self.rows.total(passes.gram, focus.selection, new) / self.weight
-                gram[:, new] = fresh.T
-        self._known = wanted, gram
-        return gram
+            found = (self.sums(focus).hessian(fit, first, observed) for fit in coefs)
+        for columns, mass in found:
+            upper = np.triu(columns[first:])
+            columns[first:] = upper + np.triu(upper, 1).T
+            columns /= self.weight
+            yield columns, mass / self.weight
+
+    def hessian(
+        self, focus: Focus, coefs: np.ndarray, first: int = 0, observed: bool = False
+    ) -> tuple[np.ndarray, float]:
+        if len(coefs) > 4 * MOST_GRAM and self.partitioned:
+            raise ValueError(
+                f"The fit needs {len(coefs):,} coefficients at once, and partitioned data allows "
+                f"{4 * MOST_GRAM:,}. Stop the path earlier with max_df or lambda_min_ratio."
+            )
+        return next(self._hessians(focus, coefs[None], first, observed))
 
     def matrices(self, focus: Focus, coefs: np.ndarray) -> Iterator[np.ndarray]:
         if self.family.quadratic:
@@ -215,39 +221,36 @@ class RowLoss(Loss):
             return
         # One pass serves as many fits as memory allows.
         for some in parallel.spans(len(coefs), max(MOST_GRAM**2 // 16 // coefs.shape[1] ** 2, 1)):
-            for matrix in self.rows.total(passes.hessians, focus.selection, coefs[some], focus.observed):
-                matrix = matrix.astype(float, copy=False) / self.weight
-                if focus.selection.precise is not None:  # rounding must not make it indefinite
-                    matrix.flat[:: len(matrix) + 1] *= 1 + 1e-6
-                yield matrix
+            yield from (matrix for matrix, _ in self._hessians(focus, coefs[some], 0, False))
 
-    def hessian(self, focus: Focus, coefs: np.ndarray) -> Hessian:
-        if not (isinstance(self.rows, Sample) and self._columns_are_cheaper(self.rows, focus, len(coefs))):
-            if len(coefs) > 4 * MOST_GRAM:
-                raise ValueError(
-                    f"The fit needs {len(coefs):,} coefficients at once, and partitioned data allows "
-                    f"{4 * MOST_GRAM:,}. Stop the path earlier with max_df or lambda_min_ratio."
-                )
-            return super().hessian(focus, coefs)
-        tiles = passes.weighted_tiles(
-            self.rows, focus.selection.precise or focus.selection, coefs, focus.observed
-        )
+    def columns(self, focus: Focus, coefs: np.ndarray) -> tuple[Columns, np.ndarray]:
+        """The Hessian, less any coupling of rows or outputs, and its diagonal."""
+        tiles = passes.weighted_tiles(cast(Sample, self.rows), focus.selection, coefs)
         weights = np.hstack([weight for _, weight in tiles]) / self.weight
         diagonal = sum(tile.cross_squares(weight) for tile, weight in tiles) / self.weight
         tile = tiles[0][0]
         if not isinstance(tile, SparseTile):
             stored = sp.hstack([sp.csr_array(part.dense()) for part, _ in tiles], format="csr")
             tile = SparseTile(stored, np.zeros(len(focus.coordinates)))
-        return Columns.of(_floored(np.ravel(diagonal, order="F")), tile.stored, tile.centre, weights)
+        return Columns.of(tile.stored, tile.centre, weights), np.ravel(diagonal, order="F")
 
-    def _columns_are_cheaper(self, sample: Sample, focus: Focus, width: int) -> bool:
-        stored = float(self.n_rows * len(focus.coordinates))
+    def is_cheap_whole(self) -> bool:
+        if not isinstance(sample := self.rows, Sample) or not isinstance(sample.matrix, Sparse):
+            return False
+        few_in_a_row = sample.matrix.values.nnz <= 16 * self.n_rows and self.basis.mixing is None
+        return few_in_a_row and not self.family.coupled and sample.width**2 <= 2 * self.n_rows
+
+    def prefers_columns(self, focus: Focus) -> bool:
+        if not isinstance(sample := self.rows, Sample):
+            return False
+        stored, width = float(self.n_rows * len(focus.coordinates)), len(focus.coordinates) * len(self.origin)
         if sample.stays_sparse(focus.selection):
             if self.family.coupled and self.n_rows * width > 3e7:  # the coupling is dense
                 return True
             stored = np.diff(cast(Sparse, sample.matrix).values.indptr)[focus.selection.columns].sum()
-        crowded = width * width > stored * (12 * len(self.origin) if width <= MOST_GRAM else 1)
-        return width > 256 and crowded
+        return width > 256 and width * width > int(stored) * (
+            12 * len(self.origin) if width <= MOST_GRAM else 1
+        )
 
 
 def make_loss(rows: Rows, problem: Problem) -> Loss:
@@ -268,16 +271,3 @@ def prefers_moments(rows: Rows) -> bool:
 def entries_of(coordinates: np.ndarray, outputs: int) -> np.ndarray:
     """Where the coordinates' coefficients lie in a row that has each one's outputs side by side."""
     return coordinates if outputs == 1 else (coordinates[:, None] * outputs + np.arange(outputs)).ravel()
-
-
-def _submatrix(symmetric: np.ndarray, chosen: np.ndarray, row_scale: np.ndarray | None = None) -> np.ndarray:
-    result, ones = np.empty((len(chosen), len(chosen))), np.ones(len(chosen))
-    gather(
-        read_only(symmetric.T), chosen, chosen + 1, 0 * ones, ones if row_scale is None else row_scale, result
-    )
-    return result
-
-
-def _floored(diagonal: np.ndarray) -> np.ndarray:
-    """A coordinate with no curvature left must still get a finite step."""
-    return np.maximum(diagonal, 1e-100)

@@ -2,71 +2,75 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
+from typing import NamedTuple
 
 import numpy as np
 
-from penreg.solver.guarded import solve_guarded
+from penreg.solver.core.workspace import refine
+from penreg.solver.losses import Evaluation
 from penreg.solver.working import Objective, WorkingSet
 
 
-@dataclass(frozen=True)
-class Null:
+class Null(NamedTuple):
     coefs: np.ndarray  # over all coordinates, as is the gradient
     gradient: np.ndarray
     deviance: float  # the mean unit deviance without the unpenalized columns
-    curvature: float  # the mean Fisher weight
-    pull: float  # the largest gradient per unit of spread, which KKT residuals are divided by; or 0
+    fitted_deviance: float  # and with them
+    curvature: float  # the loss's, in the intercept
+    mass: float
+    largest_gradient: float  # per unit of spread, which KKT residuals are divided by; or 0
     rounding: float  # a gradient this small is noise
     explains_nothing: bool  # no column is related to the response
 
 
 def fit_null(objective: Objective, max_iter: int) -> Null:
-    loss, terms = objective.loss, objective.terms
-    working = WorkingSet(objective, np.zeros(1, dtype=np.int64))
+    loss, outputs = objective.loss, objective.outputs
     coefs = np.zeros(objective.width)
-    coefs[working.entries] = loss.start
-    at = loss.evaluate(
-        working.focus, coefs[None, working.entries], curvature=True, deviance=True, everywhere=True
-    )
-    if not np.isfinite(at.deviance[0]):
+    coefs[:outputs] = loss.start
+
+    def evaluate(working: WorkingSet) -> Evaluation:
+        return loss.evaluate(
+            working.focus, coefs[None, working.entries], loss.family.survival, everywhere=True
+        )
+
+    def curvature_of(at: Evaluation) -> float:
+        return float(at.curvature[0, 0] if loss.family.survival else at.mass[0] / outputs)
+
+    def settle(working: WorkingSet, at: Evaluation) -> Evaluation:
+        target = 1e-13 * math.sqrt(curvature_of(at) * at.deviance[0])
+        fitted = working.entries[0 if objective.problem.intercept else outputs :]
+        if len(working.blocks) == 1 and np.abs(at.gradient[0, fitted]).max(initial=0.0) <= target:
+            return at
+        coefs[working.entries] = refine(working, coefs[working.entries], 0.0, target, max(max_iter, 1000))
+        return evaluate(working)
+
+    def largest_gradient(at: Evaluation) -> float:
+        squares = np.add.reduceat(at.gradient[0] ** 2, loss.basis.starts[:-1] * outputs)
+        return float((np.sqrt(squares) / loss.basis.spread * objective.usable)[1:].max(initial=0.0))
+
+    at = evaluate(working := WorkingSet(objective, objective.free[:1]))
+    if not math.isfinite(at.deviance[0]):
         if loss.family.quadratic:
             raise ValueError("The response or the offset is too large to square (over 1e150). Rescale it.")
         raise ValueError(
             f"The {loss.family.name} loss is not finite at the null model. Check that the offset is on the "
             f"scale of the {loss.family.link} link (an exposure needs its logarithm), and keep the intercept."
         )
-
-    def settle(working: WorkingSet) -> None:
-        nonlocal at
-        scale = np.sqrt(at.curvature[0, 0] * at.deviance[0])
-        start = coefs[working.entries]
-        worst = working.residuals(
-            start[None], at.gradient[:, working.entries].copy(), np.zeros(1), _ones(working)
-        )[1]
-        if worst[0] > 1e-13 * scale:
-            coefs[working.entries] = solve_guarded(working, start, 0.0, 1e-13 * scale, max(max_iter, 1000))[0]
-            at = loss.evaluate(working.focus, coefs[None, working.entries], True, True, True)
-
-    def largest_pull() -> float:
-        squares = np.add.reduceat(at.gradient[0] ** 2, loss.basis.starts[:-1] * objective.outputs)
-        return float((np.sqrt(squares) / terms.spread * objective.usable)[1:].max(initial=0.0))
-
-    settle(working)
-    deviance, curvature, plain_pull = float(at.deviance[0]), float(at.curvature[0, 0]), largest_pull()
-    residual_size = np.sqrt(curvature * deviance)
-    level = np.abs(loss.origin + coefs[working.entries]).max()
-    noise = 1e-13 * residual_size + 1e-15 * curvature * level
-    pull = plain_pull
-    if len(objective.free) > 1 and plain_pull > noise:
-        settle(WorkingSet(objective, objective.free))
+    at = settle(working, at)
+    deviance, curvature, largest = float(at.deviance[0]), curvature_of(at), largest_gradient(at)
+    residual_size = math.sqrt(curvature * deviance)
+    flat = largest <= 1e-13 * residual_size + 1e-15 * curvature * np.abs(loss.origin + coefs[:outputs]).max()
+    if len(objective.free) > 1 and not flat:
+        at = settle(WorkingSet(objective, objective.free), at)
         # With nothing left for the penalized columns to explain, the intercept-only model sets the scale.
-        pull = largest_pull() if largest_pull() > 1e-7 * plain_pull else plain_pull
-    flat = plain_pull <= noise
+        largest = largest_gradient(at) if largest_gradient(at) > 1e-7 * largest else largest
+    figures = deviance, float(at.deviance[0]), curvature, float(at.mass[0])
     return Null(
-        coefs, at.gradient[0], deviance, curvature, 0.0 if flat else pull, 1e-15 * residual_size, flat
+        coefs,
+        np.ascontiguousarray(at.gradient[0]),
+        *figures,
+        0.0 if flat else largest,
+        1e-15 * residual_size,
+        bool(flat),
     )
-
-
-def _ones(working: WorkingSet) -> np.ndarray:
-    return np.ones((1, len(working.blocks)))

@@ -12,10 +12,9 @@ from typing import Any
 import numpy as np
 
 from penreg import parallel
-from penreg.families.base import Family
 from penreg.matrices.moments import ColumnMoments, Moments, moments_by_cell
-from penreg.matrices.products import inner_products
 from penreg.matrices.tiles import Tile
+from penreg.solver.loss.row_sums import RowSums
 from penreg.solver.record import Segment
 from penreg.solver.sample import Chunk, Sample, Selection
 
@@ -30,22 +29,15 @@ def predictor(tile: Tile, coefs: np.ndarray, outputs: int, offset: np.ndarray | 
     return eta
 
 
-def side_by_side(products: np.ndarray, outputs: int) -> np.ndarray:
-    """From a row for each fit and output to the coefficients' layout."""
-    if outputs == 1:
-        return products
-    return (
-        products.reshape(-1, outputs, products.shape[1])
-        .transpose(0, 2, 1)
-        .reshape(len(products) // outputs, -1)
-    )
-
-
-def column_moments(sample: Sample) -> tuple[ColumnMoments, np.ndarray, float]:
-    """Each column's moments, and the weighted sums of the response and of the offset."""
+def column_moments(sample: Sample, wanted: bool) -> tuple[ColumnMoments | None, np.ndarray, float]:
+    """Each column's moments if they are `wanted`, and the weighted sums of the response and of the offset."""
     weights = np.ones(sample.shape[0]) if sample.weights is None else np.array(sample.weights)
     offset = 0.0 if sample.offset is None else float(sample.offset @ weights)
-    return ColumnMoments.of(sample.matrix, weights), (sample.y * weights).sum(axis=1), offset
+    return (
+        ColumnMoments.of(sample.matrix, weights) if wanted else None,
+        (sample.y * weights).sum(axis=1),
+        offset,
+    )
 
 
 def moments(sample: Sample, cells: np.ndarray | None = None, count: int = 1) -> tuple[Moments, ...]:
@@ -73,81 +65,21 @@ def group_products(sample: Sample, groups: np.ndarray, centre: np.ndarray, scale
     return np.concatenate(list(parallel.each(of_some, parallel.spans(len(groups), count))))
 
 
-def evaluate(
-    sample: Sample,
-    selection: Selection,
-    coefs: np.ndarray,
-    curvature: bool,
-    deviance: bool,
-    everywhere: Any = None,
-) -> tuple[np.ndarray, Any, Any]:
-    """The gradient in the selected columns and, where asked, their curvature and the deviance.
-
-    With `everywhere`, the arguments of the matrix's `cross`, the gradient is in all columns instead.
-    """
-    family, outputs, n = sample.family, sample.outputs, sample.shape[0]
-    slopes = np.empty((len(coefs) * outputs, n if everywhere else 0))
-
-    def visit(chunk: Chunk, tile: Tile) -> tuple[Any, ...]:
-        eta = predictor(tile, coefs, outputs, chunk.offset)
-        loss = family.deviance(chunk.target, eta) if deviance else None
-        slope, weight = family.derivatives(chunk.target, eta, curvature)
-        bend = tile.cross_squares(weight.reshape(len(slopes), -1)) if curvature else None
-        if not everywhere:
-            return tile.cross(slope.reshape(len(slopes), -1)), bend, loss
-        slopes[:, chunk.rows] = slope.reshape(len(slopes), -1)
-        return None, bend, loss
-
-    gradient, bend, loss = sample.over_chunks(selection, visit, len(slopes) * (8 + len(selection) / 6))
-    if everywhere:
-        gradient = sample.matrix.cross(slopes, *everywhere)
-    return side_by_side(gradient, outputs), side_by_side(bend, outputs) if curvature else None, loss
+def evaluate(sample: Sample, selection: Selection, *question: Any) -> tuple[np.ndarray, ...]:
+    return RowSums(sample, selection, keeps_slopes=True).evaluate(*question)
 
 
-def gram(sample: Sample, selection: Selection, some: np.ndarray | None) -> np.ndarray:
-    """The weighted inner products of the selected columns, or of `some` of them with all."""
-    width = len(selection)
-    cost = width * (width if some is None else 2 * len(some)) / 50
-    return sample.over_chunks(selection, lambda chunk, tile: tile.gram(chunk.target.weights, some), cost)
+def hessians(sample: Sample, selection: Selection, coefs: np.ndarray, *question: Any) -> tuple[Any, ...]:
+    sums = RowSums(sample, selection)
+    return tuple(sums.hessian(fit, *question) for fit in coefs)
 
 
-def _row_weights(family: Family, chunk: Chunk, eta: np.ndarray, observed: bool) -> np.ndarray:
-    """One fit's curvature in each output and row: the loss's own if `observed`, and otherwise Fisher's."""
-    if observed and not family.canonical:
-        return family.observed_weights(chunk.target, eta)[0]
-    return family.derivatives(chunk.target, eta, True)[1][0]
-
-
-def hessians(
-    sample: Sample, selection: Selection, coefs: np.ndarray, observed: bool
-) -> tuple[np.ndarray, ...]:
-    family, outputs, width = sample.family, sample.outputs, coefs.shape[1]
-
-    def visit(chunk: Chunk, tile: Tile) -> tuple[np.ndarray, ...]:
-        return tuple(at_one(fit, chunk, tile) for fit in coefs)
-
-    def at_one(fit: np.ndarray, chunk: Chunk, tile: Tile) -> np.ndarray:
-        eta = predictor(tile, fit[None], outputs, chunk.offset)
-        if not family.coupled:
-            return tile.gram(_row_weights(family, chunk, eta, observed)[0])
-        weights, coupling = family.coupling(chunk.target, eta[0], tile.dense())
-        result = inner_products(coupling)
-        np.negative(result, out=result)
-        for k in range(outputs):
-            result[k::outputs, k::outputs] += tile.gram(np.maximum(weights[k], 0))
-        return result
-
-    return sample.over_chunks(selection, visit, width + width * width / 50)
-
-
-def weighted_tiles(
-    sample: Sample, selection: Selection, coefs: np.ndarray, observed: bool
-) -> list[tuple[Tile, np.ndarray]]:
-    """Every tile, with its rows' weights for each output."""
+def weighted_tiles(sample: Sample, selection: Selection, coefs: np.ndarray) -> list[tuple[Tile, np.ndarray]]:
+    """Every tile, with its rows' Fisher weights for each output."""
 
     def visit(chunk: Chunk, tile: Tile) -> list[tuple[Tile, np.ndarray]]:
         eta = predictor(tile, coefs[None], sample.outputs, chunk.offset)
-        return [(tile, _row_weights(sample.family, chunk, eta, observed))]
+        return [(tile, sample.family.derivatives(chunk.target, eta, True)[1][0])]
 
     return sample.over_chunks(selection, visit, 0)
 

@@ -19,7 +19,9 @@ class Stop(StrEnum):
     NEXT_SATURATED = "the data are separated: the next fit would explain over 99.9% of the deviance"
     DIVERGES = "the data are separated: some coefficient has no finite value"
     OVERFLOWS = "the data are nearly separated: the relative risks are too large to compute"
-    NO_SOLUTION = "the data are nearly separated: the rescaled optimality conditions have no solution nearby"
+    NO_SOLUTION = (
+        "the search for the next fit cycles, as rescaling can make it where data are nearly separated"
+    )
 
     def words(self, max_df: int | None) -> str:
         return self.replace("max_df", f"max_df={max_df}") if max_df is not None else str(self)
@@ -44,6 +46,7 @@ class Path:
     null_deviance: float
     stop: Stop | None
     max_df: int | None = None
+    trace: dict[str, int] | None = None  # the work that it took, by strategy
 
     @property
     def reason(self) -> str | None:

@@ -12,15 +12,16 @@ import numpy as np
 
 from penreg import parallel
 from penreg.matrices import Dense
-from penreg.matrices.products import inner_products
+from penreg.matrices.products import in_lanes, inner_products
 from penreg.penalties.piecewise import Ridge
 from penreg.solver import passes
-from penreg.solver.losses import MOST_GRAM, RowLoss
+from penreg.solver.core.driver import Guess
+from penreg.solver.losses import RowLoss
 from penreg.solver.null import Null
-from penreg.solver.path import Guess
 from penreg.solver.problem import Problem
 from penreg.solver.record import Path, Segment
 from penreg.solver.sample import Sample
+from penreg.solver.tuning import MOST_GRAM
 from penreg.solver.working import Objective, WorkingSet
 
 NEGLIGIBLE = 1e-13  # of the largest eigenvalue
@@ -35,7 +36,7 @@ def ridge_guess(
         problem.penalty.l1_ratio > 0
         or problem.bounds is not None
         or not objective.factors.any()
-        or not null.pull
+        or not null.largest_gradient
     ):
         return None
     working = WorkingSet(objective, np.flatnonzero(objective.usable))
@@ -46,7 +47,7 @@ def ridge_guess(
             [rotation.coefficients(segment) for segment in solved.segments] or [np.zeros(0)]
         )
 
-        def expand(_: WorkingSet, ahead: np.ndarray) -> np.ndarray | None:
+        def expand(ahead: np.ndarray) -> np.ndarray | None:
             first = np.count_nonzero(lambdas > ahead[0])
             return rotation.expand(reduced[first : first + len(ahead)]) if first < len(reduced) else None
 
@@ -85,15 +86,15 @@ def profiled(
 def _spectral(working: WorkingSet, null: Null) -> Guess:
     outputs, weights = working.objective.outputs, ridge_weights(working)
     start, gradient = (values[working.entries].reshape(-1, outputs) for values in (null.coefs, null.gradient))
-    gram = working.loss.matrix(working.focus, start.ravel())
+    gram = working.loss.hessian(working.focus, start.ravel())[0]
     matrix, free, follow = profiled(gram, weights, 0 if working.objective.problem.intercept else 1)
     values, vectors = np.linalg.eigh(matrix)
     real = values > NEGLIGIBLE * values[-1]
     values, vectors, root = values[real], vectors[:, real], 1 / np.sqrt(weights[weights > 0, None])
-    pull = vectors.T @ (-gradient[weights > 0] * root)
+    projected = vectors.T @ (-gradient[weights > 0] * root)
 
-    def solutions(_: WorkingSet, lambdas: np.ndarray) -> np.ndarray:
-        shrunk = pull[:, None] / (values[:, None] + lambdas)[:, :, None]
+    def solutions(lambdas: np.ndarray) -> np.ndarray:
+        shrunk = projected[:, None] / (values[:, None] + lambdas)[:, :, None]
         held = vectors @ shrunk.reshape(len(values), -1)
         coefs = np.tile(start, len(lambdas))
         coefs[weights > 0] = held * root
@@ -141,12 +142,11 @@ class Rotation:
     def expand(self, reduced: np.ndarray) -> np.ndarray:
         """From (fits, the smaller problem's columns, outputs) to the working set's coefficients."""
         loss, (fits, _, outputs) = self.working.loss, reduced.shape
-        rotated = reduced[:, len(self.free) :].transpose(0, 2, 1).reshape(fits * outputs, -1)
-        products = self.source.matrix.cross(
-            rotated @ self.dual, loss.basis.centre, loss.basis.scale, loss.basis.remoteness
-        )
-        products = loss.basis.mix(passes.side_by_side(products, outputs)).take(self.working.entries, axis=1)
-        coefs = products.reshape(fits, -1, outputs)
+        rotated, dual = reduced[:, len(self.free) :].T.swapaxes(0, 1), in_lanes(loss.n_rows, outputs * fits)
+        dual[:, : outputs * fits] = self.dual.T @ rotated.reshape(len(self.dual), -1)
+        products = self.source.matrix.cross(dual, loss.basis.centre, loss.basis.scale, loss.basis.remoteness)
+        products = loss.basis.mix(products)[self.working.coordinates, : outputs * fits]
+        coefs = products.reshape(-1, outputs, fits).transpose(2, 0, 1)
         coefs /= np.where(self.weights > 0, self.weights, 1.0)[:, None]
         coefs[:, self.free] = reduced[:, : len(self.free)]
         coefs[:, 0] -= loss.origin

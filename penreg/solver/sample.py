@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from penreg import parallel
-from penreg.families.base import Family, Target
+from penreg.families.base import Family
 from penreg.matrices import Matrix, Sparse
 from penreg.matrices.tiles import DenseTile, Tile
 
-CHUNK_ROWS = 8192  # shorter calls into NumPy would leave threads queueing for the GIL
-CHUNK_ENTRIES = 1 << 23  # at most; a quarter of that is preferred, so that threads have chunks to share
-KEPT_ENTRIES = 1 << 23  # of standardized columns held between passes; the rest are read again each time
+CHUNK_ENTRIES = 1 << 21  # of a tile: few enough that threads have chunks to share
 
 
 class Rows(Protocol):
@@ -49,11 +47,6 @@ class Selection:
     scale: np.ndarray
     origin: np.ndarray  # for each output, the part of the intercept that is taken out beforehand
     mixing: Any = None  # sparse, with a row for each combination
-    precise: Selection | None = None  # for a float32 selection, the one that it rounds
-
-    @cached_property
-    def rough(self) -> Selection:
-        return replace(self, precise=self)
 
     @classmethod
     def raw(cls, columns: np.ndarray, outputs: int) -> Selection:
@@ -63,21 +56,10 @@ class Selection:
         return len(self.columns) if self.mixing is None else self.mixing.shape[0]
 
 
-@dataclass(eq=False)
-class Chunk:
+class Chunk(NamedTuple):
     rows: slice
     target: Any
     offset: np.ndarray | None
-    keeps_tile: bool
-    tile: Tile | None = None
-
-    @cached_property
-    def rough(self) -> Chunk:
-        """Its float32 twin, with a tile of its own."""
-        weights, offset = (
-            None if each is None else each.astype(np.float32) for each in (self.target.weights, self.offset)
-        )
-        return Chunk(self.rows, Target(self.target.y.astype(np.float32), weights), offset, self.keeps_tile)
 
 
 @dataclass(eq=False)
@@ -88,7 +70,6 @@ class Sample:
     weights: np.ndarray | None = None
     offset: np.ndarray | None = None
     strata: np.ndarray | None = None
-    _latest: tuple[Selection, list[Chunk]] | None = field(default=None, init=False, repr=False)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -122,49 +103,31 @@ class Sample:
     def stays_sparse(self, selection: Selection) -> bool:
         return isinstance(self.matrix, Sparse) and selection.mixing is None
 
+    def part(self, rows: slice, origin: np.ndarray) -> tuple[Any, np.ndarray]:
+        """The target and the offset on a run of rows, which is all of them unless the loss is by rows."""
+        y, offset = self.y[:, rows], np.zeros(rows.stop - rows.start)
+        if self.offset is not None:
+            offset += self.offset[rows]
+        if not self.family.by_rows:
+            return self.target, offset
+        if self.family.quadratic:  # a response far from zero would round every residual
+            y, offset = y - origin[:, None] - offset, np.zeros_like(offset)
+        return self.family.prepare(y, None if self.weights is None else self.weights[rows], None), offset
+
     def over_chunks(self, selection: Selection, visit: Callable[[Chunk, Tile], Any], cost: float) -> Any:
         """The sum of `visit` over chunks of rows. `cost` is its work on one row, in array entries."""
-        rough = selection.precise is not None and not self.stays_sparse(selection)
-        selection = selection.precise or selection
-        chunks = self._chunks(selection)
-        # Once float32 tiles do most of the work, the few float64 passes do not repay keeping theirs.
-        keeps = rough or "rough" not in vars(chunks[0]) or len(chunks) == 1
+        n, scaling = self.shape[0], (selection.columns, selection.centre, selection.scale)
 
-        def with_tile(chunk: Chunk) -> Any:
-            chunk = chunk.rough if rough else chunk
-            tile = chunk.tile or self._tile(selection, chunk.rows, np.float32 if rough else np.float64)
-            chunk.tile = tile if keeps and chunk.keeps_tile else None
-            with np.errstate(all="ignore"):  # a step that overflows is caught by its result
-                return visit(chunk, tile)
+        def with_tile(rows: slice) -> Any:
+            tile: Tile
+            if isinstance(self.matrix, Sparse) and selection.mixing is None:
+                tile = self.matrix.sparse_tile(*scaling)
+            else:
+                values = self.matrix.tile(rows, *scaling)
+                tile = DenseTile(values if selection.mixing is None else selection.mixing @ values)
+            with np.errstate(all="ignore"):  # a fit that overflows is caught by its result
+                return visit(Chunk(rows, *self.part(rows, selection.origin)), tile)
 
-        return parallel.total(with_tile, chunks, cost * self.shape[0])
-
-    def _tile(self, selection: Selection, rows: slice, dtype: type) -> Tile:
-        scaling = selection.columns, selection.centre, selection.scale
-        if isinstance(self.matrix, Sparse) and selection.mixing is None:
-            return self.matrix.sparse_tile(*scaling)
-        if selection.mixing is None:
-            return DenseTile(self.matrix.tile(rows, *scaling, dtype=dtype))
-        return DenseTile((selection.mixing @ self.matrix.tile(rows, *scaling)).astype(dtype, copy=False))
-
-    def _chunks(self, selection: Selection) -> list[Chunk]:
-        latest = self._latest
-        if latest and latest[0] is selection:
-            return latest[1]
-        n, width = self.shape[0], len(selection.columns)
         whole = self.stays_sparse(selection) or not self.family.by_rows
-        fitting = CHUNK_ENTRIES // width
-        count = 1 if whole else -(-n // max(min(CHUNK_ROWS, fitting, max(fitting // 4, 512)), 1))
-        count += count % 2 if count > 1 else 0  # an even number shares out better
-        y, offset = self.y, self.offset
-        if self.family.quadratic:  # a response far from zero would round every residual
-            y, offset = y - selection.origin[:, None] - (0 if offset is None else offset), None
-        chunks = []
-        height = 16 * -(-n // (16 * count))  # whole cache lines
-        for rows in (slice(top, min(top + height, n)) for top in range(0, n, height)):
-            weights = None if self.weights is None else self.weights[rows]
-            target = self.family.prepare(y[:, rows], weights, None) if self.family.by_rows else self.target
-            keep = whole or rows.stop * width <= KEPT_ENTRIES
-            chunks.append(Chunk(rows, target, None if offset is None else offset[rows], keep))
-        self._latest = selection, chunks
-        return chunks
+        height = n if whole else min(max(CHUNK_ENTRIES // len(selection.columns), 512), 8192)
+        return parallel.total(with_tile, parallel.spans(n, height), cost * n)

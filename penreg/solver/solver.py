@@ -8,13 +8,15 @@ from dataclasses import replace
 import numpy as np
 
 from penreg.solver import grid
+from penreg.solver.core.driver import Driver
+from penreg.solver.core.recorder import Recorder
 from penreg.solver.losses import Loss, make_loss
 from penreg.solver.null import fit_null
-from penreg.solver.path import walk
 from penreg.solver.problem import Effort, Problem
 from penreg.solver.record import Path
 from penreg.solver.ridge import ridge_guess
 from penreg.solver.sample import Sample
+from penreg.solver.tuning import LAST_DIGITS
 from penreg.solver.working import Objective
 
 
@@ -22,11 +24,11 @@ class Solver:
     def __init__(self, loss: Loss, problem: Problem, effort: Effort) -> None:
         self.objective, self.effort = Objective(loss, problem), effort
         self.null = fit_null(self.objective, effort.max_iter)
-        self.top = grid.top_lambda(self.objective, self.null)
+        self.lambda_max = grid.lambda_max(self.objective, self.null)
 
     def grid(self, count: int, ratio: float | None) -> np.ndarray:
-        ratio = ratio or grid.default_ratio(self.objective, self.null, self.top)
-        return self.top * ratio ** np.linspace(0, 1, count)
+        ratio = ratio or grid.default_ratio(self.objective, self.null, self.lambda_max)
+        return self.lambda_max * ratio ** np.linspace(0, 1, count)
 
     def path(
         self,
@@ -41,7 +43,22 @@ class Solver:
             finer = replace(self.effort, tol=self.effort.tol / 10)  # a rotation can gather residuals
             return Solver(make_loss(sample, problem), problem, finer).path(lambdas)
 
-        guess = ridge_guess(self.objective, self.null, lambdas, solve_smaller)
-        return walk(
-            self.objective, self.null, self.top, lambdas, self.effort, max_df, report, guess, polish_last
+        objective, null, lambda_max = self.objective, self.null, self.lambda_max
+        guess, reported = (
+            ridge_guess(objective, null, lambdas, solve_smaller),
+            np.ones(len(lambdas), dtype=bool),
         )
+        if objective.selects:
+            lambdas, reported = grid.with_gaps_filled(lambdas, lambda_max)
+        goal = self.effort.tol * null.largest_gradient or np.inf
+        targets = np.full(len(lambdas), max(goal, null.rounding))
+        aims = targets.copy()
+        if polish_last or lambdas[-1] == 0 or np.count_nonzero(reported) == 1:
+            aims[-1] = max(min(goal, max(LAST_DIGITS * goal, 1e3 * null.rounding)), null.rounding)
+        recorder = Recorder(
+            objective, null, np.ascontiguousarray(lambdas, float), reported, goal, max_df, report
+        )
+        driver = Driver(objective, null, recorder, self.effort.max_iter, guess)
+        driver.run(lambda_max if objective.selects else np.inf, targets, aims)
+        trace = driver.space.trace
+        return recorder.path({name: getattr(trace, name) for name in trace.hints})

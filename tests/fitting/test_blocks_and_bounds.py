@@ -10,7 +10,7 @@ from scipy.optimize import lsq_linear
 
 import penreg
 from penreg.penalties import MCP, SCAD, ElasticNet, Heaviside, Lasso, Ridge
-from penreg.solver.kernels.hessians import Columns
+from penreg.solver.quadratic.columns import Columns
 from tests.cases import simulate
 from tests.optimality import assert_optimal
 from tests.tables import FAMILIES
@@ -164,4 +164,4 @@ def test_a_hessian_held_as_columns_can_be_made_whole():
     expected = sum(
         np.kron(columns * w @ columns.T, np.diag(own)) for w, own in zip(weights, np.eye(2), strict=True)
     )
-    assert_allclose(Columns.of(expected.diagonal(), sp.csr_array(stored), centre, weights).whole(), expected)
+    assert_allclose(Columns.of(sp.csr_array(stored), centre, weights).whole(), expected)

@@ -8,7 +8,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import penreg
 from penreg.penalties import MCP, SCAD, ElasticNet, Lasso, Ridge
-from penreg.solver.working import WorkingSet
 from tests.cases import simulate
 from tests.optimality import CERTIFIED, assert_optimal, coefficient_path, kkt_residuals
 from tests.penalties.formulas import documented_value
@@ -158,21 +157,6 @@ def test_cox_risks_past_a_floats_range_are_refused_only_where_they_fill_a_risk_s
     assert_allclose(harmless.params, without.params, rtol=1e-6)
     with pytest.raises(ValueError, match="too large to compute"):
         case.but(offset=-1000.0 * (time > np.median(time))).fit(0.01)
-
-
-def test_a_nearly_singular_concave_fit_does_not_spend_its_iterations_on_guesses(monkeypatch):
-    spent, minimize = [], WorkingSet.minimize
-
-    def counted(self, hessian, batch, *arguments, **options):
-        minimize(self, hessian, batch, *arguments, **options)
-        spent.append(batch.iterations.max())
-
-    monkeypatch.setattr(WorkingSet, "minimize", counted)
-    case = simulate("cox", n=60, p=150, penalty=MCP())
-    with pytest.warns(UserWarning, match="ends early"):
-        res = case.fit(n_lambdas=60, lambda_min_ratio=0.01)
-    assert res.converged
-    assert max(spent) < 1000
 
 
 def test_a_free_column_that_separates_is_an_error():

@@ -1,6 +1,5 @@
 """Threads, processes, Ctrl-C and read-only installs."""
 
-import inspect
 import signal
 import subprocess
 import sys
@@ -17,7 +16,6 @@ from threadpoolctl import threadpool_info
 from penreg.compiled import kernel
 from penreg.penalties import MCP, Ridge
 from tests.cases import simulate
-from tests.tables import PENALTIES
 
 
 def assert_identical(first, second):
@@ -103,14 +101,3 @@ def test_a_kernel_compiles_where_no_cache_can_be_written(monkeypatch):
     values = np.ones(1)
     kernel(double)(values)
     assert values == 2
-
-
-def test_no_method_of_a_shape_hides_a_field_that_kernels_read():
-    """It would break whatever compiles after that penalty has been fitted, and only with a cold cache."""
-    compiled = ("penreg.solver.kernels", "penreg.families.risk_sets", "penreg.penalties")
-    tuples = [kind for kind in tuple.__subclasses__() if kind.__module__.startswith(compiled)]
-    fields = {name for kind in tuples for name in kind._fields}
-    shapes = [type(penalty._shape) for penalty in PENALTIES]
-    methods = {name for shape in shapes for name, _ in inspect.getmembers(shape, inspect.isfunction)}
-    assert "newton" in fields and "slope" in methods
-    assert not fields & methods

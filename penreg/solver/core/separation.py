@@ -5,21 +5,16 @@ from __future__ import annotations
 import numpy as np
 
 from penreg.solver import passes
-from penreg.solver.guarded import solve_guarded
-from penreg.solver.kernels.hessians import Gram
+from penreg.solver.core.workspace import refine
 from penreg.solver.losses import RowLoss
 from penreg.solver.null import Null
 from penreg.solver.sample import Sample
+from penreg.solver.tuning import MOST_GRAM
 from penreg.solver.working import WorkingSet
 
 SATURATED = 0.001  # of the null deviance left
 SUSPECT = 1e-2
 COLLAPSED = 1e-7
-
-
-def is_hopeless(working: WorkingSet, null: Null, coefs: np.ndarray, deviance: float) -> bool:
-    """Whether a search has gone so far that the path must end before its lambda."""
-    return deviance < SATURATED * null.deviance or overflows(working, coefs)
 
 
 def runs_away(working: WorkingSet, null: Null, coefs: np.ndarray, lambda_: float) -> bool:
@@ -28,7 +23,8 @@ def runs_away(working: WorkingSet, null: Null, coefs: np.ndarray, lambda_: float
     A small gradient proves nothing there, since it only shrinks as the coefficients grow.
     """
     objective = working.objective
-    if lambda_ > 0 and len(objective.free) == 1 and objective.always_resists:
+    always_resists = objective.rescales or (objective.piecewise and objective.terms.shape.linear[-1] > 0)
+    if lambda_ > 0 and len(objective.free) == 1 and always_resists:
         return False
     terms, sizes = working.terms, working.sizes(coefs)
     t = terms.l1 * lambda_
@@ -38,26 +34,33 @@ def runs_away(working: WorkingSet, null: Null, coefs: np.ndarray, lambda_: float
     loose = (sizes != 0) & ~resisted & (terms.l2 * lambda_ == 0) & unbounded
     if not loose[1:].any():
         return False
-    entries = np.flatnonzero(np.repeat(loose, np.diff(working.layout.starts)))
-    flat = np.zeros_like(coefs)
+    # Only the loose blocks' Hessian is needed, and it is the leading part if they come first.
+    order = np.argsort(~loose[1:], kind="stable") + 1
+    order = np.append(0, order[(sizes != 0)[order]])
+    active = WorkingSet(objective, working.blocks[order])
+    places = np.argsort(working.entries)[np.searchsorted(np.sort(working.entries), active.entries)]
+    entries = np.flatnonzero(np.repeat(loose[order], active.counts))
+    flat = np.zeros(len(places))
     flat[: objective.outputs] = working.loss.start
-    reference = working.hessian(flat)
+
+    def hessian(at: np.ndarray) -> np.ndarray:
+        if len(at) > MOST_GRAM:
+            return active.loss.evaluate(active.focus, at[None], curvature=True).curvature[0, entries]
+        return active.loss.hessian(active.focus, at)[0][np.ix_(entries, entries)]
+
+    reference = hessian(flat)
 
     def curvature_left(at: np.ndarray) -> float:
-        hessian = working.hessian(at)
-        if not (isinstance(hessian, Gram) and isinstance(reference, Gram)):
-            return float((hessian.diagonal[entries] / reference.diagonal[entries]).min())
-        scale = 1 / np.sqrt(reference.diagonal[entries])
-        before, now = (
-            h.matrix[np.ix_(entries, entries)] * np.outer(scale, scale) for h in (reference, hessian)
-        )
-        values, vectors = np.linalg.eigh(before)
-        whiten = vectors[:, values > COLLAPSED] / np.sqrt(values[values > COLLAPSED])
-        return float(np.linalg.eigvalsh(whiten.T @ now @ whiten).min(initial=1.0))
+        if reference.ndim == 1:
+            return float((hessian(at) / np.maximum(reference, 1e-100)).min())
+        scale = 1 / np.sqrt(np.maximum(reference.diagonal(), 1e-100))
+        values, vectors = np.linalg.eigh(reference * np.outer(scale, scale))
+        whiten = scale[:, None] * vectors[:, values > COLLAPSED] / np.sqrt(values[values > COLLAPSED])
+        return float(np.linalg.eigvalsh(whiten.T @ hessian(at) @ whiten).min(initial=1.0))
 
-    left = curvature_left(coefs)
+    left = curvature_left(coefs[places])
     if COLLAPSED <= left < SUSPECT:
-        left = curvature_left(solve_guarded(working, coefs, lambda_, 1e-12 * null.pull, 10_000)[0])
+        left = curvature_left(refine(active, coefs[places], lambda_, 1e-12 * null.largest_gradient, 10_000))
     return left < COLLAPSED
 
 

@@ -1,0 +1,203 @@
+"""Running the path loop: its lambdas, and the steps that it leaves to Python."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from itertools import compress
+
+import numpy as np
+
+from penreg import parallel
+from penreg.compiled.lanes import LANES
+from penreg.compiled.structs import routine
+from penreg.solver.core import path
+from penreg.solver.core.recorder import Recorder
+from penreg.solver.core.screening import Screen, screens
+from penreg.solver.core.separation import SATURATED, overflows
+from penreg.solver.core.state import BEFORE, FIRST, START
+from penreg.solver.core.swaps import Swaps
+from penreg.solver.core.workspace import Workspace
+from penreg.solver.losses import RowLoss
+from penreg.solver.null import Null
+from penreg.solver.tuning import BATCH_ENTRIES, PARTITIONED_BATCH, QUADRATIC_BATCH
+from penreg.solver.working import Objective, WorkingSet
+
+# It may offer solutions at some lambdas, on all the usable blocks. They are checked like any others.
+Guess = Callable[[np.ndarray], np.ndarray | None]
+
+
+class Driver:
+    def __init__(
+        self, objective: Objective, null: Null, recorder: Recorder, max_iter: int, guess: Guess | None
+    ) -> None:
+        self.objective, self.null, self.recorder, self.guess = objective, null, recorder, guess
+        self.screen = Screen(objective, recorder.lambdas[0]) if screens(objective) else None
+        self.swaps = Swaps(objective) if Swaps.apply_to(objective) else None
+        self.space = Workspace(objective, self._batch_size(len(recorder.lambdas)), max_iter)
+        # Over all coordinates: the gradients at the start and before it, and those of the last batch.
+        self.start = self.before = null.gradient
+        self.gradients = np.zeros((0, objective.width))
+
+    def _batch_size(self, count: int) -> int:
+        loss = self.objective.loss
+        rows_held = 0 if loss.partitioned or loss.stored else loss.n_rows
+        room = max(BATCH_ENTRIES // max(rows_held * self.objective.outputs, self.objective.width), 2)
+        if self.swaps:
+            return 1
+        if loss.family.quadratic and not self.screen:
+            return min(count, room)  # nothing can be missed, so nothing can be wasted
+        return min(
+            PARTITIONED_BATCH if loss.partitioned else QUADRATIC_BATCH if loss.family.quadratic else LANES,
+            room,
+        )
+
+    def run(self, lambda_max: float, targets: np.ndarray, aims: np.ndarray) -> None:
+        with self.space as space:
+            state, null, objective, family = (
+                space.state,
+                self.null,
+                self.objective,
+                self.objective.loss.family,
+            )
+            state.point(lambdas=self.recorder.lambdas, targets=targets, aims=aims)
+            state.n_lambdas, state.least_size = len(targets), LANES if family.quadratic else 2
+            state.screens, state.swaps = self.screen is not None, self.swaps is not None
+            state.checks = state.screens or family.quadratic or self.guess is not None
+            state.largest_gradient = null.largest_gradient or np.inf
+            if family.separates and null.largest_gradient:
+                state.saturated = SATURATED * null.deviance
+            steps = {
+                "screen": self._screen,
+                "check": self._check,
+                "improve": self._improve,
+                "diverges": self._diverges,
+            }
+            needed = state.screens, state.checks, state.swaps, not family.by_rows
+            state.delegate(space.failures, record=self._record, **dict(compress(steps.items(), needed)))
+            if self.guess:
+                state.delegate(space.failures, solve=self._solve)
+            else:
+                state.use(solve=space.solve)
+
+            working = WorkingSet(objective, objective.free if self.screen else objective.usable.nonzero()[0])
+            space.focus(working, solves=self.guess is None)
+            for name, value in (
+                ("lambda_", lambda_max),
+                ("deviance", null.fitted_deviance),
+                ("mass", null.mass),
+            ):
+                state.array(name)[: BEFORE + 1] = value
+            space.fits("coefs")[: BEFORE + 1] = null.coefs[working.entries]
+            space.fits("gradient")[: BEFORE + 1] = null.gradient[working.entries]
+            self._guess_curvature(0)
+            routine(path.walk)(state)
+            if not space.model.halted:
+                self._record()
+
+    def _guess_curvature(self, first: int) -> None:
+        """For the entries from `first` on, at the start and before it: as if the Fisher weights were all alike."""
+        space, working = self.space, self.space.working
+        if self.objective.rescales:
+            masses = space.state.array("mass")[: BEFORE + 1, None] / self.objective.outputs
+            space.fits("curvature")[: BEFORE + 1, first:] = (
+                masses * np.repeat(working.terms.spread**2, working.counts)[first:]
+            )
+
+    def _solve(self) -> int:
+        state = self.space.state
+        assert self.guess
+        retry = state.solved > 0 and not state.accepted
+        offered = None if retry else self.guess(self.recorder.lambdas[state.done : state.done + state.size])
+        if offered is None:
+            if not state.evaluate:  # the first miss: until now there was no need of a Hessian
+                self.space.prepare(None)
+            return routine(self.space.solve)(state)
+        self.space.fits("coefs")[state.first : state.first + len(offered)], state.batched = offered, False
+        return len(offered)
+
+    def _check(self) -> None:
+        space, state, loss = self.space, self.space.state, self.objective.loss
+        working, rows = space.working, slice(state.first, state.first + state.solved)
+        space.trace.checks += 1
+        self.gradients = self.gradients[
+            :0
+        ].copy()  # on a very wide problem, they are most of the memory in use
+        latest = loss.latest_gradient(working.focus) if state.batched and isinstance(loss, RowLoss) else None
+        if latest is None:
+            found = working.evaluate(space.fits("coefs")[rows], everywhere=bool(state.screens))
+            latest = found.gradient
+            space.store(rows, latest[:, working.entries] if state.screens else latest, *found[1:])
+        if state.screens and self.screen:
+            self.gradients = latest[: state.solved]
+            state.array("outside")[rows] = self.screen.check(
+                working, self.gradients, state.array("lambda_")[rows]
+            )
+
+    def _screen(self) -> None:
+        space, state, old = self.space, self.space.state, self.space.working
+        assert self.screen
+        if len(self.gradients) and (last := state.last) >= 0:
+            self.before, self.start = (
+                self.gradients[last - 1].copy() if last else self.start,
+                self.gradients[last].copy(),
+            )
+        lambdas, fits = (
+            state.array("lambda_"),
+            {name: space.fits(name)[: BEFORE + 1] for name in ("coefs", "curvature")},
+        )
+        nonzero = old.sizes(fits["coefs"]).any(axis=0)
+        ahead = self.recorder.lambdas[state.done + state.size - 1]
+        levels = self.screen.expected(self.before, self.start, lambdas[BEFORE], lambdas[START], ahead)
+        failed = len(self.gradients) > state.accepted
+        stay, joining = self.screen.choose(
+            old.blocks, nonzero, levels, failed, state.size / state.largest_size
+        )
+        if len(joining) or not stay.all():
+            kept = np.flatnonzero(np.repeat(stay, old.counts))
+            working = WorkingSet(self.objective, np.concatenate([old.blocks[stay], joining]))
+            state.screens = len(working.blocks) < self.screen.usable_count
+            state.checks = state.screens or self.objective.terms.exact
+            space.focus(working, kept)
+            for name, values in fits.items():
+                space.fits(name)[: BEFORE + 1, : len(kept)] = values[:, kept]
+            space.fits("gradient")[START], space.fits("gradient")[BEFORE] = (
+                self.start[working.entries],
+                self.before[working.entries],
+            )
+            self._guess_curvature(len(kept))
+
+    def _improve(self) -> bool:
+        """Make an exchange in the one fit of the batch, if that is better. It must then be solved again."""
+        space, state, old = self.space, self.space.state, self.space.working
+        assert self.swaps
+        row, gradient = state.first, np.zeros(self.objective.width)
+        gradient[old.entries] = space.fits("gradient")[row]
+        gradient = self.gradients[0] if state.screens else gradient
+        figures = (state.array(name)[row] for name in ("deviance", "lambda_"))
+        found = self.swaps.find(old, space.fits("coefs")[row], gradient, *figures)
+        if found is None:
+            return False
+        if len(found[0]) > len(old.blocks):
+            self._focus(np.ones(len(old.blocks), dtype=bool), found[0][len(old.blocks) :])
+        space.fits("coefs")[row], state.batched = found[1], False
+        space.trace.swaps += 1
+        self._check()
+        return True
+
+    def _diverges(self) -> bool:
+        return overflows(self.space.working, self.space.fits("coefs")[self.space.state.first])
+
+    def _record(self) -> None:
+        space, state = self.space, self.space.state
+        parallel.checkpoint()
+        rows, state.first = slice(FIRST, state.first), FIRST
+        if rows.stop > FIRST:
+            worst = np.maximum(state.array("inside")[rows], state.array("outside")[rows])
+            self.recorder.keep(
+                space.working,
+                space.fits("coefs")[rows],
+                state.array("deviance")[rows],
+                worst,
+                bool(state.cycles),
+            )
+            space.model.halted = self.recorder.stop is not None

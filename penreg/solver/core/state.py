@@ -1,0 +1,225 @@
+"""All that the compiled path loop knows, and the small steps that its parts share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Self
+
+from penreg.compiled.lanes import LANES
+from penreg.compiled.structs import Floats, Ints, Struct, struct
+from penreg.compiled.vectors import copy
+from penreg.solver.loss.row_block import RowBlock
+from penreg.solver.quadratic.cholesky import OUTSIDE
+from penreg.solver.quadratic.model import QUADRATIC, Model
+
+# The rows of the arrays of fits: where the next lambda starts, the solution before that, where the
+# Hessian was taken, room for trials, and then the lambdas that are solved and not yet recorded.
+START, BEFORE, ANCHOR, TRIAL, FIRST = 0, 1, 2, 3, 3 + LANES
+
+
+@struct
+class State(Struct):
+    model: Model
+    outputs: int
+    centres_outputs: int  # adding the same to every output changes no loss
+    convex: int  # the loss is
+    rescales: int
+    max_iter: int
+    largest_gradient: float  # at the null model
+    largest_l1: float
+    saturated: float  # a deviance below this ends the path
+
+    n_lambdas: int
+    lambdas: Floats
+    targets: Floats  # for the residual of each
+    aims: Floats  # which the solving heads for
+    done: int
+    first: int  # the row of lambda number `done`
+    size: int  # of the batch
+    least_size: int
+    largest_size: int
+    solved: int  # of the batch, as far as the solving knows
+    accepted: int  # of those, by the check
+    screens: int  # some blocks are left out of the working set
+    checks: int  # the solving leaves no gradients that could certify it
+    batched: int  # the last pass was at the batch's solutions
+    last: int  # the place in the batch of the fit that the next one starts from, or -1
+    swaps: int
+    has_ridge: int  # which changes a Cholesky factor at every lambda
+    margin: float  # the share of its aim that a quadratic loss is solved to
+
+    width: int
+    l1: Floats  # by block, per unit of lambda, as is the next
+    l2: Floats
+    coefs: Floats  # a row for each fit, as have the next four
+    gradient: Floats
+    curvature: Floats  # the Hessian's diagonal, for adaptive rescaling
+    model_gradient: Floats  # over `scale`
+    rescaling: Floats  # by block
+    lambda_: Floats  # a number for each fit, as have the next six
+    deviance: Floats
+    mass: Floats  # the mean Fisher weight
+    scale: Floats  # the multiple of the Hessian that models the loss there
+    inside: Floats  # the worst optimality residual in the working set
+    outside: Floats
+    iterations: Ints
+    scratch: Floats
+
+    known: int  # columns of the Hessian
+    observed: int
+    hessian_cost: float  # in rounds
+    waste: float  # rounds that a fresh Hessian would have saved
+    history: Floats  # Anderson's, and the next three by lambda of the batch
+    ages: Ints
+    worst: Floats
+    least: Floats
+    postponed: int  # lambdas before a batch is tried again
+    failures: int  # batches in a row that solved nothing
+
+    weights: Floats  # of the lasso that stands in for a rescaled penalty, by block
+    gap: Floats  # from those weights to the penalty's slopes
+    newton: int  # the last step was Newton's
+    misses: int  # such steps that failed
+    pause: int  # steps before the next
+    relaxation: float  # the length of the other steps
+    cycles: int  # guarded steps found no solution of the rescaled conditions
+    step: int  # the guarded steps so far
+    has_jacobian: int
+    derivatives: Floats  # of each block's rescaling, a row for each coefficient
+    differenced: Ints  # by coefficient: whether its row is up to date
+    jacobian: Floats
+    unknowns: Ints
+
+    rows: RowBlock  # if one block holds them all
+    factor: float  # 1 over their total weight
+    pass_cost: float
+    row: int  # the fits that `evaluate` is asked about
+    count: int
+
+    solve: Callable[[Self], int]
+    guarded: Callable[[Self], int]
+    evaluate: Callable[[Self], None]
+    hessian: Callable[[Self], None]
+    complete_hessian: Callable[[Self], None]
+    screen: Callable[[Self], None]
+    check: Callable[[Self], None]
+    improve: Callable[[Self], int]
+    record: Callable[[Self], None]
+    diverges: Callable[[Self], int]
+    reweight: Callable[[Self], None]
+    set_model: Callable[[Self, int, float], None]
+    residual: Callable[[Self, int], float]
+    descend: Callable[[Self, int, float, int], None]
+    copy_fit: Callable[[Self, int, int], None]
+
+
+def copy_fit(state: State, target: int, source: int) -> None:
+    to, origin, width = target * state.width, source * state.width, state.width
+    for values in state.coefs, state.gradient, state.curvature:
+        copy(values + to, values + origin, width)
+    for values in state.lambda_, state.deviance, state.mass:
+        values[target] = values[source]
+
+
+def set_model(state: State, row: int, scale: float) -> None:
+    """Give the model a fit's coefficients, and its penalty over `scale`."""
+    model, lambda_ = state.model, state.lambda_[row] / scale
+    copy(model.coefs, state.coefs + row * state.width, state.width)
+    for k in range(model.blocks):
+        model.threshold[k] = t = state.l1[k] * lambda_
+        model.ridge[k] = state.l2[k] * lambda_
+        if not model.piecewise:
+            model.rescaling[k], model.concavity[k] = 1.0, model.shape_concavity(model.shape, t)
+            continue
+        model.rescaling[k] = (state.rescaling[row * state.width + k] if state.rescales else 1.0) / scale
+        model.concavity[k] = -min(model.pieces[QUADRATIC], model.pieces[QUADRATIC + 1]) if t > 0 else 0.0
+
+
+def residual(state: State, row: int) -> float:
+    """The worst optimality residual of an evaluated fit, which the model is left holding."""
+    model, at = state.model, row * state.width
+    for k in range(model.blocks * state.rescales):
+        total = 0.0
+        for j in range(model.starts[k], model.starts[k + 1]):
+            total += state.curvature[at + j]
+        state.rescaling[at + k] = max(total / (model.starts[k + 1] - model.starts[k]), 1e-100)
+    state.set_model(state, row, 1.0)
+    copy(model.gradient, state.gradient + at, state.width)
+    return model.measure(model)
+
+
+def descend(state: State, row: int, target: float, max_iter: int) -> None:
+    """Minimize the model, and put its solution in `row`."""
+    model, outputs = state.model, state.outputs
+    model.target = target
+    state.iterations[row] += model.minimize(model, max_iter)
+    for first in range(0, state.width * state.centres_outputs, outputs):
+        mean = 0.0  # of the coefficients with the same loss, those that sum to zero have the least penalty
+        for j in range(first, first + outputs):
+            mean += model.coefs[j] / outputs
+        for j in range(first, first + outputs):
+            model.coefs[j] -= mean
+    copy(state.coefs + row * state.width, model.coefs, state.width)
+
+
+def evaluate_in_block(state: State) -> None:
+    """`evaluate`, without a call to Python. There are at most LANES fits."""
+    rows, at = state.rows, state.row * state.width
+    rows.fits, rows.wants_gradient, rows.wants_curvature, rows.factor = (
+        state.count,
+        1,
+        state.rescales,
+        state.factor,
+    )
+    rows.coefs, rows.gradient, rows.curvature = state.coefs + at, state.gradient + at, state.curvature + at
+    rows.deviance, rows.mass = state.deviance + state.row, state.mass + state.row
+    rows.evaluate(rows)
+    state.model.trace.passes += 1
+    state.model.work += state.pass_cost
+
+
+def hessian_in_block(state: State) -> None:
+    """`hessian`, without a call to Python."""
+    rows, model, stride = state.rows, state.model, state.model.stride
+    rows.coefs, rows.mass, rows.observed = (
+        state.coefs + ANCHOR * state.width,
+        state.mass + ANCHOR,
+        state.observed,
+    )
+    rows.first, rows.matrix, rows.stride, rows.factor = (
+        state.known,
+        model.matrix + state.known,
+        stride,
+        state.factor,
+    )
+    rows.hessian(rows)
+    for j in range(state.known, state.width):
+        row = model.matrix + j * stride
+        for i in range(j):
+            row[i] = model.matrix[i * stride + j]
+        model.diagonal[j] = max(row[j], 1e-100)  # a coordinate with no curvature must still get a finite step
+    model.work += state.pass_cost * state.hessian_cost
+
+
+def complete_hessian(state: State) -> None:
+    """Add the columns from `known` on, at the anchor."""
+    model, factor, outputs = state.model, state.model.factor, state.outputs
+    if not state.known:
+        model.trace.hessians += 1
+        for i in range(factor.size):
+            factor.position[factor.members[i]] = OUTSIDE
+        factor.size = 0
+    if state.known < state.width:
+        state.hessian(state)
+    if model.halted:
+        return
+    for first in range(state.known, state.width * state.centres_outputs * (not model.by_columns), outputs):
+        # No solution moves along the loss's flat direction, so curvature there only keeps rounding out.
+        added = 0.0
+        for j in range(first, first + outputs):
+            added += model.diagonal[j] / (outputs * outputs)
+        for j in range(first, first + outputs):
+            model.diagonal[j] += added
+            for i in range(first, first + outputs):
+                model.matrix[j * model.stride + i] += added
+    state.known = state.width

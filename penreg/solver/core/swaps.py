@@ -1,0 +1,102 @@
+"""Exchanges of one selected column for one other (Hazimeh and Mazumder, 2020).
+
+An exchange sets a selected coefficient to zero, and gives the newcomer its best value with the rest held.
+Under squared error the objective's change is exact. Otherwise a quadratic model ranks the exchanges, and
+the best are tried on the loss itself, with the rescaling held.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from penreg.compiled.lanes import LANES
+from penreg.solver.core.screening import entry_thresholds
+from penreg.solver.working import Objective, WorkingSet
+
+MOST_SWAPS = 100  # at one lambda: each lowers the objective, but under rescaling that changes as they go
+LEAST_GAIN = 1e-9  # of the deviance; less may be the solver's own error
+
+
+class Swaps:
+    def __init__(self, objective: Objective) -> None:
+        self.objective, self.lambda_, self.count = objective, np.nan, 0
+        self.thresholds = entry_thresholds(objective, 0.0)
+        self.columns: dict[int, np.ndarray] = {}  # of the Gram matrix, for columns that have been selected
+
+    @staticmethod
+    def apply_to(objective: Objective) -> bool:
+        concave = objective.piecewise and objective.terms.shape.concavity(np, 1.0) > 0
+        return objective.problem.swaps and objective.singles and objective.selects and concave
+
+    def find(
+        self, working: WorkingSet, coefs: np.ndarray, gradient: np.ndarray, deviance: float, lambda_: float
+    ) -> tuple[np.ndarray, np.ndarray] | None:
+        """Blocks and coefficients after an exchange that lowers the objective. `gradient` covers all blocks."""
+        objective, terms = self.objective, self.objective.terms
+        self.lambda_, self.count = lambda_, self.count * (lambda_ == self.lambda_) + 1
+        leaving = np.flatnonzero((coefs != 0) & (working.terms.l1 > 0))
+        if not len(leaving) or self.count > MOST_SWAPS:
+            return None
+        b, blocks, v = coefs[leaving], working.blocks[leaving], working.rescaling(coefs[None])[0, leaving]
+        if terms.exact:
+            slopes, mass = gradient - b[:, None] * self._gram_rows(working, leaving), np.ones(len(b))
+            removal = b * (b * terms.spread[blocks] ** 2 / 2 - gradient[blocks])
+        else:
+            without = np.tile(coefs, (len(b), 1))
+            without[np.arange(len(b)), leaving] = 0.0
+            slopes, _, deviances, mass = working.evaluate(without, everywhere=True)
+            removal = (deviances - deviance) / 2
+        saved = self._penalty(blocks, b, v, lambda_)
+
+        # Only a gradient that could repay the removal is worth a prox: the gain is at most slope^2 / 2a.
+        open_ = objective.usable.copy()
+        open_[working.blocks[coefs != 0]] = open_[0] = False
+        least = (
+            np.sqrt(2 * mass * np.maximum(removal - saved, 0))[:, None]
+            * terms.spread
+            * (1 if terms.exact else 0.5)
+        )
+        out, new = np.nonzero((np.abs(slopes) > np.maximum(least, lambda_ * self.thresholds)) & open_)
+        if not len(out):
+            return None
+        curvature = mass[out] * terms.spread[new] ** 2
+        u, a, g = (
+            curvature if objective.rescales else np.ones(len(out)),
+            curvature + lambda_ * terms.l2[new],
+            slopes[out, new],
+        )
+        values = terms.shape.prox(np, -u * g / a, lambda_ * terms.l1[new], u / a) / u
+        values = np.clip(values, terms.lower[new], terms.upper[new])
+        penalty = self._penalty(new, values, u, lambda_) - saved[out]
+        change = removal[out] + values * (g + curvature * values / 2) + penalty
+
+        tried = np.argsort(change)[: 1 if terms.exact else LANES]
+        joined = np.append(working.blocks, np.setdiff1d(new[tried], working.blocks))
+        trials = np.tile(np.append(coefs, np.zeros(len(joined) - len(coefs))), (len(tried), 1))
+        for trial, k in zip(trials, tried, strict=True):
+            trial[leaving[out[k]]], trial[joined == new[k]] = 0.0, values[k]
+        change = change[tried]
+        if not terms.exact:
+            change = (WorkingSet(objective, joined).evaluate(trials).deviance - deviance) / 2 + penalty[tried]
+        best = np.argmin(np.nan_to_num(change, nan=np.inf))
+        return (joined, trials[best]) if change[best] < -LEAST_GAIN * deviance else None
+
+    def _penalty(self, blocks: np.ndarray, b: np.ndarray, v: np.ndarray, lambda_: float) -> np.ndarray:
+        terms = self.objective.terms
+        return (
+            terms.shape.value(np, v * b, lambda_ * terms.l1[blocks]) / v
+            + lambda_ * terms.l2[blocks] * b * b / 2
+        )
+
+    def _gram_rows(self, working: WorkingSet, places: np.ndarray) -> np.ndarray:
+        """From the gradient, which is linear in the coefficients, at zero and at unit vectors."""
+        blocks = working.blocks[places].tolist()
+        self.columns = {block: self.columns[block] for block in blocks if block in self.columns}
+        if new := [k for k, block in enumerate(blocks) if block not in self.columns]:
+            size = np.sqrt(working.evaluate(np.zeros((1, len(working.blocks)))).deviance[0])
+            probes = np.zeros((len(new) + 1, len(working.blocks)))
+            steps = probes[np.arange(len(new)), places[new]] = size / working.terms.spread[places[new]]
+            gradients = working.evaluate(probes, everywhere=True).gradient
+            rows = (gradients[:-1] - gradients[-1]) / steps[:, None]
+            self.columns |= {blocks[k]: row for k, row in zip(new, rows, strict=True)}
+        return np.array([self.columns[block] for block in blocks])

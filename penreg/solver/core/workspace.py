@@ -1,0 +1,302 @@
+"""The memory and the functions that the compiled steps need for a working set."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from penreg import parallel
+from penreg.compiled.lanes import LANES, padded
+from penreg.compiled.structs import Failures, aligned, routine
+from penreg.solver.core import batch, guarded, path, rescaling
+from penreg.solver.core import state as steps
+from penreg.solver.core.state import ANCHOR, FIRST, START, State
+from penreg.solver.loss import row_block
+from penreg.solver.losses import RowLoss
+from penreg.solver.quadratic import active_set, cholesky, conjugate, coordinates, descent, norms
+from penreg.solver.quadratic.cholesky import OUTSIDE, Factor
+from penreg.solver.quadratic.model import Conjugate, Model, Trace, set_shape
+from penreg.solver.tuning import ANDERSON_DEPTH, IN_CACHE, LARGE, MOST_GRAM, MOST_UNKNOWNS, RECORD_EVERY
+from penreg.solver.working import Objective, WorkingSet
+
+NEVER = 1 << 60
+
+
+class Workspace:
+    """For batches of up to `size` lambdas. Leaving its `with` block raises what any Python step raised."""
+
+    working: WorkingSet
+
+    def __init__(self, objective: Objective, size: int, max_iter: int) -> None:
+        self.objective, loss, family = objective, objective.loss, objective.loss.family
+        self.model, self.factor, self.trace = Model(), Factor(), Trace()
+        model, self.n_fits = self.model, FIRST + RECORD_EVERY + size
+        self.failures = Failures(partial(setattr, model, "halted", 1))
+        self.state = state = State(max_iter=max_iter, first=FIRST, size=size, largest_size=size)
+        state.outputs, state.convex, state.rescales = objective.outputs, family.convex, objective.rescales
+        state.centres_outputs = family.free_outputs(objective.outputs) < objective.outputs
+        state.has_ridge, state.factor = objective.problem.penalty.l1_ratio < 1, 1 / loss.weight
+        state.saturated, state.largest_gradient, state.largest_l1 = -np.inf, np.inf, objective.terms.l1.max()
+        state.point(model=model)
+        state.allocate(
+            (self.n_fits, "lambda_ deviance mass scale inside outside iterations ages worst least")
+        )
+        state.use(copy_fit=steps.copy_fit, set_model=steps.set_model, residual=steps.residual)
+        state.use(descend=steps.descend, complete_hessian=steps.complete_hessian)
+        self.solve = path.solve_quadratic if family.quadratic else batch.solve_batch
+        if not family.quadratic:
+            state.use_if_needed(self.failures, guarded=guarded.solve_guarded)
+            state.use_if_needed(
+                self.failures, **{"reweight": rescaling.reweight} if objective.rescales else {}
+            )
+            state.delegate(self.failures, diverges=int)
+        model.exact, model.patience = family.quadratic, NEVER
+        model.point(trace=self.trace, factor=self.factor)
+        set_shape(model, objective.terms.shape)
+        model.use(minimize=descent.minimize, best_value=coordinates.best_value)
+        model.delegate(self.failures, poll=self._poll)
+        if objective.singles:
+            model.use(measure=coordinates.measure_singles, sweep=coordinates.sweep_singles)
+        else:
+            model.use(measure=coordinates.measure_blocks, sweep=coordinates.sweep_blocks)
+            model.delegate(self.failures, solve_norms=self._solve_norms)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.state.release()
+        self.model.release()
+        self.failures.check()
+
+    def fits(self, name: str) -> np.ndarray:
+        """One of the state's arrays that have a row for each fit."""
+        return self.state.array(name)[: self.n_fits * self.state.width].reshape(self.n_fits, -1)
+
+    def focus(self, working: WorkingSet, kept: np.ndarray | None = None, solves: bool = True) -> None:
+        """Turn to another working set, with all fits zero. It begins with the entries `kept` of the last one."""
+        state, model, terms, width = self.state, self.model, working.terms, len(working.entries)
+        if kept is not None and state.known:
+            kept, anchor = kept[kept < state.known], self.fits("coefs")[ANCHOR]
+            # New columns can join a Hessian only if the rows' weights can be computed again as they were.
+            state.known = 0 if np.count_nonzero(anchor) > np.count_nonzero(anchor[kept]) else len(kept)
+            anchor, diagonal = anchor[kept], model.array("diagonal")[kept]
+        self.working, state.width, model.width, model.blocks = working, width, width, len(working.blocks)
+        state.point(l1=terms.l1, l2=terms.l2)
+        model.point(starts=working.starts, lower=terms.lower, upper=terms.upper, spread=terms.spread)
+        model.allocate((width, "coefs gradient residuals diagonal threshold ridge rescaling concavity"))
+        fits = self.n_fits * width
+        if terms.exact:
+            state.allocate((fits, "coefs gradient curvature"), (width, "scratch"))
+        else:
+            state.allocate(
+                (fits, "coefs gradient curvature model_gradient rescaling"),
+                (3 * width * (ANDERSON_DEPTH + 1) * state.largest_size, "history"),
+                (3 * width, "scratch unknowns"),
+                (width, "weights gap differenced"),
+            )
+        if state.known:
+            self.fits("coefs")[ANCHOR, : state.known], model.array("diagonal")[: state.known] = (
+                anchor,
+                diagonal,
+            )
+        if solves:
+            self.prepare(kept)
+
+    def prepare(self, kept: np.ndarray | None) -> None:
+        """Choose the Hessian's form and the passes. Only measuring residuals needs neither."""
+        by_columns = self.objective.loss.prefers_columns(self.working.focus)
+        self.state.known *= not (by_columns or self.model.by_columns)
+        self.model.by_columns = by_columns
+        self.model.has_rounded *= not by_columns
+        self._choose_newton_step(kept)
+        self._choose_passes()
+
+    def _choose_newton_step(self, kept: Any) -> None:
+        model, objective, width = self.model, self.objective, self.model.width
+        model.factored = (
+            objective.singles and objective.piecewise and width <= MOST_GRAM and not model.by_columns
+        )
+        if not model.by_columns:
+            self._resize_hessian(kept if self.state.known else np.zeros(0, dtype=int))
+            model.sweep_cost = width * width
+        # Where a factor or a small matrix holds a quadratic loss, more digits cost next to nothing.
+        self.state.margin = 0.01 if model.factored or (width <= IN_CACHE and not model.by_columns) else 0.5
+        if model.factored:
+            model.use(
+                survey=active_set.survey,
+                newton_step=active_set.newton_step,
+                line_search=active_set.line_search,
+            )
+            self.factor.use(append=cholesky.append, remove=cholesky.remove)
+            return
+        work, factor = Conjugate(), Factor()
+        work.allocate(
+            (
+                width + LANES,
+                "free radial around typical unit residual scaled search product step singles integers",
+            )
+        )
+        if width <= LARGE and not model.by_columns:
+            factor.stride = width
+            factor.allocate((width * width, "lower"), (width, "members"))
+        work.point(factor=factor)
+        model.point(conjugate=work)
+        model.use(newton_step=conjugate.newton_step)
+        direct = not objective.singles and objective.selects and width <= MOST_GRAM
+        model.patience = norms.patience(width)[0] if direct else NEVER
+
+    def _resize_hessian(self, kept: np.ndarray) -> None:
+        """Make room for the working set, with the rows of the Hessian and of its factor that it keeps."""
+        model, factor, count = self.model, self.factor, len(kept)
+        in_place = not count or kept[-1] == count - 1
+        if in_place and model.width + LANES <= model.stride and (factor.stride or not model.factored):
+            return
+        old, room = (
+            self._matrix() if count else None,
+            model.width + (model.width // 2 if self.state.screens else 0),
+        )
+        # An odd number of cache lines to a row keeps a column from falling into few sets of the cache.
+        stride = (
+            padded(min(room, max(self.objective.width, model.width), model.width + MOST_GRAM // 4) + LANES)
+            | LANES
+        )
+        model.stride, model.has_rounded = stride, False
+        model.point(matrix=aligned(stride * stride))
+        if old is not None:
+            self._matrix()[:count, :count] = old[:count, :count] if in_place else old[kept].take(kept, axis=1)
+        if not model.factored:
+            factor.size = factor.stride = 0
+            return
+        size, lower = factor.size if count else 0, aligned(stride * stride).reshape(stride, stride)
+        members = factor.array("members")[:size] if size else kept[:0]
+        places = np.searchsorted(kept, members)
+        if size:  # the factor holds good up to its first member that was dropped
+            size = int(np.argmin(np.append(kept[np.minimum(places, count - 1)] == members, False)))
+            lower[:size, :size], held = (
+                factor.array("lower")[:size, :size],
+                factor.array("factored_curvature")[members],
+            )
+        factor.allocate(
+            (stride, "integers members queue position piece curvature factored_curvature sign moved")
+        )
+        factor.allocate((stride, "slope direction image newton former"))
+        factor.point(lower=lower)
+        factor.size, factor.stride, factor.hessian, factor.array("position")[:] = (
+            size,
+            stride,
+            model.matrix,
+            OUTSIDE,
+        )
+        if size:
+            factor.array("members")[:size], factor.array("position")[places[:size]] = (
+                places[:size],
+                np.arange(size),
+            )
+            factor.array("factored_curvature")[places[:size]] = held[:size]
+
+    def _matrix(self) -> np.ndarray:
+        return self.model.array("matrix").reshape(self.model.stride, -1)
+
+    def _choose_passes(self) -> None:
+        """Compiled code reads the rows by itself if one block holds them; otherwise it asks Python."""
+        state, loss, width = self.state, self.objective.loss, self.state.width
+        state.hessian_cost = 1.0
+        state.has_jacobian = state.rescales and not self.model.by_columns and width <= 2 * MOST_UNKNOWNS
+        if state.has_jacobian:
+            state.allocate((width * (width + 1), "derivatives jacobian"))
+        if not (isinstance(loss, RowLoss) and not loss.partitioned and not loss.family.quadratic):
+            state.delegate(self.failures, evaluate=self._evaluate, hessian=self._hessian)
+            return
+        sums = loss.sums(self.working.focus)
+        state.pass_cost = 2 * LANES * sums.work
+        # In multiplications: a round also solves the model for each lambda, and a Hessian must be factored.
+        products = 0 if sums.sparse else loss.n_rows * width * width / 2
+        state.hessian_cost = 0.6 + (products + width**3) / (state.pass_cost + 100 * width * width)
+        whole = len(sums.spans) == 1 and loss.family.compiled
+        if whole:
+            state.point(rows=(block := sums.block(sums.spans[0])))
+            sums.prepare(block, *("cross_squares",) * state.rescales)
+            state.use(evaluate=steps.evaluate_in_block)
+        else:
+            state.delegate(self.failures, evaluate=self._evaluate)
+        if whole and not self.model.by_columns and not (sums.sparse and loss.family.coupled):
+            sums.prepare(block, "add_hessian")
+            block.use(hessian=row_block.hessian)
+            state.use(hessian=steps.hessian_in_block)
+        else:
+            state.delegate(self.failures, hessian=self._hessian)
+
+    def _evaluate(self) -> None:
+        rows = slice(self.state.row, self.state.row + self.state.count)
+        self.store(rows, *self.working.evaluate(self.fits("coefs")[rows]))
+
+    def store(self, rows: slice, *found: np.ndarray) -> None:
+        """Put an Evaluation on the working set into the state."""
+        self.fits("gradient")[rows], self.fits("curvature")[rows] = found[:2]
+        self.state.array("deviance")[rows], self.state.array("mass")[rows] = found[2:]
+        self.trace.passes += not self.objective.loss.stored
+
+    def _hessian(self) -> None:
+        state, model, loss, focus = self.state, self.model, self.objective.loss, self.working.focus
+        anchor, first, width = self.fits("coefs")[ANCHOR], state.known, state.width
+        if model.by_columns:
+            assert isinstance(loss, RowLoss)
+            columns, diagonal = loss.columns(focus, anchor)
+            model.point(columns=columns)
+            model.sweep_cost = (8.0 * len(columns.array("data")) + columns.n_rows) * columns.outputs
+            state.array("mass")[ANCHOR] = (
+                columns.array("mass").sum() if not loss.family.coupled else state.array("mass")[START]
+            )
+        else:
+            copies, matrix = state.outputs if model.exact else 1, self._matrix()
+            new, state.array("mass")[ANCHOR] = loss.hessian(
+                focus, anchor, first // copies, bool(state.observed)
+            )
+            for k in range(copies):
+                matrix[k:width:copies, first + k : width : copies] = new
+                matrix[first + k : width : copies, k:first:copies] = new[: first // copies].T
+            diagonal = matrix.diagonal()[:width]
+            if not model.factored and width > IN_CACHE:
+                self._round(first if model.has_rounded else 0, 1e-8 < diagonal.min() <= diagonal.max() < 1e8)
+        model.array("diagonal")[:width] = np.maximum(diagonal, 1e-100)
+
+    def _round(self, first: int, in_range: bool) -> None:
+        model, width = self.model, self.model.width
+        if in_range and not model.has_rounded:
+            model.point(rounded=np.zeros((model.stride, model.stride), np.float32))
+        if in_range:
+            model.array("rounded")[:width, first:width] = self._matrix()[:width, first:width]
+        model.has_rounded = bool(in_range)
+
+    def _poll(self) -> None:
+        self.model.work = 0.0
+        parallel.checkpoint()
+
+    def _solve_norms(self) -> None:
+        model, width = self.model, self.model.width
+        matrix = model.array("columns").whole() if model.by_columns else self._matrix()[:width, :width]
+        active = norms.solve(model, self.objective.terms.shape, matrix)
+        # Later lambdas will be slow too, so they go to this method sooner while it is cheap.
+        model.patience = norms.patience(width)[active <= IN_CACHE]
+
+    def residual(self, coefs: np.ndarray, gradient: np.ndarray, lambda_: float) -> float:
+        """The worst optimality residual of a fit without rescaling."""
+        self.fits("coefs")[START], self.fits("gradient")[START] = coefs, gradient
+        self.state.array("lambda_")[START] = lambda_
+        return routine(steps.residual)(self.state, START)
+
+
+def refine(
+    working: WorkingSet, coefs: np.ndarray, lambda_: float, target: float, max_iter: int
+) -> np.ndarray:
+    """Solve one lambda on a working set by guarded steps from `coefs`."""
+    with Workspace(working.objective, 1, max_iter) as space:
+        space.focus(working)
+        space.fits("coefs")[START], space.state.array("lambda_")[FIRST] = coefs, lambda_
+        space.state.point(aims=np.array([target]), targets=np.array([target]))
+        space.state.delegate(space.failures, diverges=int)
+        routine(guarded.solve_guarded)(space.state)
+        return space.fits("coefs")[FIRST].copy()

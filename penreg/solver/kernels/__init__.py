@@ -1,1 +1,0 @@
-"""Compiled code that minimizes a quadratic plus a penalty over a working set."""

@@ -1,0 +1,1 @@
+"""The loss as a function of the coefficients, from sums over rows."""

@@ -1,0 +1,1 @@
+"""Minimizing a quadratic plus a penalty over a working set."""

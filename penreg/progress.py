@@ -6,11 +6,15 @@ import sys
 import threading
 import time
 import warnings
+from contextlib import ExitStack
+from functools import partial
 from typing import Any, Self
 
 from penreg import checks
+from penreg.compiled.functions import watching_compiler
 
 QUIET_SECONDS = 1.0
+COMPILING = "compiling for this kind of fit, once; later runs load it from disk"
 
 
 class Progress:
@@ -25,11 +29,15 @@ class Progress:
         self.lock = threading.Lock()
         self.remark = ""
         self.timer: threading.Timer | None = None
+        self.listening = ExitStack()
 
     def __enter__(self) -> Self:
+        if self.shown:
+            self.listening.enter_context(watching_compiler(partial(self.note, COMPILING)))
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.listening.close()
         if self.timer is not None:
             self.timer.cancel()
             self.timer.join()
@@ -49,6 +57,10 @@ class Progress:
     def advance(self, count: int) -> None:
         with self.lock:
             self.done += count
+            if count and self.remark == COMPILING:
+                self.remark = ""
+                if self.bar is not None:
+                    self.bar.set_postfix_str("")
             if self.bar is None and self.shown and time.monotonic() >= self.due:
                 with warnings.catch_warnings():  # a notebook without widgets gets a text bar, which is fine
                     warnings.filterwarnings("ignore", "IProgress not found")

@@ -37,7 +37,7 @@ class FoldPaths:
     def full_loss(self, problem: Problem) -> Loss:
         if self.whole is None:
             return make_loss(self.rows, problem)
-        return MomentLoss(self.rows.family, self.whole, self.rows.shape, problem)
+        return MomentLoss(self.rows, self.whole, problem)
 
     def each(
         self,
@@ -89,7 +89,7 @@ class FoldPaths:
             return make_loss(self.folds.training(fold), problem)
         others = [cell for k, cell in enumerate(self.cells) if k != fold]
         moments = self.whole.without(self.cells[fold], others)
-        return MomentLoss(self.rows.family, moments, self.rows.shape, problem)
+        return MomentLoss(self.folds.training(fold), moments, problem)
 
     def _score(self, fold: int, path: Path, scoring: str) -> tuple[np.ndarray, float]:
         """A fold's score at each lambda, and its weight: 0 if it cannot be scored."""

@@ -7,74 +7,83 @@ directions are therefore measured again from the rows, where only exact copies a
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
-import scipy.sparse as sp
 
 from penreg.solver import passes
 from penreg.solver.problem import CollinearError
-from penreg.solver.sample import Rows, Selection
+from penreg.solver.record import Segment
+from penreg.solver.sample import Selection
 from penreg.solver.tuning import MOST_GRAM
-from penreg.solver.working import Objective, WorkingSet
+from penreg.solver.working import Objective
 
 WEAK = 1e-10  # an eigenvalue of the columns' correlations under this is mostly rounding
+NEGLIGIBLE = 1e-5  # of the null model's gradient: a penalty's slope under this may be lost beside `tol`
 ROUNDING = 1e-14  # of a column's values, after the few operations that make it from others
 MATERIAL = 1e-3  # the share of the deviance that the weak directions may still explain
 
 
-def check(objective: Objective, blocks: np.ndarray, coefs: np.ndarray, held: np.ndarray) -> None:
-    """Refuse a fit on these blocks if those not `held` by a penalty could explain much more together."""
-    loss, working = objective.loss, WorkingSet(objective, blocks)
-    loose = np.flatnonzero(np.repeat(~held, working.counts // objective.outputs))
-    if not 1 < len(loose) < min(loss.n_rows, MOST_GRAM):
+def check(objective: Objective, segment: Segment, lambda_: float, largest_gradient: float) -> None:
+    """Refuse a segment's last fit if columns that the penalty does not hold back could explain much more."""
+    loss, terms, groups = objective.loss, objective.terms, objective.problem.groups
+    # A concave penalty lets go of large coefficients, but they could join only with a gradient over lambda.
+    slope = lambda_ * terms.l1 * terms.shape.kink / terms.spread
+    loose = objective.usable & (slope <= NEGLIGIBLE * largest_gradient)
+    if groups is None and np.count_nonzero(loose) < 3:
         return
-    selection = working.focus.selection
-    spread = np.repeat(working.terms.spread, working.counts // objective.outputs)
-    gram = loss.gram(loss.focus(working.coordinates[np.append(0, loose)]))[1:, 1:] / np.outer(
-        spread[loose], spread[loose]
-    )
-    values, vectors = np.linalg.eigh(gram)
-    if values[0] >= WEAK:
+    loose &= (lambda_ * terms.l2 <= WEAK * terms.spread**2) & np.isinf(terms.lower) & np.isinf(terms.upper)
+    columns, spread, varies = np.flatnonzero(loose[1:]) + 1, terms.spread, loss.basis.scale > 0
+    if groups is not None:  # a group's basis has already left out its weak directions
+        labels = groups[loss.basis.leaders[1:] - 1]
+        reduced = objective.usable[1:] & (objective.sizes[1:] < np.bincount(groups, varies[1:])[labels])
+        columns = np.flatnonzero(np.isin(groups, labels[loose[1:] | reduced]) & varies[1:]) + 1
+        spread = np.ones(len(varies))
+    if not 1 < len(columns) < min(loss.n_rows, MOST_GRAM):
         return
-    directions = np.zeros((len(loose), len(selection)))
-    directions[:, loose] = vectors.T / spread[loose]
-    involved = _involved(loss.rows, objective, selection, coefs, directions, values)
-    if involved is not None:
-        raise CollinearError(selection.columns[involved] - 1)
+    if groups is None and loss.stored:
+        gram = loss.hessian(loss.focus(columns), np.zeros(0))[0]
+    else:
+        selection = Selection(columns, loss.basis.centre[columns], loss.basis.scale[columns], loss.origin)
+        gram = loss.rows.total(passes.gram, selection) / loss.weight
+    values, vectors = np.linalg.eigh(gram / np.outer(spread[columns], spread[columns]))
+    if values[0] < WEAK:
+        scale, least = loss.basis.scale[columns] / spread[columns], slope[1:][loose[1:]].min(initial=np.inf)
+        _measure(objective, segment, columns, scale, values, vectors.T, least if least < np.inf else 0.0)
 
 
-def _involved(
-    rows: Rows,
+def _measure(
     objective: Objective,
-    selection: Selection,
-    coefs: np.ndarray,
-    directions: np.ndarray,
+    segment: Segment,
+    columns: np.ndarray,
+    scale: np.ndarray,
     values: np.ndarray,
-) -> np.ndarray | None:
-    """A mask of the columns in the directions that matter, if any do."""
-    outputs, loss, weak = objective.outputs, objective.loss, values < WEAK
-    own = sp.eye_array(len(selection)) if selection.mixing is None else selection.mixing
-    by_column, count = (directions / np.sqrt(np.maximum(values, 1e-16))[:, None]) @ own, len(values)
-    # The intercept, these directions at about unit length, and the fit's own predictor for each output.
-    fitted = coefs.reshape(-1, outputs).T @ own
-    mixed = replace(selection, mixing=sp.csr_array(np.vstack([np.eye(1, own.shape[1]), by_column, fitted])))
-    at = np.vstack([np.zeros((1 + count, outputs)), np.eye(outputs)]).reshape(1, -1)
-    gradient, _, deviance, mass = rows.total(passes.evaluate, mixed, at, False, None)
-    gram = rows.total(passes.gram, mixed)[1 : 1 + count, 1 : 1 + count] / loss.weight
-    gradient = gradient.reshape(-1, outputs)[1 : 1 + count] / loss.weight
+    directions: np.ndarray,
+    slope: float,
+) -> None:
+    """By a Newton step along the eigenvectors, which are formed on the rows before anything is squared."""
+    loss, outputs, count, weak = objective.loss, objective.outputs, len(values), values < WEAK
+    directions = directions / np.sqrt(np.maximum(values, 1e-16))[:, None]
+    # The new columns: the intercept, the directions at about unit length, and the fit's predictors.
+    every = np.union1d(segment.columns, columns)
+    mixing, centre = np.zeros((1 + count + outputs, len(every))), loss.basis.centre[every]
+    mixing[0, 0], mixing[1 : 1 + count, np.searchsorted(every, columns)] = 1.0, directions * scale
+    mixing[1 + count :, np.searchsorted(every, segment.columns)] = segment.coefs[-1].T
+    mixing[1 + count :, 0] += mixing[1 + count :] @ centre - loss.origin
+    selection = Selection(every, centre, np.ones(len(every)), loss.origin, mixing)
+    fits = np.zeros((2, len(mixing), outputs))
+    fits[0, 1 + count :], fits[1, 0] = np.eye(outputs), loss.start
+    gradient, _, (deviance, null), mass = loss.rows.total(
+        passes.evaluate, selection, fits.reshape(2, -1), False
+    )
+    gradient = gradient[0].reshape(-1, outputs)[1 : 1 + count] / loss.weight
+    gram = loss.rows.total(passes.gram, selection)[1 : 1 + count, 1 : 1 + count] / loss.weight
 
     follow = np.linalg.solve(gram[np.ix_(~weak, ~weak)], gram[np.ix_(~weak, weak)])
-    lengths, rotation = np.linalg.eigh(gram[np.ix_(weak, weak)] - gram[np.ix_(weak, ~weak)] @ follow)
-    weights = np.abs(rotation.T @ by_column[weak])
-    sizes = np.sqrt(loss.gram_scale(selection) ** 2 + (selection.centre * selection.scale) ** 2)
-    real = lengths > np.maximum((ROUNDING * weights @ sizes) ** 2, 1e-14 * lengths[-1])
-    slopes = (rotation.T @ (gradient[weak] - follow.T @ gradient[~weak]))[real]
-    gains = (slopes**2).sum(axis=1) / lengths[real] * outputs * loss.weight / mass[0]
-    floor = (
-        1e-20 * rows.total(passes.evaluate, mixed, 0 * at, False, None)[2][0]
-    )  # a perfect fit's own rounding
-    if not gains.sum() * loss.weight > MATERIAL * deviance[0] + floor:
-        return None
-    share = (weights[real] * loss.gram_scale(selection))[gains > gains.max() / 100]
-    return (share > 1e-4 * share.max(axis=1, keepdims=True)).any(axis=0)
+    squares, rotation = np.linalg.eigh(gram[np.ix_(weak, weak)] - gram[np.ix_(weak, ~weak)] @ follow)
+    weights = np.abs(rotation.T @ directions[weak])
+    noise = ROUNDING * weights @ np.hypot(1, loss.basis.centre[columns] * scale)
+    real = squares > np.maximum(noise**2, 1e-14 * squares[-1])
+    slopes = np.linalg.norm(rotation.T @ (gradient[weak] - follow.T @ gradient[~weak]), axis=1)
+    gains = (np.maximum(slopes - slope * weights.sum(axis=1), 0) ** 2)[real] / squares[real]
+    if gains.sum() * outputs * loss.weight**2 / mass[0] > MATERIAL * deviance + 1e-16 * null:
+        weights = weights[real][gains > gains.max() / 100]
+        raise CollinearError(columns[(weights > 1e-4 * weights.max(axis=1, keepdims=True)).any(axis=0)] - 1)

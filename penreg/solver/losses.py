@@ -47,6 +47,7 @@ class Focus:
 class Loss(ABC):
     stored = False  # whether it is known without reading rows
     partitioned = False  # whether it reads them afresh at every pass, a partition at a time
+    rows: Rows
     family: Family
     basis: Basis
     n_rows: int
@@ -86,12 +87,12 @@ class Loss(ABC):
 
 
 class MomentLoss(Loss):
-    """Squared error, from one pass's inner products. The rows are never read again."""
+    """Squared error, from one pass's inner products. Only `conditioning` may read the rows again."""
 
     stored = True
 
-    def __init__(self, family: Family, moments: Moments, shape: tuple[int, int], problem: Problem) -> None:
-        self.family, (self.n_rows, p) = family, shape
+    def __init__(self, rows: Rows, moments: Moments, problem: Problem) -> None:
+        self.rows, self.family, (self.n_rows, p) = rows, rows.family, rows.shape
         sums = moments.columns()
         self.weight = sums.weight
         mean = sums.centre + sums.sums / sums.weight
@@ -110,7 +111,7 @@ class MomentLoss(Loss):
         scaled = about[:p] * (scale / self.weight)[:, None]
         self.responses = mix(scaled[:, p:])  # their inner products with the coordinates
         scaled[:, :p] *= scale
-        self.gram = mix(mix(scaled[:, :p]).T).T
+        self.products = mix(mix(scaled[:, :p]).T).T
         self.total_squares = about[p:, p:].trace() / self.weight
 
     def evaluate(
@@ -119,12 +120,12 @@ class MomentLoss(Loss):
         fits, outputs, chosen = len(coefs), len(self.origin), focus.coordinates
         by_column = coefs.T.reshape(len(chosen), -1)
         used = np.flatnonzero(by_column.any(axis=1))
-        gradient = (self.gram[chosen[used]].T @ by_column[used]).reshape(-1, outputs, fits)
+        gradient = (self.products[chosen[used]].T @ by_column[used]).reshape(-1, outputs, fits)
         gradient -= self.responses[:, :, None]
         own = gradient[chosen]
         products = by_column * (own - self.responses[chosen, :, None]).reshape(len(chosen), -1)
         squares = np.maximum(self.total_squares + products.reshape(-1, fits).sum(axis=0), 0)
-        diagonal = self.gram.diagonal()[chosen].repeat(outputs)[None].repeat(fits, axis=0)
+        diagonal = self.products.diagonal()[chosen].repeat(outputs)[None].repeat(fits, axis=0)
         return Evaluation(
             (gradient if everywhere else own).reshape(-1, fits).T, diagonal, squares, np.full(fits, outputs)
         )
@@ -133,9 +134,9 @@ class MomentLoss(Loss):
         self, focus: Focus, coefs: np.ndarray, first: int = 0, observed: bool = False
     ) -> tuple[np.ndarray, float]:
         chosen, mass = focus.coordinates, float(len(self.origin))
-        if len(chosen) == len(self.gram) and (chosen[1:] > chosen[:-1]).all():
-            return self.gram[first:].T, mass
-        return self.gram[chosen[first:]].take(chosen, axis=1).T, mass
+        if len(chosen) == len(self.products) and (chosen[1:] > chosen[:-1]).all():
+            return self.products[first:].T, mass
+        return self.products[chosen[first:]].take(chosen, axis=1).T, mass
 
 
 class RowLoss(Loss):
@@ -255,7 +256,7 @@ class RowLoss(Loss):
 
 def make_loss(rows: Rows, problem: Problem) -> Loss:
     if prefers_moments(rows):
-        return MomentLoss(rows.family, rows.total(passes.moments)[0], rows.shape, problem)
+        return MomentLoss(rows, rows.total(passes.moments)[0], problem)
     return RowLoss(rows, problem)
 
 

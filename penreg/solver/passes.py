@@ -74,6 +74,13 @@ def hessians(sample: Sample, selection: Selection, coefs: np.ndarray, *question:
     return tuple(sums.hessian(fit, *question) for fit in coefs)
 
 
+def gram(sample: Sample, selection: Selection) -> np.ndarray:
+    """The weighted inner products of the selected columns."""
+    return sample.over_chunks(
+        selection, lambda chunk, tile: tile.gram(chunk.target.weights), len(selection) ** 2 / 50
+    )
+
+
 def weighted_tiles(sample: Sample, selection: Selection, coefs: np.ndarray) -> list[tuple[Tile, np.ndarray]]:
     """Every tile, with its rows' Fisher weights for each output."""
 

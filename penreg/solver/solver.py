@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from penreg.solver import grid
+from penreg.solver import conditioning, grid
 from penreg.solver.core.driver import Driver
 from penreg.solver.core.recorder import Recorder
 from penreg.solver.losses import Loss, make_loss
@@ -61,4 +61,7 @@ class Solver:
         driver = Driver(objective, null, recorder, self.effort.max_iter, guess)
         driver.run(lambda_max if objective.selects else np.inf, targets, aims)
         trace = driver.space.trace
-        return recorder.path({name: getattr(trace, name) for name in trace.hints})
+        path = recorder.path({name: getattr(trace, name) for name in trace.hints})
+        if path.segments and null.largest_gradient:
+            conditioning.check(objective, path.segments[-1], path.lambdas[-1], null.largest_gradient)
+        return path

@@ -141,11 +141,7 @@ class Driver:
                 self.gradients[last - 1].copy() if last else self.start,
                 self.gradients[last].copy(),
             )
-        lambdas, fits = (
-            state.array("lambda_"),
-            {name: space.fits(name)[: BEFORE + 1] for name in ("coefs", "curvature")},
-        )
-        nonzero = old.sizes(fits["coefs"]).any(axis=0)
+        lambdas, nonzero = state.array("lambda_"), old.sizes(space.fits("coefs")[: BEFORE + 1]).any(axis=0)
         ahead = self.recorder.lambdas[state.done + state.size - 1]
         levels = self.screen.expected(self.before, self.start, lambdas[BEFORE], lambdas[START], ahead)
         failed = len(self.gradients) > state.accepted
@@ -153,18 +149,23 @@ class Driver:
             old.blocks, nonzero, levels, failed, state.size / state.largest_size
         )
         if len(joining) or not stay.all():
-            kept = np.flatnonzero(np.repeat(stay, old.counts))
-            working = WorkingSet(self.objective, np.concatenate([old.blocks[stay], joining]))
-            state.screens = len(working.blocks) < self.screen.usable_count
+            self._focus(stay, joining)
+            state.screens = len(space.working.blocks) < self.screen.usable_count
             state.checks = state.screens or self.objective.terms.exact
-            space.focus(working, kept)
-            for name, values in fits.items():
-                space.fits(name)[: BEFORE + 1, : len(kept)] = values[:, kept]
-            space.fits("gradient")[START], space.fits("gradient")[BEFORE] = (
-                self.start[working.entries],
-                self.before[working.entries],
-            )
-            self._guess_curvature(len(kept))
+
+    def _focus(self, stay: np.ndarray, joining: np.ndarray) -> None:
+        """Change the working set, and carry over the start and the solution before it."""
+        space, old = self.space, self.space.working
+        kept = np.flatnonzero(np.repeat(stay, old.counts))
+        fits = {name: space.fits(name)[: BEFORE + 1, kept] for name in ("coefs", "curvature")}
+        space.focus(working := WorkingSet(self.objective, np.concatenate([old.blocks[stay], joining])), kept)
+        for name, values in fits.items():
+            space.fits(name)[: BEFORE + 1, : len(kept)] = values
+        space.fits("gradient")[START], space.fits("gradient")[BEFORE] = (
+            self.start[working.entries],
+            self.before[working.entries],
+        )
+        self._guess_curvature(len(kept))
 
     def _improve(self) -> bool:
         """Make an exchange in the one fit of the batch, if that is better. It must then be solved again."""

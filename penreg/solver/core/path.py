@@ -46,7 +46,7 @@ def walk(state: State) -> None:
                 state.inside[row] <= targets[accepted] or hopeless
             ):
                 break
-            if state.swaps and state.improve(state):
+            if state.swaps and not hopeless and state.improve(state):
                 break
             accepted, ends = accepted + 1, state.deviance[row] < state.saturated or state.cycles > 0
 

@@ -150,6 +150,8 @@ def test_float32_compares_as_in_pandas(sign, form):
         ("I(dose %in% c(0.1, 0.7))", [1, 4, 5]),
         ("I(dose not in [0, 0.1, 0.2, 0.3])", [4, 7]),
         ("I(dose.between(0.1, 0.3))", [1, 2, 3, 5, 6]),
+        ("I(dose == c(0.1))", [1, 5]),
+        ("I(dose == np.float64(0.1))", [1, 5]),
         ("np.equal(dose, 0.3)", [3, 6]),
         ("ifelse(dose == 0.1, 1, 0)", [1, 5]),
         ("cut(dose, c(-1, 0.3, 1))", [4, 7]),

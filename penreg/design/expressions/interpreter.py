@@ -12,7 +12,7 @@ import numpy as np
 
 from penreg.design.expressions.functions import BUILT_IN, COMPARING, TAKE_COLUMNS, TAKE_DAYS
 from penreg.design.expressions.operators import OPERATORS, arithmetic, comparable, compare, real, truth
-from penreg.design.expressions.syntax import column_name, dotted_name
+from penreg.design.expressions.syntax import call_name, column_name, dotted_name
 from penreg.design.tables import times
 from penreg.design.tables.columns import Column
 
@@ -100,10 +100,18 @@ class Interpreter:
 
     def _comparison(self, node: ast.Compare) -> Any:
         outer, self.comparing = self.comparing, self.current
-        sides = [self.operand(side) for side in (node.left, *node.comparators)]
+        sides = [self._side(side) for side in (node.left, *node.comparators)]
         self.comparing = outer
         links = zip(node.ops, sides, sides[1:], strict=False)
         return reduce(operator.and_, [compare(link[0], *self._paired(*link)) for link in links])
+
+    def _side(self, node: ast.expr) -> Any:
+        """As in R, c(0.1) is just a number, which takes the precision of the column."""
+        value = self.operand(node)
+        is_list = (
+            type(value) is np.ndarray and value.dtype.kind == "f" and call_name(node) in ("c", "np.array")
+        )
+        return value.item() if self.current and is_list and value.size == 1 else value
 
     def _call(self, node: ast.Call) -> Any:
         outer = self.comparing

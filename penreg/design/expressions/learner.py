@@ -46,7 +46,7 @@ class Learner(Interpreter):
             uses_rows = bool(columns_in(node))
             per_row = (
                 np.shape(value)[:1] == (self.n_rows,)
-                if hasattr(value, "shape")
+                if hasattr(value, "shape") and not isinstance(value, type)
                 else isinstance(value, list) and len(value) == self.n_rows
             )
             if not (uses_rows and per_row):

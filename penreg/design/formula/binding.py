@@ -21,13 +21,24 @@ from penreg.design.expressions.levels import Baseline
 from penreg.design.expressions.syntax import call, call_name, column_name, columns_in, dotted_name, literal
 from penreg.design.limits import MAX_BASIS_COLUMNS, check_size, whole_number
 from penreg.design.messages import suggestion, typed
+from penreg.design.tables import times
 from penreg.design.tables.lags import Lag
 from penreg.design.tables.table import Table
+
+
+def _range(*arguments: Any) -> Any:
+    """R's, the least and greatest value, for a column; and Python's for whole numbers."""
+    if len(arguments) == 1 and np.ndim(arguments[0]):
+        values = times.days(*arguments) if times.is_time(*arguments) else arguments[0]
+        return np.array([BUILT_IN[name](values) for name in ("min", "max")])
+    return range(*arguments)
+
 
 _FALLBACKS = {
     "np": np,
     "pd": pd,
-    **{each.__name__: each for each in (bool, float, int, len, list, range, str)},
+    **{each.__name__: each for each in (bool, float, int, len, list, str)},
+    "range": _range,
 }
 _FIXED = {"C", "I", "Q", "_range", "_narrow"}
 _CONSTANTS = {"T": True, "F": False, "Inf": math.inf, "NULL": None}

@@ -61,6 +61,7 @@ def check_none_empty(empty: list[str], rows: str = "every row") -> None:
         return
     unnamed = any(name.startswith("Unnamed: ") for name in empty)
     cause = " A separator at the end of each line makes such a column." if unnamed else ""
+    cause = f" That leaves no complete row.{cause}"
     if len(empty) == 1:
         raise ValueError(
             f"Column {empty[0]!r} is missing in {rows}.{cause} Drop it, or write "

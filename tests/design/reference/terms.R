@@ -42,6 +42,7 @@ calls <- c(
   "I(x - mean(x, na.rm = TRUE))", "I(x / sd(x, na.rm = T))", "I(x - quantile(x, 0.3))", "I(x / max(x, a))",
   "scale(x, center = T, scale = F)", "scale(x, center = 1, scale = 4)",
   "ns(a, df = 3)", "splines::ns(a, df = 3, Boundary.knots = c(2, 8))", "ns(a, knots = 3:4)", "ns(a, df = 3, intercept = TRUE)", "ns(a)",
+  "ns(a, df = 2, Boundary.knots = range(a) + c(-1, 1))",
   "ns(a, knots = quantile(a, 1:2 / 3))", "bs(a, df = 4)", "bs(a, df = 5, intercept = T)", "bs(a, knots = c(4), degree = 2, Boundary.knots = c(0, 12))",
   "bs(a, df = 4, Boundary.knots = c(2, 8))", "cut(a, c(0, 3, 20), labels = FALSE)"
 )

@@ -33,12 +33,20 @@ class Description:
     cv_groups: int | None = None  # how many groups of rows the folds kept whole
     duplicates: np.ndarray | None = None  # of a saved fit; others find them when they are asked
 
-    @property
+    @cached_property
     def output_labels(self) -> tuple[Any, ...] | None:
         """The responses or classes, where each has its own coefficients."""
         if self.family.per_class:
             return self.classes
         return self.response_names if len(self.response_names) > 1 and not self.family.survival else None
+
+    @cached_property
+    def output_index(self) -> pd.Index:
+        return pd.Index(list(self.output_labels or ()))
+
+    @cached_property
+    def class_array(self) -> np.ndarray:
+        return pd.Index(list(self.classes or ())).to_numpy()
 
     @property
     def outputs(self) -> int:

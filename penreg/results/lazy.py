@@ -32,7 +32,8 @@ def predict(about: Description, coefs: np.ndarray, data: Any, which: str, offset
 def _of_block(
     about: Description, coefs: np.ndarray, which: str, unseen: str, data: Any, offset: Any = None
 ) -> Any:
-    values = prediction.predict(about, coefs, about.design.transform(data, offset, unseen=unseen), which)
+    with np.errstate(all="ignore"):  # a worker does not inherit this
+        values = prediction.predict(about, coefs, about.design.transform(data, offset, unseen=unseen), which)
     # Plain labels would change their type in a partition that has an incomplete row.
     return values.astype(pd.CategoricalDtype(list(about.classes or ()))) if which == "class" else values
 

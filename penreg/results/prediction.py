@@ -12,6 +12,8 @@ from penreg.design import NewRows
 from penreg.results.description import Description
 from penreg.training.in_memory import InMemory
 
+FEW_ENTRIES = 10_000  # multiplying them all is then quicker than picking out the selected columns
+
 
 def checked_which(about: Description, which: str) -> str:
     checks.choice("which", which, ("mean", "linear", "class"))
@@ -24,6 +26,9 @@ def checked_which(about: Description, which: str) -> str:
 
 def linear_predictor(coefs: np.ndarray, exog: Any, offset: np.ndarray | None) -> np.ndarray:
     """As outputs by rows, from columns (the intercept's first) by outputs. Reads only selected columns."""
+    if isinstance(exog, np.ndarray) and exog.size <= FEW_ENTRIES:
+        eta = (exog @ coefs[1:] + coefs[0]).T
+        return eta if offset is None else eta + offset
     used = np.flatnonzero(coefs[1:].any(axis=1))
     eta = np.tile(coefs[0], (exog.shape[0], 1))
     if isinstance(exog, np.ndarray):
@@ -38,14 +43,12 @@ def linear_predictor(coefs: np.ndarray, exog: Any, offset: np.ndarray | None) ->
 def predict(about: Description, coefs: np.ndarray, rows: NewRows, which: str) -> pd.Series | pd.DataFrame:
     values = linear_predictor(coefs, rows.exog, rows.offset)
     if which != "linear":
-        with np.errstate(all="ignore"):  # also on a Dask worker
-            values = about.family.mean(values)
+        values = about.family.mean(values)
     if which != "class":
         return labelled(about, values, rows.complete, rows.index)
     codes = np.full(len(rows.index), -1)
     codes[rows.complete] = values.argmax(axis=0) if len(values) > 1 else values[0] > 0.5
-    classes = pd.Index(list(about.classes or ()))
-    return pd.Series(pd.api.extensions.take(classes.to_numpy(), codes, allow_fill=True), rows.index)
+    return pd.Series(pd.api.extensions.take(about.class_array, codes, allow_fill=True), rows.index)
 
 
 def residuals(about: Description, coefs: np.ndarray, training: InMemory) -> pd.Series | pd.DataFrame:
@@ -59,8 +62,10 @@ def labelled(
     about: Description, values: np.ndarray, complete: Any, index: pd.Index
 ) -> pd.Series | pd.DataFrame:
     """From outputs by complete rows to a table of all rows."""
-    table = np.full((len(index), len(values)), np.nan)
-    table[complete] = values.T
+    table = values.T
+    if len(table) < len(index):
+        table = np.full((len(index), len(values)), np.nan)
+        table[complete] = values.T
     if about.output_labels is None:
         return pd.Series(table[:, 0], index, copy=False)
-    return pd.DataFrame(table, index, list(about.output_labels))
+    return pd.DataFrame(table, index, about.output_index.view(), copy=False)

@@ -561,7 +561,9 @@ class Results:
     def params(self) -> pd.Series | pd.DataFrame:
         """The coefficients in the data's units; a column for each response or class if there are several."""
         about = self._view.about
-        return prediction.labelled(about, self._view.coefs[about.first_column :].T, slice(None), about.labels)
+        return prediction.labelled(
+            about, self._view.coefs[about.first_column :].T.copy(), slice(None), about.labels
+        )
 
     @property
     def selected(self) -> list[str]:

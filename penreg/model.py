@@ -131,7 +131,13 @@ class Model:
             and _mentions(formula, ".")
         ):
             model._dotted = (
-                Captured({key: each for key, each in names.items() if key not in table.positions}),
+                Captured(
+                    {
+                        key: each
+                        for key, each in names.items()
+                        if key not in table.positions and _mentions(formula, key)
+                    }
+                ),
                 options,
             )
         return model
@@ -336,4 +342,6 @@ class Model:
 
 
 def _mentions(formula: str, name: str) -> bool:
-    return re.search(rf"(?<![\w.]){re.escape(name)}(?![\w.])", formula) is not None
+    """As a name of its own, and not as an argument's, such as `df` in ``bs(x, df=4)``."""
+    follows = r"\w|\s*=[^=]" if name.isidentifier() else r"[\w.]"
+    return re.search(rf"(?<![\w.]){re.escape(name)}(?!{follows})", formula) is not None

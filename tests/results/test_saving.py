@@ -290,3 +290,16 @@ def test_files_of_every_format_version_still_open(name):
     assert f"Observations: {expected['nobs']} " in " ".join(str(res.summary()).split())
     if "survival" in expected:
         assert_allclose(res.predict_survival(rows, expected["times"]), expected["survival"], rtol=1e-12)
+    if "limits" in expected:
+        assert_allclose(res.predict_interval(rows), expected["limits"], rtol=1e-12)
+        assert_array_equal(res.candidates["score"], expected["scores"])
+
+
+def test_a_file_of_version_1_keeps_its_exact_times_when_it_is_saved_again(file):
+    old, rows = penreg.load(KEPT / "cox-1.penreg"), pd.DataFrame(KEPT_NUMBERS["cox-1.penreg"]["rows"])
+    old.save(file)
+    curves = old.predict_survival(rows)
+    for res in (old, penreg.load(file)):
+        assert_array_equal(res.predict_survival(rows, curves.columns[1:] - 1e-10), curves.iloc[:, :-1])
+    with pytest.raises(ValueError, match=r"saved by penreg 1\.0"):
+        penreg.load(KEPT / "gaussian-1.penreg", {"root": np.sqrt}).predict_interval(IRIS)

@@ -38,9 +38,11 @@ nav:
       - formulas.md
       - families.md
       - choosing-lambda.md
+      - tuning.md
       - combinations.md
   - After the fit:
       - results.md
+      - validation.md
       - inference.md
   - Beside other tools:
       - migrating.md

@@ -1,6 +1,6 @@
 """Simulations with a known truth, for tuning, validation and prediction intervals.
 
-    python benchmarks/simulations.py [STUDY ...] [--repeats 10] [--seed 0]
+    python benchmarks/simulations.py [STUDY ...] [--repeats 4] [--seed 0]
 
 Each line is a mean over the repeats, with its standard error.
 """
@@ -104,7 +104,7 @@ def run(study, repeats, seed):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("studies", nargs="*", default=list(STUDIES), help=", ".join(STUDIES))
-    parser.add_argument("--repeats", type=int, default=10)
+    parser.add_argument("--repeats", type=int, default=4)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     warnings.simplefilter("ignore")

@@ -1,6 +1,6 @@
 """The cost of tuning and validating, counted in plain cross-validated fits.
 
-    python benchmarks/tuning.py [--repeats 3]
+    python benchmarks/tuning.py [--repeats 1]
 
 A time is the best of the repeats, and includes building the design from the formula.
 """
@@ -60,7 +60,7 @@ def times(family, n, p, repeats):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=1)
     repeats = parser.parse_args().repeats
     warnings.simplefilter("ignore")
     print(pd.DataFrame([times(*problem, repeats) for problem in PROBLEMS]).round(2).to_string(index=False))

@@ -22,8 +22,7 @@ print(res.summary())
 print("\nHazard ratios, with 95% intervals:")
 print(np.exp(res.intervals()).round(2))
 
-rates = res.mfdr()
-cautious = res.at(rates.index[rates["mfdr"] <= 0.1].min())
+cautious = res.at("mfdr")
 print(f"\nWith the mFDR held to 10%: {', '.join(cautious.selected)}")
 
 cases = pd.DataFrame(

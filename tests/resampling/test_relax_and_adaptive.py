@@ -74,7 +74,7 @@ def test_a_refit_keeps_bounds_and_groups_and_is_skipped_where_there_is_none():
 @pytest.mark.parametrize("family", ["gaussian", "binomial", "cox"])
 @pytest.mark.parametrize("variant", [{"relax": [0.25]}, {"adaptive": True}], ids=["relax", "adaptive"])
 def test_each_fold_does_it_again_on_its_own_rows(family, variant, monkeypatch):
-    case = simulate(family, weighted=True, p=250 if family == "gaussian" else 6)
+    case = simulate(family, weighted=True)
     plain = type(case).fit
     monkeypatch.setattr(type(case), "fit", lambda self, **arguments: plain(self, **arguments, **variant))
     res = case.fit(cv=FOLDS, lambdas=[0.15, 0.03], tol=1e-10)

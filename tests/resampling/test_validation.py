@@ -183,7 +183,7 @@ def test_progress_is_shown(capsys):
 @pytest.mark.parametrize(("family", "power"), [("gaussian", 0), ("poisson", 0.5), ("gamma", 1)])
 @pytest.mark.parametrize("variant", [{}, {"relax": [0.5], "adaptive": True}], ids=["plain", "relaxed"])
 def test_prediction_intervals_are_order_statistics_of_the_residuals(family, power, variant):
-    case = simulate(family, p=250 if family == "gaussian" else 6)
+    case = simulate(family)
     res = case.fit(cv=FOLDS, lambdas=[0.2, 0.02], **variant).at(0.05)
     predicted = by_hand(case, {"lambda_": 0.05} | variant)
     residuals, mean = (

@@ -7,7 +7,6 @@ import threading
 import time
 import warnings
 from contextlib import ExitStack
-from functools import partial
 from typing import Any, Self
 
 from penreg import checks
@@ -33,7 +32,9 @@ class Progress:
 
     def __enter__(self) -> Self:
         if self.shown:
-            self.listening.enter_context(watching_compiler(partial(self.note, COMPILING)))
+            self.listening.enter_context(
+                watching_compiler(lambda: self.remark == COMPILING or self.note(COMPILING))
+            )
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -11,12 +11,17 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
+import numpy as np
 from numba.core import event
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Compiled code works in memory that its caller owns, so reference counting is off.
 OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "fastmath": {"contract"}}
+
+# A literal has a type of its own, so passing one bare would compile the callee a second time.
+as_int: Any = np.int64
+as_bool: Any = np.bool_
 
 
 @cache
@@ -33,9 +38,9 @@ def cached(compiler: Callable[..., Any], function: Callable[..., Any], **options
     # name also retires code whose callees, structs or constants in other files have changed.
     function.__qualname__ = f"{function.__name__}_{_digest(Path(function.__code__.co_filename))}"
     try:
-        return compiler(cache=True, **OPTIONS, **options)(function)
+        return compiler(cache=True, **OPTIONS | options)(function)
     except RuntimeError:  # there is no writable folder for the cache
-        return compiler(**OPTIONS, **options)(function)
+        return compiler(**OPTIONS | options)(function)
 
 
 def kernel(function: Function) -> Function:
@@ -46,15 +51,6 @@ def kernel(function: Function) -> Function:
 def inner(function: Function) -> Function:
     """Compile a function that only compiled code calls."""
     return numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)(function)
-
-
-def summing(function: Function) -> Function:
-    """`inner`, for a sum over contiguous entries, which vectorizes only if it may be reordered.
-
-    Other loops are not given that freedom: over indexed entries it brings in slow gather instructions.
-    """
-    options = OPTIONS | {"fastmath": {"contract", "reassoc"}}
-    return numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **options)(function)
 
 
 class _Listener(event.Listener):
@@ -71,5 +67,5 @@ class _Listener(event.Listener):
 @contextmanager
 def watching_compiler(notify: Callable[[], object]) -> Iterator[None]:
     """Call `notify` whenever a function must be compiled, and not when one is read from the cache."""
-    with event.install_listener("numba:compile", _Listener(notify)):
+    with event.install_listener("numba:run_pass", _Listener(notify)):
         yield

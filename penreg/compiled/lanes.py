@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from llvmlite import ir
@@ -37,7 +37,7 @@ class _LanesModel(models.PrimitiveModel):
 
 
 if TYPE_CHECKING:
-    LaneArray = Any
+    LaneArray: TypeAlias = Any
 else:
     LaneArray = type("LaneArray", (), {"numba": Pointer(_LANES)})  # it must start on a cache line
 

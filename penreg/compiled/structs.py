@@ -8,19 +8,22 @@ filled either with a compiled one or with a Python one, so one compiled loop ser
 from __future__ import annotations
 
 import ctypes
+import gc
 import hashlib
 import inspect
 import marshal
 import operator
 import threading
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
 from dataclasses import fields, is_dataclass
 from functools import cache, partial, wraps
-from typing import TYPE_CHECKING, Any, ClassVar, Self, get_args, get_type_hints
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, get_args, get_type_hints
 
 import numba
 import numpy as np
 from llvmlite import ir
+from llvmlite.binding import add_symbol
 from numba import types
 from numba.core.typing.templates import AttributeTemplate
 from numba.extending import (
@@ -34,7 +37,7 @@ from numba.extending import (
     type_callable,
 )
 
-from penreg.compiled.functions import OPTIONS, cached
+from penreg.compiled.functions import OPTIONS, Function, cached
 
 CACHE_LINE = 64  # bytes
 
@@ -59,7 +62,11 @@ def _pointer_sum(context: Any, builder: Any, signature: Any, values: Any) -> Any
 
 
 if TYPE_CHECKING:
-    Floats = Singles = Ints = Indices = Address = Any
+    Floats: TypeAlias = Any
+    Singles: TypeAlias = Any
+    Ints: TypeAlias = Any
+    Indices: TypeAlias = Any
+    Address: TypeAlias = Any
 else:
     Floats, Singles, Ints, Indices, Address = (
         type(name, (), {"numba": kind})
@@ -107,13 +114,14 @@ def _numba_type(hint: Any, owner: Any = None) -> Any:
 
 
 def address(array: np.ndarray) -> int:
-    return array.__array_interface__["data"][0]
+    """As NumPy's C macro PyArray_DATA finds it, which is ten times faster than `array.ctypes.data`."""
+    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
 
 
-def aligned(count: int, dtype: Any = np.float64) -> np.ndarray:
-    """Zeros that start on a cache line. A vector load that straddles two costs double."""
-    buffer = np.zeros(count + CACHE_LINE, dtype)
-    start = -address(buffer) % CACHE_LINE // buffer.itemsize
+def aligned(count: int, make: Callable[[int], np.ndarray] = np.zeros) -> np.ndarray:
+    """Floats that start on a cache line. A vector load that straddles two costs double."""
+    buffer = make(count + CACHE_LINE // 8)
+    start = -address(buffer) % CACHE_LINE // 8
     return buffer[start : start + count]
 
 
@@ -130,20 +138,21 @@ class Struct(ctypes.Structure):
             setattr(self, name, address(target) if type(target) is np.ndarray else ctypes.addressof(target))
 
     def allocate(self, *groups: tuple[int, str]) -> None:
-        """Give each field named in a group that many zeros, all from one array."""
-        lengths = [(name, (count + 7) & -8) for count, names in groups for name in names.split()]
-        memory, kept, start = aligned(sum(length for _, length in lengths)), self.__dict__, 0
-        base = address(memory)
-        for name, length in lengths:
-            setattr(self, name, base + 8 * start)
-            kept[name] = memory, start, length
-            start += length
+        """Give each field named in a group that many zeros."""
+        for count, names in groups:
+            length, each = (count + 7) & -8, names.split()
+            memory = aligned(length * len(each))
+            start = address(memory)
+            for name in each:
+                setattr(self, name, start)
+                self.__dict__[name], start = (memory, length), start + 8 * length
 
     def array(self, name: str) -> Any:
         """What a field points at."""
         target = self.__dict__[name]
         if type(target) is tuple:
-            memory, start, length = target
+            memory, length = target
+            start = (getattr(self, name) - address(memory)) // 8
             target = memory[start : start + length]
             target = self.__dict__[name] = target.view(np.int64) if self.hints[name] is Ints else target
         return target
@@ -151,7 +160,7 @@ class Struct(ctypes.Structure):
     def use(self, **functions: Callable[..., Any]) -> None:
         """Fill fields with these functions, compiled."""
         for name, function in functions.items():
-            setattr(self, name, routine(function).address)
+            setattr(self, name, (_routines.get((function, None)) or routine(function)).address)
 
     def use_if_needed(self, failures: Failures, **functions: Callable[..., Any]) -> None:
         """`use`, for functions that take only this struct. None is compiled until it is first called."""
@@ -168,7 +177,7 @@ class Struct(ctypes.Structure):
 
     def call(self, name: str, *arguments: Any) -> Any:
         """Call the function in a field from Python."""
-        return _prototype(self.hints[name])(getattr(self, name))(*arguments)
+        return _prototype(type(self), name)(getattr(self, name))(*arguments)
 
     def release(self) -> None:
         """Let go of all that the fields point at. Python functions among them would form cycles."""
@@ -177,7 +186,7 @@ class Struct(ctypes.Structure):
     def delegate(self, failures: Failures, **functions: Callable[[], Any]) -> None:
         """Fill fields that take only a struct with Python functions that take nothing."""
         for name, function in functions.items():
-            self.__dict__[name] = callback = _prototype(self.hints[name])(failures.guard(function))
+            self.__dict__[name] = callback = _prototype(type(self), name)(failures.guard(function))
             setattr(self, name, ctypes.c_void_p.from_buffer(callback).value)
 
 
@@ -193,8 +202,8 @@ def _declare(kind: Any, numba_type: _StructType, hints: dict[str, Any]) -> Any:
 
 
 @cache
-def _prototype(hint: Any) -> Any:
-    parameters, result = get_args(hint)
+def _prototype(kind: Any, field: str) -> Any:
+    parameters, result = get_args(kind.hints[field])
     return ctypes.CFUNCTYPE(_c_type(result or type(None)), *map(_c_type, parameters))
 
 
@@ -230,15 +239,19 @@ def _write_field(context: Any, builder: Any, signature: Any, values: Any, field:
     builder.store(value, _field_address(context, builder, kind, values[0], field))
 
 
+def _signature(function: Callable[..., Any]) -> tuple[Any, list[Any]]:
+    hints = get_type_hints(function)
+    return hints.pop("return"), list(hints.values())
+
+
 class Routine:
     """A compiled function with C's calling convention. Calling it from Python releases the GIL."""
 
-    def __init__(self, function: Callable[..., Any], first: Any) -> None:
-        hints = get_type_hints(function)
-        result, parameters = hints.pop("return"), list(hints.values())
+    def __init__(self, function: Callable[..., Any], first: Any = None, **options: Any) -> None:
+        result, parameters = _signature(function)
         parameters[0] = first or parameters[0]
         signature = _numba_type(result)(*map(_numba_type, parameters))
-        self.compiled = cached(partial(numba.cfunc, signature), function)
+        self.compiled = cached(partial(numba.cfunc, signature), function, **options)
         self.address = self.compiled.address
         self.call = ctypes.CFUNCTYPE(_c_type(result), *map(_c_type, parameters))(self.address)
 
@@ -248,12 +261,39 @@ class Routine:
 
 _routines: dict[tuple[Any, Any], Routine] = {}
 _compiling = threading.RLock()
+_unlinked: list[tuple[str, Any]] = []
+
+
+def shared(function: Function) -> Function:
+    """Compile a loop over vectors once, for every routine to call by name. Its sums may be reordered."""
+    name, (result, parameters) = f"penreg_{function.__name__}", _signature(function)
+    _unlinked.append((name, function))
+    return types.ExternalFunction(name, _numba_type(result)(*map(_numba_type, parameters)))
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Numba makes so many objects that looking for cycles among them slows it noticeably."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def routine(function: Callable[..., Any], first: type[Struct] | None = None) -> Routine:
     """Compile `function` for its annotations, at first use. `first` replaces that of its first argument."""
     if (function, first) not in _routines:
-        with _compiling:
+        with _compiling, _collector_paused():
+            while _unlinked:
+                name, shared_function = _unlinked[-1]
+                _routines[shared_function, None] = made = Routine(
+                    shared_function, fastmath={"contract", "reassoc"}
+                )
+                add_symbol(name, made.address)
+                _unlinked.pop()
             if (function, first) not in _routines:
                 _routines[function, first] = Routine(function, first)
     return _routines[function, first]
@@ -295,7 +335,8 @@ class Failures:
 
 def as_struct(source: Any) -> Struct:
     """The numbers of a dataclass or NamedTuple as a struct, whose methods compiled code can call."""
-    kind = _object_kind(type(source))
+    own: Any = type(source)
+    kind = _object_kind(own)
     return kind(*(getattr(source, name) for name in kind.hints))
 
 

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from penreg.compiled.functions import inner, summing
 from penreg.compiled.lanes import every_lane, load, prefetch, store
-from penreg.compiled.structs import Floats
+from penreg.compiled.structs import Floats, shared
 
 
-@summing
+@shared
 def dot(first: Floats, second: Floats, count: int) -> float:
     total = 0.0
     for i in range(count):
@@ -17,19 +16,19 @@ def dot(first: Floats, second: Floats, count: int) -> float:
     return total
 
 
-@inner
+@shared
 def add_multiple(target: Floats, source: Floats, factor: float, count: int) -> None:
     for i in range(count):
         target[i] += factor * source[i]
 
 
-@inner
+@shared
 def copy(target: Floats, source: Floats, count: int) -> None:
     for i in range(count):
         target[i] = source[i]
 
 
-@inner
+@shared
 def clear(target: Floats, count: int) -> None:
     for i in range(count):
         target[i] = 0.0

@@ -110,7 +110,7 @@ class RiskSets(NamedTuple):
 
 @struct
 class Sums(Struct):
-    """`RiskSets`, with room to work. In the tree, node k covers nodes 2k and 2k + 1, and the leaves are times."""
+    """`RiskSets`, with room to work. The tree's node k covers nodes 2k and 2k + 1; its leaves are times."""
 
     n_rows: int
     n_times: int

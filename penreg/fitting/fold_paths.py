@@ -13,7 +13,8 @@ from penreg.fitting import adaptive, relax
 from penreg.fitting.folds import Folds, SampleFolds
 from penreg.fitting.plan import Plan
 from penreg.fitting.scores import SCORES
-from penreg.matrices.moments import Moments
+from penreg.matrices import Dense
+from penreg.matrices.moments import ColumnMoments, Moments
 from penreg.solver import passes
 from penreg.solver.losses import Loss, MomentLoss, make_loss, prefers_moments
 from penreg.solver.problem import CollinearError, Problem
@@ -26,17 +27,19 @@ Report = Callable[[int], object] | None
 class FoldPaths:
     """One set of folds, of `sets` in all. It serves every candidate penalty.
 
-    Squared error shares one pass over the rows among the full fit and all the folds.
+    One pass over the rows serves the full fit and all the folds: it gives squared error all its inner
+    products, and any other loss its columns' means and spreads.
     """
 
     def __init__(self, rows: Rows, folds: Folds, sets: int = 1) -> None:
         self.rows, self.folds = rows, folds
         self.cells: Sequence[Moments] = (folds.moments(sets) if prefers_moments(rows) else None) or ()
         self.whole = reduce(add, self.cells) if self.cells else None
+        self.columns = None if self.cells else _column_moments(folds)
 
     def full_loss(self, problem: Problem) -> Loss:
         if self.whole is None:
-            return make_loss(self.rows, problem)
+            return make_loss(self.rows, problem, self.columns and self.columns[-1])
         return MomentLoss(self.rows, self.whole, problem)
 
     def each(
@@ -86,7 +89,7 @@ class FoldPaths:
 
     def _training_loss(self, fold: int, problem: Problem) -> Loss:
         if self.whole is None:
-            return make_loss(self.folds.training(fold), problem)
+            return make_loss(self.folds.training(fold), problem, self.columns and self.columns[fold])
         others = [cell for k, cell in enumerate(self.cells) if k != fold]
         moments = self.whole.without(self.cells[fold], others)
         return MomentLoss(self.folds.training(fold), moments, problem)
@@ -112,6 +115,22 @@ class FoldPaths:
             0.0,
         )
         return (totals / divisors, weight) if divisors[0] > 0 else (totals, 0.0)
+
+
+def _column_moments(folds: Folds) -> Any:
+    """Those of each fold's training rows, and last those of all the rows; if they are worth sharing."""
+    if not (isinstance(folds, SampleFolds) and isinstance(matrix := folds.sample.matrix, Dense)):
+        return None
+    count, (n, p) = len(folds.names), matrix.shape
+    if prefers_moments(folds.sample) or 4 * count > min(n, p):  # they would take a share of X's own memory
+        return None
+    weights = np.zeros((count + 1, n))
+    for fold in range(count):
+        weights[fold, folds.splits.training(fold)] = 1.0
+    weights[count] = 1.0
+    return ColumnMoments.of_each(
+        matrix, weights if folds.sample.weights is None else weights * folds.sample.weights
+    )
 
 
 def _measure(sample: Sample, segments: list, scoring: str) -> tuple[np.ndarray, float]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from penreg import parallel
-from penreg.compiled import kernel, summing
+from penreg.compiled import kernel
 from penreg.matrices.products import add_cross, in_lanes
 
 TILE_ENTRIES = 1 << 16  # half a megabyte, which stays in a core's own cache
@@ -30,6 +30,11 @@ class Dense:
     @property
     def shape(self) -> tuple[int, int]:
         return len(self.rows), self.values.shape[1] + 1
+
+    def is_mostly_zeros(self, share: float) -> bool:
+        """Whether some rows spread through it have no more than this share of other values."""
+        some = self.values[:: len(self.values) // 64 + 1]
+        return bool(np.count_nonzero(some) <= share * some.size)
 
     def subset(self, rows: np.ndarray) -> Dense:
         return Dense(self.values, self.rows[rows])
@@ -63,15 +68,14 @@ class Dense:
         return np.sort(self.tile(probes, np.arange(p), np.zeros(p), np.ones(p)))[:, len(probes) // 2]
 
     def column_sums(self, weights: np.ndarray, centre: np.ndarray) -> np.ndarray:
-        """The weighted sums of x - centre and of its square, as two rows."""
-        columns, ones = np.arange(self.shape[1]), np.ones(self.shape[1])
+        """The weighted sums of x - centre, a row for each row of `weights`; and then those of its square."""
+        columns, ones, weights = np.arange(self.shape[1]), np.ones(self.shape[1]), np.atleast_2d(weights)
 
         def visit(rows: slice, span: slice) -> np.ndarray:
-            sums = np.empty((2, span.stop - span.start))
-            _sums_and_squares(self.tile(rows, columns[span], centre[span], ones[span]), weights[rows], sums)
-            return sums
+            tile = self.tile(rows, columns[span], centre[span], ones[span])
+            return np.concatenate([weights[:, rows] @ tile.T, weights[:, rows] @ np.square(tile, out=tile).T])
 
-        return self._scan(visit, 2)
+        return self._scan(visit, 2 * len(weights))
 
     def cross(
         self, vectors: np.ndarray, centre: np.ndarray, scale: np.ndarray, remoteness: float
@@ -167,21 +171,6 @@ def gather(
                 else:
                     for i in range(length):
                         target[i] = (values[np.uint64(some[i]), j] - middle) * factor
-
-
-@summing
-def _weighted_sums(values: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
-    total = squares = 0.0
-    for i in range(len(weights)):
-        total += weights[i] * values[i]
-        squares += weights[i] * values[i] * values[i]
-    return total, squares
-
-
-@kernel
-def _sums_and_squares(tile: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
-    for k in range(len(tile)):
-        out[0, k], out[1, k] = _weighted_sums(tile[k], weights)
 
 
 @kernel

@@ -8,11 +8,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from penreg import parallel
-from penreg.matrices import Matrix
+from penreg.compiled import kernel
+from penreg.matrices import Dense, Matrix
 from penreg.matrices.products import PANEL, inner_products
 
 
@@ -28,6 +30,19 @@ class ColumnMoments:
     def of(cls, matrix: Matrix, weights: np.ndarray) -> ColumnMoments:
         centre = _central_row(matrix, np.argmax(weights, keepdims=True))
         return cls(centre, *matrix.column_sums(weights, centre))
+
+    @classmethod
+    def of_each(cls, matrix: Dense, weights: np.ndarray) -> list[ColumnMoments | None]:
+        """For each row of `weights`, from one pass. None where the shared centre would cost digits."""
+        centre = _central_row(matrix, _probes(matrix.shape[0]))
+        found = (
+            cls(centre, *sums)
+            for sums in matrix.column_sums(weights, centre).reshape(2, len(weights), -1).swapaxes(0, 1)
+        )
+        return [
+            None if (each.sums**2 > (1 - 1e-4) * each.weight * each.squares)[1:].any() else each
+            for each in found
+        ]
 
     @property
     def weight(self) -> float:
@@ -62,11 +77,13 @@ class Moments:
         products += self.products
         return Moments(centre, products)
 
-    def centred(self) -> np.ndarray:
-        """The products about each column's mean."""
-        drift = self.products[0] / self.products[0, 0]
-        drift[0] = 0.0
-        return Moments(-drift, self.products).about(np.zeros_like(drift)).products
+    def standardized(self, centred: bool, scale: np.ndarray) -> np.ndarray:
+        """The mean products of the columns, about their means or else about zero, each times its `scale`."""
+        # The mean is taken as a difference from the centre, since it is itself rounded when it is large.
+        move = self.products[0] / -self.products[0, 0] if centred else self.centre.copy()
+        move[0], result = 0.0, np.empty_like(self.products)
+        _standardize(self.products, move, scale, result)
+        return result
 
     def __add__(self, other: Moments) -> Moments:
         return Moments(self.centre, self.products + other.about(self.centre).products)
@@ -98,13 +115,13 @@ def moments_by_cell(
 ) -> tuple[Moments, ...]:
     """The Moments of each of `count` cells of rows, in one pass. `responses` has a row for each response."""
     n, p = matrix.shape
-    probes = np.linspace(0, n - 1, 9).astype(int)
-    centre = np.append(_central_row(matrix, probes), np.sort(responses[:, probes])[:, 4])
+    probes = _probes(n)
+    centre = np.concatenate([_central_row(matrix, probes), np.sort(responses[:, probes])[:, 4]])
     columns, ones, width = np.arange(p), np.ones(p), len(centre)
 
     def visit(span: slice) -> tuple[np.ndarray, ...]:
         rows: slice | np.ndarray = span
-        edges = np.array([0, span.stop - span.start])
+        edges: Any = 0, span.stop - span.start
         if cells is not None:
             rows = span.start + np.argsort(cells[span], kind="stable")
             edges = np.searchsorted(cells[rows], np.arange(count + 1))
@@ -122,6 +139,21 @@ def moments_by_cell(
     return tuple(Moments(centre, cell) for cell in products)
 
 
+@kernel
+def _standardize(products: np.ndarray, move: np.ndarray, scale: np.ndarray, out: np.ndarray) -> None:
+    weight = products[0, 0]
+    for i in range(len(move)):
+        own, midway, factor = move[i], products[0, i] + weight * move[i], scale[i] / weight
+        for j in range(len(move)):
+            out[i, j] = (products[i, j] + own * products[0, j] + midway * move[j]) * factor * scale[j]
+
+
 def _central_row(matrix: Matrix, probes: np.ndarray) -> np.ndarray:
     """A value of each column, so that a constant column becomes exactly zero."""
-    return np.append(0.0, matrix.central_row(probes)[1:])
+    centre = matrix.central_row(probes).copy()
+    centre[0] = 0.0
+    return centre
+
+
+def _probes(n: int) -> np.ndarray:
+    return np.arange(9) * (n - 1) // 8

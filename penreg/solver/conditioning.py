@@ -84,6 +84,11 @@ def _measure(
     real = squares > np.maximum(noise**2, 1e-14 * squares[-1])
     slopes = np.linalg.norm(rotation.T @ (gradient[weak] - follow.T @ gradient[~weak]), axis=1)
     gains = (np.maximum(slopes - slope * weights.sum(axis=1), 0) ** 2)[real] / squares[real]
-    if gains.sum() * outputs * loss.weight**2 / mass[0] > MATERIAL * deviance + 1e-16 * null:
+    if not deviance <= 2 * null:  # rounding made the Gram matrix indefinite, and the fit diverged
+        real, gains = np.ones(len(real), dtype=bool), np.ones(len(real))
+    if (
+        not deviance <= 2 * null
+        or gains.sum() * outputs * loss.weight**2 / mass[0] > MATERIAL * deviance + 1e-16 * null
+    ):
         weights = weights[real][gains > gains.max() / 100]
         raise CollinearError(columns[(weights > 1e-4 * weights.max(axis=1, keepdims=True)).any(axis=0)] - 1)

@@ -111,7 +111,7 @@ def _outweighs(
     keep = np.flatnonzero(np.repeat(chosen, counts))
     hessian = matrix[np.ix_(keep, keep)]
     if len(matrix) == len(working.entries) and outputs > 1:
-        # Adding the same to every class changes no probability. No fit moves that way, so it is given curvature.
+        # Adding the same to every class changes no probability. No fit moves so, and it is given curvature.
         hessian = hessian + np.kron(
             np.diag(np.repeat(rescaling, counts)[keep][::outputs] + 1), np.ones((outputs, outputs))
         )

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import repeat
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import scipy.sparse as sp
@@ -23,7 +23,7 @@ from penreg.solver.loss.row_sums import RowSums
 from penreg.solver.problem import Problem
 from penreg.solver.quadratic.columns import Columns
 from penreg.solver.sample import Rows, Sample, Selection
-from penreg.solver.tuning import MOST_GRAM
+from penreg.solver.tuning import IN_CACHE, MOST_GRAM
 
 
 class Evaluation(NamedTuple):
@@ -41,6 +41,7 @@ class Focus:
 
     coordinates: np.ndarray
     selection: Selection
+    in_order: bool
     sums: RowSums | None = None  # their columns, once rows in memory have been read
 
 
@@ -56,7 +57,8 @@ class Loss(ABC):
     start: np.ndarray  # by output: a guess at the rest of it
 
     def focus(self, coordinates: np.ndarray) -> Focus:
-        return Focus(coordinates, self.basis.select(coordinates, self.origin))
+        in_order = not np.count_nonzero(coordinates[1:] < coordinates[:-1])
+        return Focus(coordinates, self.basis.select(coordinates, self.origin), in_order)
 
     @abstractmethod
     def evaluate(
@@ -93,48 +95,48 @@ class MomentLoss(Loss):
 
     def __init__(self, rows: Rows, moments: Moments, problem: Problem) -> None:
         self.rows, self.family, (self.n_rows, p) = rows, rows.family, rows.shape
-        sums = moments.columns()
-        self.weight = sums.weight
-        mean = sums.centre + sums.sums / sums.weight
-        mean[0] = 0.0
-        # Centred on the exact mean: `mean` itself is rounded when it is large.
-        about = moments.centred() if problem.intercept else moments.about(np.zeros_like(mean)).products
+        self.weight, outputs = float(moments.products[0, 0]), len(moments.centre) - p
 
         def products(groups: np.ndarray, _: np.ndarray, scale: np.ndarray) -> np.ndarray:
-            rows, columns = groups[:, :, None], groups[:, None, :]
-            return about[rows, columns] * scale[rows] * scale[columns] / self.weight
+            scaled = moments.standardized(problem.intercept, np.append(scale, np.ones(outputs)))
+            return scaled[groups[:, :, None], groups[:, None, :]]
 
         self.basis = Basis.of(moments.columns(p), problem, products)
-        self.origin = mean[p:] * problem.intercept
-        self.start = np.zeros(len(self.origin))
-        scale, mix = self.basis.scale, self.basis.mix
-        scaled = about[:p] * (scale / self.weight)[:, None]
-        self.responses = mix(scaled[:, p:])  # their inner products with the coordinates
-        scaled[:, :p] *= scale
-        self.products = mix(mix(scaled[:, :p]).T).T
-        self.total_squares = about[p:, p:].trace() / self.weight
+        self.origin = (moments.centre[p:] + moments.products[0, p:] / self.weight) * problem.intercept
+        self.start, mix = np.zeros(outputs), self.basis.mix
+        scaled = moments.standardized(problem.intercept, np.concatenate([self.basis.scale, self.start + 1]))
+        self.products, self.responses = mix(mix(scaled[:p, :p]).T).T, mix(scaled[:p, p:])
+        self.total_squares = scaled[p:, p:].trace()
 
     def evaluate(
         self, focus: Focus, coefs: np.ndarray, curvature: bool = False, everywhere: bool = False
     ) -> Evaluation:
-        fits, outputs, chosen = len(coefs), len(self.origin), focus.coordinates
+        fits, outputs = len(coefs), len(self.origin)
+        chosen: Any = focus.coordinates
         by_column = coefs.T.reshape(len(chosen), -1)
-        used = np.flatnonzero(by_column.any(axis=1))
-        gradient = (self.products[chosen[used]].T @ by_column[used]).reshape(-1, outputs, fits)
+        if len(chosen) == len(self.products) and focus.in_order:
+            gradient, chosen = self.products @ by_column, slice(None)
+        else:
+            used = np.flatnonzero(by_column.any(axis=1))
+            spans = parallel.spans(len(used), max((1 << 16) // len(self.products), 32))
+            rows, weights = chosen[used], by_column[used]
+            gradient = parallel.total(lambda some: self.products[rows[some]].T @ weights[some], spans, 0)
+        gradient = gradient.reshape(-1, outputs, fits)
         gradient -= self.responses[:, :, None]
         own = gradient[chosen]
-        products = by_column * (own - self.responses[chosen, :, None]).reshape(len(chosen), -1)
-        squares = np.maximum(self.total_squares + products.reshape(-1, fits).sum(axis=0), 0)
-        diagonal = self.products.diagonal()[chosen].repeat(outputs)[None].repeat(fits, axis=0)
-        return Evaluation(
-            (gradient if everywhere else own).reshape(-1, fits).T, diagonal, squares, np.full(fits, outputs)
+        products = by_column.reshape(own.shape) * (own - self.responses[chosen, :, None])
+        squares = np.maximum(self.total_squares + products.sum(axis=(0, 1)), 0)
+        diagonal = (
+            self.products.diagonal()[chosen].repeat(outputs)[None].repeat(fits if curvature else 1, axis=0)
         )
+        gradient = (gradient if everywhere else own).reshape(-1, fits).T
+        return Evaluation(gradient, diagonal, squares, np.zeros(fits) + outputs)
 
     def hessian(
         self, focus: Focus, coefs: np.ndarray, first: int = 0, observed: bool = False
     ) -> tuple[np.ndarray, float]:
         chosen, mass = focus.coordinates, float(len(self.origin))
-        if len(chosen) == len(self.products) and (chosen[1:] > chosen[:-1]).all():
+        if len(chosen) == len(self.products) and focus.in_order:
             return self.products[first:].T, mass
         return self.products[chosen[first:]].take(chosen, axis=1).T, mass
 
@@ -201,8 +203,8 @@ class RowLoss(Loss):
         else:
             found = (self.sums(focus).hessian(fit, first, observed) for fit in coefs)
         for columns, mass in found:
-            upper = np.triu(columns[first:])
-            columns[first:] = upper + np.triu(upper, 1).T
+            square = columns[first:]
+            square[:] = np.where(np.tri(len(square), dtype=bool), square.T, square)
             columns /= self.weight
             yield columns, mass / self.weight
 
@@ -239,7 +241,9 @@ class RowLoss(Loss):
         if not isinstance(sample := self.rows, Sample) or not isinstance(sample.matrix, Sparse):
             return False
         few_in_a_row = sample.matrix.values.nnz <= 16 * self.n_rows and self.basis.mixing is None
-        return few_in_a_row and not self.family.coupled and sample.width**2 <= 2 * self.n_rows
+        return (
+            few_in_a_row and not self.family.coupled and sample.width**2 <= max(2 * self.n_rows, IN_CACHE**2)
+        )
 
     def prefers_columns(self, focus: Focus) -> bool:
         if not isinstance(sample := self.rows, Sample):
@@ -254,10 +258,10 @@ class RowLoss(Loss):
         )
 
 
-def make_loss(rows: Rows, problem: Problem) -> Loss:
+def make_loss(rows: Rows, problem: Problem, columns: ColumnMoments | None = None) -> Loss:
     if prefers_moments(rows):
         return MomentLoss(rows, rows.total(passes.moments)[0], problem)
-    return RowLoss(rows, problem)
+    return RowLoss(rows, problem, columns)
 
 
 def prefers_moments(rows: Rows) -> bool:

@@ -19,9 +19,7 @@ class Stop(StrEnum):
     NEXT_SATURATED = "the data are separated: the next fit would explain over 99.9% of the deviance"
     DIVERGES = "the data are separated: some coefficient has no finite value"
     OVERFLOWS = "the data are nearly separated: the relative risks are too large to compute"
-    NO_SOLUTION = (
-        "the search for the next fit cycles, as rescaling can make it where data are nearly separated"
-    )
+    NO_SOLUTION = "under rescaling the search for the next fit cycles, as it can on nearly separated data"
 
     def words(self, max_df: int | None) -> str:
         return self.replace("max_df", f"max_df={max_df}") if max_df is not None else str(self)

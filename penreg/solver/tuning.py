@@ -59,4 +59,3 @@ PANEL = 120  # rows multiplied at once: their columns stay in cache between the 
 BLOCK_WORK = 500_000  # entries of X that repay a thread, and the call from Python that starts it
 BLOCK_ENTRIES = 1 << 21  # at most, so that columns which are not kept take little memory
 KEPT_ENTRIES = 1 << 23  # of standardized columns held between passes; the rest are read again each time
-SPARSE_SHARE = 0.1  # a dense X with fewer nonzero entries, such as indicators, is faster read as sparse

@@ -78,7 +78,12 @@ def outcome_of(observations: Observations) -> Outcome:
 def sample_of(observations: Observations, family: Family, y: np.ndarray) -> Sample:
     """All the complete rows, those of zero weight too."""
     return Sample(
-        family, wrap(observations.exog), y, observations.weights, observations.offset, observations.strata
+        family,
+        wrap(observations.exog, read_often=not family.quadratic),
+        y,
+        observations.weights,
+        observations.offset,
+        observations.strata,
     )
 
 

@@ -1,20 +1,26 @@
 """Threads, processes, Ctrl-C and read-only installs."""
 
+import collections
 import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import joblib
+import numba
 import numba.core.caching
 import numpy as np
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
+from statsmodels.genmod import families
 from threadpoolctl import threadpool_info
 
+import penreg
 from penreg.compiled import kernel
-from penreg.penalties import MCP, Ridge
+from penreg.compiled.structs import Floats, Struct, routine, struct
+from penreg.penalties import MCP, Heaviside, Ridge
+from penreg.progress import Progress
 from tests.cases import simulate
 
 
@@ -101,3 +107,40 @@ def test_a_kernel_compiles_where_no_cache_can_be_written(monkeypatch):
     values = np.ones(1)
     kernel(double)(values)
     assert values == 2
+
+
+@pytest.mark.parametrize("field", ["value", "slope", "curvature", "prox", "pointwise", "width"])
+def test_the_callers_own_numba_code_is_untouched(field):
+    simulate("binomial", penalty=Heaviside()).fit()
+    reading = collections.namedtuple("Reading", [field])(1.0)
+    assert eval(f"numba.njit(lambda reading: reading.{field} + 1)")(reading) == 2
+
+
+def test_an_error_in_a_family_passes_through_the_compiled_loop():
+    class Failing(families.Poisson):
+        calls = 0
+
+        def deviance(self, *arguments, **options):
+            self.calls += 1
+            if self.calls > 30:
+                raise ZeroDivisionError("mine")
+            return super().deviance(*arguments, **options)
+
+    case = simulate("poisson")
+    with pytest.raises(ZeroDivisionError, match="mine"):
+        penreg.Model(case.y, case.X, penalty=MCP(), family=Failing()).fit()
+
+
+@struct
+class Values(Struct):
+    values: Floats
+
+
+def test_a_wait_for_the_compiler_says_what_it_is(capsys, monkeypatch, tmp_path):
+    def triple(job: Values) -> None:
+        job.values[0] *= 3
+
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    with Progress(True):
+        routine(triple)
+    assert "compiling" in capsys.readouterr().err

@@ -28,7 +28,7 @@ from penreg.solver.tuning import (
 
 
 def solve_batch(state: State) -> int:
-    solved, state.batched = 0, 1
+    solved, state.follows_guarded, state.batched = 0, not state.batched, 1
     if state.postponed:
         state.postponed -= 1
     else:
@@ -54,7 +54,7 @@ def steps_to(state: State, lambda_: float) -> float:
 @inner
 def refresh(state: State) -> None:
     """Compute the Hessian at the anchor."""
-    state.known, state.observed, state.waste = 0, 0, 0.0
+    state.known, state.waste = 0, 0.0
     state.complete_hessian(state)
 
 
@@ -73,7 +73,7 @@ def predict(state: State) -> None:
     trend, mismatch, base = state.scratch, state.scratch + width, state.scratch + 2 * width
     for j in range(width):
         trend[j], mismatch[j], base[j], model.gradient[j] = start[j] - before[j], 0.0, 0.0, 0.0
-    if not state.known or state.waste >= state.hessian_cost or state.observed:
+    if not state.known or state.waste >= state.hessian_cost:
         # It is taken where the middle of the batch is expected to be, but not far from the start.
         reach = (dot(start, start, width) / (dot(trend, trend, width) + 1e-300)) ** 0.5 / 2
         copy(state.coefs + ANCHOR * width, start, width)

@@ -19,7 +19,7 @@ from penreg.solver.core.swaps import Swaps
 from penreg.solver.core.workspace import Workspace
 from penreg.solver.losses import RowLoss
 from penreg.solver.null import Null
-from penreg.solver.tuning import BATCH_ENTRIES, PARTITIONED_BATCH, QUADRATIC_BATCH
+from penreg.solver.tuning import BATCH_ENTRIES, PARTITIONED_BATCH, QUADRATIC_BATCH, RECORD_EVERY
 from penreg.solver.working import Objective, WorkingSet
 
 # It may offer solutions at some lambdas, on all the usable blocks. They are checked like any others.
@@ -33,7 +33,9 @@ class Driver:
         self.objective, self.null, self.recorder, self.guess = objective, null, recorder, guess
         self.screen = Screen(objective, recorder.lambdas[0]) if screens(objective) else None
         self.swaps = Swaps(objective) if Swaps.apply_to(objective) else None
-        self.space = Workspace(objective, self._batch_size(len(recorder.lambdas)), max_iter)
+        count = len(recorder.lambdas)
+        size = self._batch_size(count)
+        self.space = Workspace(objective, size, max_iter, min(RECORD_EVERY, count - min(size, count)))
         # Over all coordinates: the gradients at the start and before it, and those of the last batch.
         self.start = self.before = null.gradient
         self.gradients = np.zeros((0, objective.width))
@@ -95,7 +97,7 @@ class Driver:
                 self._record()
 
     def _guess_curvature(self, first: int) -> None:
-        """For the entries from `first` on, at the start and before it: as if the Fisher weights were all alike."""
+        """For the entries from `first` on, at the start and before: as if all Fisher weights were alike."""
         space, working = self.space, self.space.working
         if self.objective.rescales:
             masses = space.state.array("mass")[: BEFORE + 1, None] / self.objective.outputs
@@ -109,7 +111,7 @@ class Driver:
         retry = state.solved > 0 and not state.accepted
         offered = None if retry else self.guess(self.recorder.lambdas[state.done : state.done + state.size])
         if offered is None:
-            if not state.evaluate:  # the first miss: until now there was no need of a Hessian
+            if not self.space.prepared:  # the first miss: until now there was no need of a Hessian
                 self.space.prepare(None)
             return routine(self.space.solve)(state)
         self.space.fits("coefs")[state.first : state.first + len(offered)], state.batched = offered, False
@@ -141,7 +143,10 @@ class Driver:
                 self.gradients[last - 1].copy() if last else self.start,
                 self.gradients[last].copy(),
             )
-        lambdas, nonzero = state.array("lambda_"), old.sizes(space.fits("coefs")[: BEFORE + 1]).any(axis=0)
+        lambdas, nonzero = (
+            state.array("lambda_"),
+            np.count_nonzero(old.sizes(space.fits("coefs")[: BEFORE + 1]), axis=0) > 0,
+        )
         ahead = self.recorder.lambdas[state.done + state.size - 1]
         levels = self.screen.expected(self.before, self.start, lambdas[BEFORE], lambdas[START], ahead)
         failed = len(self.gradients) > state.accepted

@@ -21,10 +21,10 @@ from penreg.solver.tuning import (
 
 
 def solve_guarded(state: State) -> int:
-    """From the start, for the batch's first lambda. The last fit is left evaluated, whether or not it is solved."""
+    """From the start, for the batch's first lambda. The last fit is left evaluated, solved or not."""
     model, width, row, aim = state.model, state.width, state.first, state.aims[state.done]
     lambda_, least, stalled, idle, saturated = state.lambda_[row], np.inf, 0, 0, 0
-    rescales = state.rescales and lambda_ > 0
+    rescales = state.rescales > 0 and lambda_ > 0
     state.copy_fit(state, row, START)
     state.lambda_[row] = state.lambda_[TRIAL] = lambda_
     state.row, state.count, state.iterations[row], model.reuse = row, 1, 0, 1.0
@@ -41,12 +41,12 @@ def solve_guarded(state: State) -> int:
             break
         model.trace.guarded_steps += 1
         copy(state.coefs + ANCHOR * width, state.coefs + row * width, width)
-        state.known, state.observed = state.known if model.exact else 0, 1
+        state.known *= model.exact
         state.complete_hessian(state)
         if rescales and not model.halted:
             state.step = step
             state.reweight(state)
-        accuracy = RESCALED_INEXACT * max(worst, aim) if rescales else max(INEXACT * worst, 0.1 * aim)
+        accuracy = RESCALED_INEXACT * max(worst, 3 * aim) if rescales else max(INEXACT * worst, 0.1 * aim)
         if not step_down(state, rescales, accuracy):
             break
         # The weights may need a few steps to catch up, but no other model that stands still will move later.
@@ -55,8 +55,10 @@ def solve_guarded(state: State) -> int:
             idle *= state.coefs[row * width + j] == state.coefs[TRIAL * width + j]
         state.copy_fit(state, row, TRIAL)
     # Under rescaling no objective falls, so starting again would only repeat the search.
-    unsolved = rescales and state.residual(state, row) > state.targets[state.done]
-    state.cycles = unsolved and state.saturated > 0 and state.iterations[row] < state.max_iter
+    unsolved = rescales and state.residual(state, row) > max(
+        state.targets[state.done], 1e-9 * state.largest_gradient
+    )
+    state.cycles = unsolved and state.iterations[row] < state.max_iter
     return 1
 
 
@@ -93,7 +95,7 @@ def step_down(state: State, rescales: bool, target: float) -> bool:
         scale = 2.0**halvings
         set_objective(state, rescales, scale)
         for k in range(model.blocks):
-            # No multiple of a singular Hessian holds back a step along its flat directions, so a ridge joins it.
+            # No multiple of a singular Hessian shortens a step along its flat directions, so a ridge joins.
             damping = DAMPING * typical * model.spread[k] * model.spread[k] if halvings else 0.0
             model.ridge[k] += damping
             for j in range(model.starts[k], model.starts[k + 1]):

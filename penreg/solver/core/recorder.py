@@ -57,7 +57,7 @@ class Recorder:
         rows = self.reported[span][:count].nonzero()[0]
         if len(rows):
             columns, blocks, raw, coefs = selection.columns, working.blocks, raw[rows], coefs[rows]
-            if (blocks[1:] < blocks[:-1]).any():
+            if not working.focus.in_order:
                 order = np.argsort(columns)
                 columns, raw, blocks, coefs = (
                     columns[order],

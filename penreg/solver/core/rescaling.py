@@ -61,7 +61,8 @@ def reweight(state: State) -> None:
         differentiate(
             state,
             count,
-            step == 0 or (step > 1 and now > before / 25 and (state.newton or step % JACOBIAN_LIFE == 0)),
+            (step == 0 and not state.follows_guarded)
+            or (step > 1 and now > before / 25 and (state.newton or step % JACOBIAN_LIFE == 0)),
         )
         while not solve_step(state, count, change) and state.newton:  # a saddle is near
             state.newton = 0
@@ -104,7 +105,7 @@ def differentiate(state: State, count: int, afresh: bool) -> None:
 
 @inner
 def slope_derivatives(state: State, count: int, k: int, out: Floats) -> bool:
-    """Those of block k's slope in each unknown. Return whether it has any, and otherwise leave `out` alone."""
+    """Those of block k's slope in each unknown. Return whether it has any; if not, `out` is left alone."""
     model, first, last = state.model, state.model.starts[k], state.model.starts[k + 1]
     size, v = norm(model.coefs, first, last), model.rescaling[k]
     concavity = curvature(model, v * size, model.threshold[k]) if size else 0.0

@@ -71,7 +71,7 @@ class Screen:
     def expected(
         self, before: np.ndarray, start: np.ndarray, earlier: float, now: float, ahead: float
     ) -> np.ndarray:
-        """The levels that the gradients may reach by the lambda `ahead`: in step with it, or by their trend."""
+        """The levels at the lambda `ahead`, if gradients keep in step with it or follow their trend."""
         if not np.inf > earlier > now > 0:
             return self.levels(np.array([start, start]), np.array([ahead, ahead]))
         trend = start + (start - before) * min((now - ahead) / (earlier - now), 1.0)
@@ -82,7 +82,7 @@ class Screen:
     ) -> tuple[np.ndarray, np.ndarray]:
         """A mask of the `blocks` that stay, and those that join: fewer, for a `share` of the usual batch."""
         levels[self.always] = np.inf
-        active = np.count_nonzero(nonzero)
+        active = int(nonzero.sum())
         growth = max(self.room, min(active, max(active // 3, int(LARGE / 2 / self.block_width))))
         chosen = self.always.copy()
         chosen[blocks[nonzero]] = True
@@ -100,7 +100,7 @@ class Screen:
         return stay, np.flatnonzero(chosen)
 
     def check(self, working: WorkingSet, gradients: np.ndarray, lambdas: np.ndarray) -> np.ndarray:
-        """For each fit, the worst optimality residual outside the working set. It also notes the violators."""
+        """Each fit's worst optimality residual outside the working set. It also notes the violators."""
         levels = self.levels(gradients, lambdas)
         levels[working.blocks] = 0.0
         self.violators = over = np.flatnonzero(levels > 1)

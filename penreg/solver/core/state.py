@@ -46,6 +46,7 @@ class State(Struct):
     last: int  # the place in the batch of the fit that the next one starts from, or -1
     swaps: int
     has_ridge: int  # which changes a Cholesky factor at every lambda
+    extrapolates: int  # along the path, for a start that iterating would take long to reach
     margin: float  # the share of its aim that a quadratic loss is solved to
 
     width: int
@@ -66,7 +67,6 @@ class State(Struct):
     scratch: Floats
 
     known: int  # columns of the Hessian
-    observed: int
     hessian_cost: float  # in rounds
     waste: float  # rounds that a fresh Hessian would have saved
     history: Floats  # Anderson's, and the next three by lambda of the batch
@@ -83,6 +83,7 @@ class State(Struct):
     pause: int  # steps before the next
     relaxation: float  # the length of the other steps
     cycles: int  # guarded steps found no solution of the rescaled conditions
+    follows_guarded: int  # so that the derivatives were taken nearby
     step: int  # the guarded steps so far
     has_jacobian: int
     derivatives: Floats  # of each block's rescaling, a row for each coefficient
@@ -184,7 +185,7 @@ def hessian_in_block(state: State) -> None:
     rows.coefs, rows.mass, rows.observed = (
         state.coefs + ANCHOR * state.width,
         state.mass + ANCHOR,
-        state.observed,
+        1,
     )
     rows.first, rows.matrix, rows.stride, rows.factor = (
         state.known,

@@ -14,6 +14,7 @@ from penreg.solver.core.screening import entry_thresholds
 from penreg.solver.working import Objective, WorkingSet
 
 MOST_SWAPS = 100  # at one lambda: each lowers the objective, but under rescaling that changes as they go
+NEWTON_STEPS = 2  # for a newcomer's value, where the loss is not quadratic
 LEAST_GAIN = 1e-9  # of the deviance; less may be the solver's own error
 
 
@@ -31,7 +32,7 @@ class Swaps:
     def find(
         self, working: WorkingSet, coefs: np.ndarray, gradient: np.ndarray, deviance: float, lambda_: float
     ) -> tuple[np.ndarray, np.ndarray] | None:
-        """Blocks and coefficients after an exchange that lowers the objective. `gradient` covers all blocks."""
+        """Blocks and coefficients after an exchange, if one is better. `gradient` is in all blocks."""
         objective, terms = self.objective, self.objective.terms
         self.lambda_, self.count = lambda_, self.count * (lambda_ == self.lambda_) + 1
         leaving = np.flatnonzero((coefs != 0) & (working.terms.l1 > 0))
@@ -59,27 +60,35 @@ class Swaps:
         out, new = np.nonzero((np.abs(slopes) > np.maximum(least, lambda_ * self.thresholds)) & open_)
         if not len(out):
             return None
-        curvature = mass[out] * terms.spread[new] ** 2
-        u, a, g = (
-            curvature if objective.rescales else np.ones(len(out)),
-            curvature + lambda_ * terms.l2[new],
-            slopes[out, new],
+        values, penalty, change = self._enter(
+            new, np.zeros(len(new)), slopes[out, new], mass[out] * terms.spread[new] ** 2, lambda_
         )
-        values = terms.shape.prox(np, -u * g / a, lambda_ * terms.l1[new], u / a) / u
-        values = np.clip(values, terms.lower[new], terms.upper[new])
-        penalty = self._penalty(new, values, u, lambda_) - saved[out]
-        change = removal[out] + values * (g + curvature * values / 2) + penalty
-
-        tried = np.argsort(change)[: 1 if terms.exact else LANES]
-        joined = np.append(working.blocks, np.setdiff1d(new[tried], working.blocks))
-        trials = np.tile(np.append(coefs, np.zeros(len(joined) - len(coefs))), (len(tried), 1))
-        for trial, k in zip(trials, tried, strict=True):
-            trial[leaving[out[k]]], trial[joined == new[k]] = 0.0, values[k]
-        change = change[tried]
-        if not terms.exact:
-            change = (WorkingSet(objective, joined).evaluate(trials).deviance - deviance) / 2 + penalty[tried]
+        tried = np.argsort(change + (removal - saved)[out])[: 1 if terms.exact else LANES]
+        out, new, values, penalty, change = (each[tried] for each in (out, new, values, penalty, change))
+        joined = WorkingSet(objective, np.append(working.blocks, np.setdiff1d(new, working.blocks)))
+        trials, rows = np.zeros((len(new), len(joined.blocks))), np.arange(len(new))
+        entering = rows, np.argmax(joined.blocks == new[:, None], axis=1)
+        trials[:, : len(coefs)] = coefs
+        trials[rows, leaving[out]], trials[entering], change = 0.0, values, change + (removal - saved)[out]
+        for step in range(0 if terms.exact else NEWTON_STEPS + 1):
+            found = objective.loss.evaluate(joined.focus, trials, curvature=True)
+            change = (found.deviance - deviance) / 2 + penalty - saved[out]
+            if step < NEWTON_STEPS:
+                slope, curvature = found.gradient[entering], np.maximum(found.curvature[entering], 1e-100)
+                trials[entering], penalty, _ = self._enter(new, trials[entering], slope, curvature, lambda_)
         best = np.argmin(np.nan_to_num(change, nan=np.inf))
-        return (joined, trials[best]) if change[best] < -LEAST_GAIN * deviance else None
+        return (joined.blocks, trials[best]) if change[best] < -LEAST_GAIN * deviance else None
+
+    def _enter(
+        self, blocks: np.ndarray, b: np.ndarray, slope: np.ndarray, curvature: np.ndarray, lambda_: float
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """On the quadratic model at b: the best values, their penalty, and it plus the change in loss."""
+        terms, v = self.objective.terms, curvature if self.objective.rescales else np.ones(len(b))
+        a = curvature + lambda_ * terms.l2[blocks]
+        values = terms.shape.prox(np, v * (curvature * b - slope) / a, lambda_ * terms.l1[blocks], v / a) / v
+        values = np.clip(values, terms.lower[blocks], terms.upper[blocks])
+        penalty = self._penalty(blocks, values, v, lambda_)
+        return values, penalty, penalty + (values - b) * (slope + curvature * (values - b) / 2)
 
     def _penalty(self, blocks: np.ndarray, b: np.ndarray, v: np.ndarray, lambda_: float) -> np.ndarray:
         terms = self.objective.terms

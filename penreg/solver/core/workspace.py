@@ -18,7 +18,7 @@ from penreg.solver.losses import RowLoss
 from penreg.solver.quadratic import active_set, cholesky, conjugate, coordinates, descent, norms
 from penreg.solver.quadratic.cholesky import OUTSIDE, Factor
 from penreg.solver.quadratic.model import Conjugate, Model, Trace, set_shape
-from penreg.solver.tuning import ANDERSON_DEPTH, IN_CACHE, LARGE, MOST_GRAM, MOST_UNKNOWNS, RECORD_EVERY
+from penreg.solver.tuning import ANDERSON_DEPTH, IN_CACHE, LARGE, MOST_GRAM, MOST_UNKNOWNS
 from penreg.solver.working import Objective, WorkingSet
 
 NEVER = 1 << 60
@@ -28,11 +28,12 @@ class Workspace:
     """For batches of up to `size` lambdas. Leaving its `with` block raises what any Python step raised."""
 
     working: WorkingSet
+    prepared = False
 
-    def __init__(self, objective: Objective, size: int, max_iter: int) -> None:
+    def __init__(self, objective: Objective, size: int, max_iter: int, unrecorded: int = 0) -> None:
         self.objective, loss, family = objective, objective.loss, objective.loss.family
         self.model, self.factor, self.trace = Model(), Factor(), Trace()
-        model, self.n_fits = self.model, FIRST + RECORD_EVERY + size
+        model, self.n_fits = self.model, FIRST + unrecorded + size
         self.failures = Failures(partial(setattr, model, "halted", 1))
         self.state = state = State(max_iter=max_iter, first=FIRST, size=size, largest_size=size)
         state.outputs, state.convex, state.rescales = objective.outputs, family.convex, objective.rescales
@@ -76,7 +77,7 @@ class Workspace:
         return self.state.array(name)[: self.n_fits * self.state.width].reshape(self.n_fits, -1)
 
     def focus(self, working: WorkingSet, kept: np.ndarray | None = None, solves: bool = True) -> None:
-        """Turn to another working set, with all fits zero. It begins with the entries `kept` of the last one."""
+        """Turn to a working set that begins with the entries `kept` of the last. All fits become zero."""
         state, model, terms, width = self.state, self.model, working.terms, len(working.entries)
         if kept is not None and state.known:
             kept, anchor = kept[kept < state.known], self.fits("coefs")[ANCHOR]
@@ -107,7 +108,7 @@ class Workspace:
 
     def prepare(self, kept: np.ndarray | None) -> None:
         """Choose the Hessian's form and the passes. Only measuring residuals needs neither."""
-        by_columns = self.objective.loss.prefers_columns(self.working.focus)
+        self.prepared, by_columns = True, self.objective.loss.prefers_columns(self.working.focus)
         self.state.known *= not (by_columns or self.model.by_columns)
         self.model.by_columns = by_columns
         self.model.has_rounded *= not by_columns
@@ -124,6 +125,8 @@ class Workspace:
             model.sweep_cost = width * width
         # Where a factor or a small matrix holds a quadratic loss, more digits cost next to nothing.
         self.state.margin = 0.01 if model.factored or (width <= IN_CACHE and not model.by_columns) else 0.5
+        convex = objective.piecewise and min(objective.terms.shape.quadratic) >= 0
+        self.state.extrapolates = convex and objective.problem.bounds is None and self.state.margin > 0.1
         if model.factored:
             model.use(
                 survey=active_set.survey,
@@ -170,7 +173,7 @@ class Workspace:
         if not model.factored:
             factor.size = factor.stride = 0
             return
-        size, lower = factor.size if count else 0, aligned(stride * stride).reshape(stride, stride)
+        size, lower = factor.size if count else 0, aligned(stride * stride, np.empty).reshape(stride, stride)
         members = factor.array("members")[:size] if size else kept[:0]
         places = np.searchsorted(kept, members)
         if size:  # the factor holds good up to its first member that was dropped
@@ -207,7 +210,7 @@ class Workspace:
         state.has_jacobian = state.rescales and not self.model.by_columns and width <= 2 * MOST_UNKNOWNS
         if state.has_jacobian:
             state.allocate((width * (width + 1), "derivatives jacobian"))
-        if not (isinstance(loss, RowLoss) and not loss.partitioned and not loss.family.quadratic):
+        if not (isinstance(loss, RowLoss) and not loss.partitioned):
             state.delegate(self.failures, evaluate=self._evaluate, hessian=self._hessian)
             return
         sums = loss.sums(self.working.focus)
@@ -216,9 +219,11 @@ class Workspace:
         products = 0 if sums.sparse else loss.n_rows * width * width / 2
         state.hessian_cost = 0.6 + (products + width**3) / (state.pass_cost + 100 * width * width)
         whole = len(sums.spans) == 1 and loss.family.compiled
+        whole = whole and (not loss.family.quadratic or bool(self.model.factored))
         if whole:
             state.point(rows=(block := sums.block(sums.spans[0])))
             sums.prepare(block, *("cross_squares",) * state.rescales)
+        if whole and not loss.family.quadratic:
             state.use(evaluate=steps.evaluate_in_block)
         else:
             state.delegate(self.failures, evaluate=self._evaluate)
@@ -252,9 +257,7 @@ class Workspace:
             )
         else:
             copies, matrix = state.outputs if model.exact else 1, self._matrix()
-            new, state.array("mass")[ANCHOR] = loss.hessian(
-                focus, anchor, first // copies, bool(state.observed)
-            )
+            new, state.array("mass")[ANCHOR] = loss.hessian(focus, anchor, first // copies, observed=True)
             for k in range(copies):
                 matrix[k:width:copies, first + k : width : copies] = new
                 matrix[first + k : width : copies, k:first:copies] = new[: first // copies].T

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Self
 
-import numpy as np
-
 from penreg.compiled import inner
+from penreg.compiled.functions import as_bool, as_int
 from penreg.compiled.lanes import LANES, LaneArray, as_floats, every_lane
 from penreg.compiled.structs import Floats, Indices, Ints, Struct, struct
 from penreg.compiled.vectors import Product, clear
@@ -132,7 +131,7 @@ def hessian(block: RowBlock) -> None:
     """For a quadratic loss, that of one output."""
     rows, outputs = block.rows, 1 if block.quadratic else block.outputs
     width, eta, fisher = block.n_columns * outputs, as_floats(rows.eta), as_floats(rows.fisher)
-    set_coefs(block, block.coefs, np.int64(1))
+    set_coefs(block, block.coefs, as_int(1))
     for e in range(width):
         clear(block.matrix + e * block.stride, width - block.first)
     clear(as_floats(block.sums), block.n_columns)
@@ -188,7 +187,7 @@ def _cross_panels(
 
 def dense_cross(block: RowBlock) -> None:
     _cross_panels(
-        block, as_floats(block.products), np.int64(LANES), block.rows.eta, block.outputs, block.n_columns
+        block, as_floats(block.products), as_int(LANES), block.rows.eta, block.outputs, block.n_columns
     )
 
 
@@ -266,13 +265,13 @@ def _scatter(block: RowBlock, out: LaneArray, by_row: LaneArray, squared: bool) 
 
 
 def sparse_cross(block: RowBlock) -> None:
-    _scatter(block, block.products, block.rows.eta, np.bool_(False))
+    _scatter(block, block.products, block.rows.eta, as_bool(False))
 
 
 def sparse_cross_squares(block: RowBlock) -> None:
-    _scatter(block, block.squares, block.rows.fisher, np.bool_(True))
+    _scatter(block, block.squares, block.rows.fisher, as_bool(True))
     if not block.indicators:  # which are their own squares, so that `sums` points at `squares`
-        _scatter(block, block.sums, block.rows.fisher, np.bool_(False))
+        _scatter(block, block.sums, block.rows.fisher, as_bool(False))
 
 
 def sparse_hessian(block: RowBlock) -> None:
@@ -283,7 +282,7 @@ def sparse_hessian(block: RowBlock) -> None:
         weight = as_floats(rows.fisher + i)[0]
         mass += weight
         for entry in range(starts[i], starts[i + 1]):
-            j, own = np.int64(indices[entry]), weight if block.indicators else weight * values[entry]
+            j, own = as_int(indices[entry]), weight if block.indicators else weight * values[entry]
             sums[j] += own
             column = block.matrix + (j - first)
             for other in range(starts[i], entry + 1 if j >= first else 0):

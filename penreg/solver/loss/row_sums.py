@@ -40,7 +40,7 @@ class RowSums:
     def __init__(self, sample: Sample, selection: Selection, keeps_slopes: bool = False) -> None:
         self.sample, self.selection, self.failures = sample, selection, Failures()
         family, n, width, outputs = sample.family, sample.shape[0], len(selection), sample.outputs
-        # The Hessian of coupled rows or outputs is dense, so it is as well to make moderately many columns so.
+        # The Hessian of coupled rows or outputs is dense, so the columns may as well be, unless huge.
         self.sparse = sample.stays_sparse(selection) and (not family.coupled or n * width > 3e7)
         self.stored: Any = None
         entries = n * width

@@ -11,10 +11,11 @@ from __future__ import annotations
 import numpy as np
 
 from penreg.compiled import inner
+from penreg.compiled.functions import as_int
 from penreg.compiled.vectors import add_multiple, clear, dot
 from penreg.solver.quadratic.cholesky import OUTSIDE, Factor, backward, forward
 from penreg.solver.quadratic.model import LINEAR, QUADRATIC, START, Model, piece_at
-from penreg.solver.tuning import MOST_CONJUGATE_STEPS, STALE_CURVATURE, TIME_SLICE
+from penreg.solver.tuning import LARGE, MOST_CONJUGATE_STEPS, STALE_CURVATURE, TIME_SLICE
 
 OFF_FACE = -1  # the piece of a coefficient that is at zero or at a bound
 
@@ -133,7 +134,7 @@ def conjugate_direction(factor: Factor, previous: float) -> float:
     overlap = dot(slope, newton, size)
     for i in range(size):
         newton[i] = -slope[i]
-    forward(factor, np.int64(0), newton)
+    forward(factor, as_int(0), newton)
     backward(factor, newton)
     decrement = -dot(slope, newton, size)
     carry = max((decrement + overlap) / previous, 0.0) if previous > 0 else 0.0
@@ -195,6 +196,14 @@ def newton_step(model: Model) -> float:
             previous, steps, candidate = 0.0, 0, candidate - (count > size)
             if blocker < size:
                 factor.remove(factor, blocker)
+    if width > LARGE // 2 and 2 * factor.size > width:
+        # Reading the Hessian is the cost, and a member's slope has been kept up to date without it.
+        for j in range(width):
+            if factor.position[j] == OUTSIDE:
+                model.gradient[j] += dot(model.matrix + j * model.stride, factor.moved, width)
+            else:
+                model.gradient[j] += factor.slope[factor.position[j]] - face_slope(model, j)
+        return cost + (width - factor.size) * width
     for j in range(width):
         if factor.moved[j] != 0:
             add_multiple(model.gradient, model.matrix + j * model.stride, factor.moved[j], width)

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse as sp
 
+from penreg.compiled.functions import as_int
 from penreg.compiled.structs import Floats, Indices, Ints, Struct, struct
 from penreg.compiled.vectors import clear
 
@@ -63,7 +64,7 @@ def _move(columns: Columns, j: int, change: float) -> None:
     pending, weights = columns.pending + k * columns.n_rows, columns.weights + k * columns.n_rows
     data, rows = columns.data, columns.rows
     for entry in range(columns.starts[column], columns.starts[column + 1]):
-        row = np.int64(rows[entry])
+        row = as_int(rows[entry])
         pending[row] += change * data[entry] * weights[row]
     columns.pending_sum[k] += change * columns.sums[j]
     columns.level[k] -= change * columns.centre[column]
@@ -73,7 +74,7 @@ def _change(columns: Columns, j: int) -> float:
     column, k = (j, 0) if columns.outputs == 1 else divmod(j, columns.outputs)
     pending, total = columns.pending + k * columns.n_rows, columns.level[k] * columns.sums[j]
     for entry in range(columns.starts[column], columns.starts[column + 1]):
-        total += columns.data[entry] * pending[np.int64(columns.rows[entry])]
+        total += columns.data[entry] * pending[as_int(columns.rows[entry])]
     return total - columns.centre[column] * (columns.pending_sum[k] + columns.level[k] * columns.mass[k])
 
 

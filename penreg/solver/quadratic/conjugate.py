@@ -10,6 +10,7 @@ import numpy as np
 
 from penreg.compiled import inner
 from penreg.compiled.blas import add_symmetric_product
+from penreg.compiled.functions import as_bool, as_int
 from penreg.compiled.structs import Floats
 from penreg.compiled.vectors import add_multiple, clear, copy, dot
 from penreg.solver.quadratic.cholesky import backward, forward
@@ -110,7 +111,7 @@ def factorize(model: Model) -> None:
                     excess * work.unit[j] * work.unit[other] if other >= first else 0.0
                 )
             factor.size, diagonal = size, row[size] + work.around[k]
-            forward(factor, np.int64(0), row)
+            forward(factor, as_int(0), row)
             pivot = diagonal - dot(row, row, size)
             row[size], size = (
                 (pivot if pivot > LEAST_PIVOT * diagonal else diagonal + 1e-100) ** 0.5,
@@ -124,7 +125,7 @@ def precondition(model: Model) -> None:
     work, factor = model.conjugate, model.conjugate.factor
     for i in range(factor.size):
         work.product[i] = work.residual[factor.members[i]]
-    forward(factor, np.int64(0), work.product)
+    forward(factor, as_int(0), work.product)
     backward(factor, work.product)
     for i in range(factor.size):
         work.scaled[factor.members[i]] = work.product[i]
@@ -142,7 +143,7 @@ def newton_step(model: Model) -> float:
         if work.direct:
             precondition(model)
         else:
-            apply_blocks(model, work.residual, work.scaled, np.bool_(True))
+            apply_blocks(model, work.residual, work.scaled, as_bool(True))
         size = dot(work.residual, work.scaled, count)
         initial = initial if iteration else size
         if size <= reduction * reduction * initial or cost > 3 * TIME_SLICE:
@@ -160,7 +161,7 @@ def newton_step(model: Model) -> float:
             add_hessian_product(model, work.search, work.product)
         cost += model.sweep_cost
         model.trace.conjugate_gradient_steps += 1
-        apply_blocks(model, work.search, work.product, np.bool_(False))
+        apply_blocks(model, work.search, work.product, as_bool(False))
         along = dot(work.search, work.product, count)
         if along <= 1e-12 * size:
             # Flat or concave this way: offer a long step, which `take_step` will cut to fit.

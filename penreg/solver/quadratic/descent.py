@@ -22,7 +22,7 @@ def minimize(model: Model, max_iter: int) -> int:
             model.poll(model)
         best, stalled = (worst, 0) if worst < 0.9 * best else (best, stalled + 1)
         iterations += 1
-        if iterations > norms_due:
+        if iterations > norms_due and worst > 1e3 * model.target:
             model.solve_norms(model)
             norms_due = iterations + model.patience + max(iterations // 2, 4)
             continue

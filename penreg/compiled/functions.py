@@ -54,11 +54,11 @@ def inner(function: Function) -> Function:
 
 
 class _Listener(event.Listener):
-    def __init__(self, notify: Callable[[], object]) -> None:
-        self.notify = notify
+    def __init__(self, callback: Callable[[], object]) -> None:
+        self.callback = callback
 
     def on_start(self, _: Any) -> None:
-        self.notify()
+        self.callback()
 
     def on_end(self, _: Any) -> None:
         pass

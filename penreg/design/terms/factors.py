@@ -202,7 +202,7 @@ def learn_factor(
     elif not (contrast is None or contrast is patsy.Treatment or isinstance(contrast, patsy.Treatment)):
         factor.contrasts = make_contrasts(label, levels, contrast)
     elif reference is None:  # rows of zero weight must not choose the reference
-        factor.reference = int(np.argmax(shares > 0))
+        factor.reference = next(iter(np.flatnonzero(shares).tolist()), 0)
     elif reference not in levels and isinstance(reference, int) and -len(levels) <= reference < len(levels):
         factor.reference = reference % len(levels)
     else:

@@ -107,6 +107,7 @@ def make_problem(options: Options, penalty: Penalty, design: Design, family: Fam
         _bounds(options["bounds"], design),
         _groups(options["groups"], design),
         scale_groups=design.scale_groups,
+        absorbs=bool(design.absorbed),
     )
     _check_blocks(problem, design, outputs)
     return problem

@@ -19,7 +19,8 @@ COMPILING = "compiling for this kind of fit, once; later runs load it from disk"
 class Progress:
     """Counts solved lambdas, from any thread. tqdm is not even imported until the bar is due."""
 
-    def __init__(self, setting: Any) -> None:
+    def __init__(self, setting: Any, unit: str = "lambdas") -> None:
+        self.unit = unit
         automatic = isinstance(setting, str) and checks.choice("progress", setting, ["auto"])
         self.shown = _is_watched() if automatic else checks.flag("progress", setting)
         self.due = time.monotonic() + (QUIET_SECONDS if automatic else 0.0)
@@ -68,7 +69,7 @@ class Progress:
                     from tqdm.auto import tqdm
 
                 self.bar = tqdm(
-                    desc="penreg", total=self.total, initial=self.done, unit=" lambdas", leave=False
+                    desc="penreg", total=self.total, initial=self.done, unit=f" {self.unit}", leave=False
                 )
             elif self.bar is not None:
                 self.bar.total = self.total

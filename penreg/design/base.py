@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +15,8 @@ import pandas as pd
 from penreg.design.messages import suggestion
 from penreg.design.response import Response
 from penreg.design.tables.columns import Level
+from penreg.design.terms.factors import Factor
+from penreg.matrices.indicators import Indicators
 
 RECORD_VERSION = 2
 
@@ -33,6 +35,8 @@ class NewRows:
         The labels of all rows.
     offset, strata : ndarray or None
         For the complete rows. Strata are positions in `Design.strata_levels`.
+    absorbed : Indicators or None
+        The complete rows' levels of the factors in `Design.absorbed`.
     """
 
     exog: Any
@@ -40,6 +44,14 @@ class NewRows:
     index: pd.Index
     offset: np.ndarray | None
     strata: np.ndarray | None
+    absorbed: Indicators | None = None
+
+    def with_effects(self, effects: np.ndarray | None) -> NewRows:
+        """Return the rows with these effects of their absorbed levels added to the offset."""
+        if self.absorbed is None or effects is None:
+            return self
+        offset = self.absorbed.times(effects)
+        return replace(self, offset=offset if self.offset is None else offset + self.offset, absorbed=None)
 
 
 class Design(ABC):
@@ -52,6 +64,7 @@ class Design(ABC):
     intercept : bool
     formula : str or None
     strata_levels : tuple or None
+    absorbed : sequence of Factor
     needs_offset : bool
         Whether the offset was given as values, so that `transform` must be given one too.
     weights_column : str or None
@@ -62,6 +75,7 @@ class Design(ABC):
     intercept: bool
     formula: str | None
     strata_levels: tuple[Level, ...] | None
+    absorbed: Sequence[Factor] = ()
     needs_offset: bool
     weights_column: str | None = None
 

@@ -28,6 +28,7 @@ from penreg.design.terms.matrix import fill, stored_per_row
 from penreg.design.terms.model_frame import ModelFrame
 from penreg.design.terms.single_row import RowCoder
 from penreg.design.terms.variables import Numeric, Variable
+from penreg.matrices.indicators import Indicators
 
 _ROW_CODER_COLUMNS = 20_000  # past this, building its tables for one prediction would cost more than it saves
 
@@ -55,6 +56,7 @@ class FormulaDesign(Design):
         lags: Mapping[str, Lag],
         fills: Mapping[str, Fill],
         reading: int = READING,
+        absorbed: Sequence[Factor] = (),
     ) -> None:
         self.formula = formula
         self.left_side = left_side
@@ -67,6 +69,7 @@ class FormulaDesign(Design):
         self.needs_offset = needs_offset
         self.strata = strata
         self.strata_levels = strata.levels if strata else None
+        self.absorbed = absorbed
         self.lags = lags
         self.fills = fills
         self.reading = reading
@@ -167,6 +170,11 @@ class FormulaDesign(Design):
 
     def check_partitions(self) -> None:
         check_no_lags(self.lags)
+        if self.absorbed:
+            raise ValueError(
+                "absorb() needs the rows in memory, and these are in Dask partitions. Call .compute() on the "
+                "data, or write C(g) and give it a penalty_factor of 0."
+            )
         for expression in self.expressions():
             expression.check_rowwise()
 
@@ -176,18 +184,26 @@ class FormulaDesign(Design):
         with np.errstate(all="ignore"):  # what is not finite is reported with its row or its term
             values = [predictor.values(frame, unseen) for predictor in self.predictors]
             offset, strata, complete = self._offset(frame), self._strata(frame, unseen), frame.kept
+            absorbed = [factor.values(frame, unseen) for factor in self.absorbed]
             if unseen == "missing":
                 codes = [
                     each for each, by in zip(values, self.predictors, strict=True) if isinstance(by, Factor)
                 ]
                 seen = np.ones(len(frame), dtype=bool)
-                for each in codes if strata is None else [*codes, strata]:
+                for each in [*codes, *absorbed, *([] if strata is None else [strata])]:
                     seen &= each != UNSEEN
                 values, complete = [each[seen] for each in values], complete.copy()
                 offset, strata = (None if each is None else each[seen] for each in (offset, strata))
-                complete[frame.kept] = seen
+                complete[frame.kept], absorbed = seen, [each[seen] for each in absorbed]
             exog = fill(self.layout, self.predictors, values, (int(complete.sum()), self.n_columns))
-        return NewRows(exog, complete, frame.table.index, offset, strata)
+        return NewRows(exog, complete, frame.table.index, offset, strata, self._indicators(absorbed))
+
+    def _indicators(self, codes: list[np.ndarray]) -> Indicators | None:
+        if not codes:
+            return None
+        starts = np.cumsum([0, *(len(factor.levels) for factor in self.absorbed)])
+        numbered = [np.where(each < 0, -1, each + start) for each, start in zip(codes, starts, strict=False)]
+        return Indicators(np.stack(numbered, axis=1, dtype=np.int32), starts)
 
     def _offset(self, frame: ModelFrame) -> np.ndarray | None:
         offset = frame.options.get("offset")
@@ -204,7 +220,9 @@ class FormulaDesign(Design):
 
     @cached_property
     def _row_coder(self) -> RowCoder | None:
-        if self.n_columns > _ROW_CODER_COLUMNS or not all(each.rowwise for each in self.expressions()):
+        if self.n_columns > _ROW_CODER_COLUMNS or self.absorbed:
+            return None
+        if not all(each.rowwise for each in self.expressions()):
             return None
         named = [] if self.offset_column is None else [Expression.of_column(self.offset_column)]
         extras: list[Variable] = [Numeric(expression) for expression in [*named, *self.offsets]]
@@ -221,8 +239,8 @@ class FormulaDesign(Design):
         return NewRows(exog, np.array([True]), index, offset, strata)
 
     def expressions(self) -> list[Expression]:
-        strata = [self.strata.expression] if self.strata else []
-        return [*(predictor.expression for predictor in self.predictors), *self.offsets, *strata]
+        factors = [each.expression for each in [*self.absorbed, self.strata] if each]
+        return [*(predictor.expression for predictor in self.predictors), *self.offsets, *factors]
 
     def _record(self) -> dict[str, Any]:
         return {
@@ -241,6 +259,7 @@ class FormulaDesign(Design):
             "weights_column": self.weights_column,
             "offset_column": self.offset_column,
             "strata": self.strata.record() if self.strata else None,
+            "absorbed": [factor.record() for factor in self.absorbed],
             "lags": lags_record(self.lags),
             "imputed": fills_record(self.fills),
         }

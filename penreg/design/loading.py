@@ -68,6 +68,10 @@ def design_from_record(record: Any, functions: Functions | None = None) -> Desig
         weights_column=_name_or_none(record, "weights_column"),
         offset_column=_name_or_none(record, "offset_column"),
         strata=None if strata is None else Factor.from_record(expect(strata, dict, "strata"), context),
+        absorbed=[
+            Factor.from_record(expect(each, dict, "absorbed"), context)
+            for each in expect(record.get("absorbed", []), list, "absorbed")
+        ],
         lags=read_lags(record.get("lags", [])),
         fills=read_fills(record.get("imputed", {})),
         reading=reading,

@@ -21,6 +21,7 @@ from penreg.design.tables.imputation import column_medians
 from penreg.design.tables.lags import read_lagged
 from penreg.design.tables.table import Table
 from penreg.design.terms.factors import Factor
+from penreg.matrices.indicators import Indicators
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +56,7 @@ class Observations:
     design: Design
     table: Table | None = field(default=None, repr=False)
     columns: Mapping[str, Column] | None = field(default=None, repr=False)  # as read, of a partition only
+    absorbed: Indicators | None = None
 
     def check_finite(self) -> None:
         """Raise a ValueError that names the column and row of a NaN or infinity in `exog`, if it has one."""
@@ -111,7 +113,7 @@ class Observations:
         # A number that becomes a level can take only the values seen; one that is compared can take any.
         discrete = {
             key
-            for factor in [*design.predictors, *([design.strata] if design.strata else [])]
+            for factor in [*design.predictors, *design.absorbed, *([design.strata] if design.strata else [])]
             if isinstance(factor, Factor) and not isinstance(factor.levels[0], bool)
             for key in factor.expression.columns
         }

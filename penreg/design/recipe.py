@@ -55,6 +55,7 @@ class Recipe:
             frame.dropped,
             self.design,
             frame.table,
+            absorbed=coded.absorbed,
         )
 
 
@@ -102,8 +103,9 @@ def learn_recipe(
     predictors += indicators
     offsets = [_as_numbers(variable_of(expression), False).expression for expression in formula.offsets]
     strata = learn_factor(*learn(formula.strata)) if formula.strata else None
+    factors = [learn_factor(*learn(expression)) for expression in formula.absorbed]
     expressions = [
-        *(each.expression for each in [*responses, *predictors]),
+        *(each.expression for each in [*responses, *predictors, *factors]),
         *offsets,
         *([strata.expression] if strata else []),
     ]
@@ -119,6 +121,7 @@ def learn_recipe(
         offset_column=offset_column,
         needs_offset=needs_offset,
         strata=strata,
+        absorbed=factors,
         lags=needed_lags((name for each in expressions for name in each.columns), formula.lags),
         fills=imputation.fills if imputation else {},
     )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -124,6 +124,8 @@ def fit(
     solved, n, p = solver.objective.problem, loss.n_rows, rows.width - 1
     engine = Engine(source or Held(rows), solved, plan.effort, plan.threads, solver if loss.stored else None)
     setting = Setting(rows.family, solved, n, p, rows.outputs, plan.adaptive, gamma)
+    if loss.absorption:
+        setting = replace(setting, absorbed=loss.absorption.indicators.rank())
     splits = [each.folds.splits for each in folds if isinstance(each.folds, SampleFolds)]
     rule = plan.rule or (None if grid.last is not None else "min" if folds else "bic" if n > p else "ebic")
     run = Run(problem, plan, splits, converged, solver.null.explains_nothing)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import reduce
 from operator import add
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from penreg.fitting.scores import SCORES
 from penreg.matrices import Dense
 from penreg.matrices.moments import ColumnMoments, Moments
 from penreg.solver import passes
+from penreg.solver.absorption import infinite_effects
 from penreg.solver.losses import Loss, MomentLoss, make_loss, prefers_moments
 from penreg.solver.problem import CollinearError, Problem
 from penreg.solver.record import Path
@@ -33,9 +34,12 @@ class FoldPaths:
 
     def __init__(self, rows: Rows, folds: Folds, sets: int = 1) -> None:
         self.rows, self.folds = rows, folds
-        self.cells: Sequence[Moments] = (folds.moments(sets) if prefers_moments(rows) else None) or ()
+        # Each fold takes absorbed factors out of the columns in its own way, so nothing can be shared.
+        self.absorbs = isinstance(rows, Sample) and rows.absorbed is not None
+        shares = prefers_moments(rows) and not self.absorbs
+        self.cells: Sequence[Moments] = (folds.moments(sets) if shares else None) or ()
         self.whole = reduce(add, self.cells) if self.cells else None
-        self.columns = None if self.cells else _column_moments(folds)
+        self.columns = None if self.cells or self.absorbs else _column_moments(folds)
 
     def full_loss(self, problem: Problem) -> Loss:
         if self.whole is None:
@@ -102,6 +106,13 @@ class FoldPaths:
             errors = [cell.squared_errors(segment.columns, segment.coefs) for segment in path.segments]
             return np.concatenate(errors) / (weight or 1.0), weight
         held_out = self.folds.held_out(fold)
+        if isinstance(held_out, Sample) and held_out.absorbed:
+            # A level with an infinite effect in training has the same prediction at every lambda.
+            infinite = infinite_effects(cast(Sample, self.folds.training(fold)))[0]
+            finite = held_out.absorbed.times(np.abs(infinite)) == 0
+            if not finite.any():
+                return np.zeros(len(path.lambdas)), 0.0
+            held_out = held_out if finite.all() else held_out.subset(np.flatnonzero(finite))
         if scoring == "deviance" and not self.rows.family.by_rows:
             # Verweij and van Houwelingen: what the fold adds to the deviance, so its risk sets are full ones.
             assert isinstance(self.folds, SampleFolds)

@@ -37,7 +37,7 @@ def blends(solver: Solver, path: Path, gammas: Sequence[float]) -> list[Path]:
     def blend(gamma: float) -> Path:
         pairs = zip(path.segments, refits, strict=True)
         segments = [each._replace(coefs=gamma * each.coefs + (1 - gamma) * refit) for each, refit in pairs]
-        return replace(path, segments=segments, deviance=np.full(len(kkt), np.nan), kkt=kkt)
+        return solver.completed(replace(path, segments=segments, deviance=np.full(len(kkt), np.nan), kkt=kkt))
 
     return [path if gamma == 1 else blend(gamma) for gamma in gammas]
 

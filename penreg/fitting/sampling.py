@@ -25,6 +25,8 @@ def why_no_inference(family: Family, problem: Problem, outputs: int) -> str | No
         return f"the {family.name} family with the {family.link} link. Use one of the families {others}"
     if outputs > 1:
         return "several responses. Fit each on its own"
+    if problem.absorbs:
+        return "absorb(). Use effects() or stability()"
     if not problem.selects:
         return f"{problem.penalty}, which selects no columns. Use the lasso, the elastic net, MCP or SCAD"
     if problem.groups is not None and np.bincount(problem.groups).max(initial=0) > 1:

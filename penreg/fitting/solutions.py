@@ -29,6 +29,7 @@ class Setting:
     outputs: int
     adaptive: bool = False
     gamma: float | None = None  # for a relaxed fit, the share of the penalized one
+    absorbed: int = 0  # the degrees of freedom of absorbed factors
 
     @property
     def penalized_share(self) -> float:
@@ -80,6 +81,12 @@ class Solutions:
             row[0] = 0.0
         return row
 
+    def effects_at(self, position: int) -> np.ndarray:
+        """One fit's effects of absorbed levels, as `Indicators` takes them."""
+        effects = self.path.at(position).segments[0].effects
+        assert effects is not None
+        return effects[0]
+
     def linear_predictor(self, sample: Sample, position: int) -> np.ndarray:
         """One fit's, as outputs by rows."""
         segments = self.path.at(position).segments
@@ -110,7 +117,8 @@ class Solutions:
     @property
     def parameters(self) -> np.ndarray:
         setting = self.setting
-        return self.df + setting.problem.intercept * setting.family.free_outputs(setting.outputs)
+        intercepts = setting.problem.intercept * setting.family.free_outputs(setting.outputs)
+        return self.df + intercepts + setting.absorbed
 
     @property
     def df_resid(self) -> np.ndarray:

@@ -13,7 +13,7 @@ from penreg.fitting.folds import Splits
 from penreg.solver.problem import CollinearError, Effort, Problem
 from penreg.solver.record import Path, Stop
 from penreg.training.base import Training
-from penreg.training.free_levels import held_out_whole
+from penreg.training.free_levels import held_out_whole, unseen_shares
 from penreg.training.in_memory import InMemory
 
 
@@ -57,7 +57,16 @@ def warn_of_fit(fit: Fit, training: Training) -> None:
 
 
 def warn_of_free_levels(training: Training, problem: Problem, repeats: Sequence[Splits]) -> None:
-    if problem.factors is None or not repeats or not isinstance(training, InMemory):
+    if not repeats or not isinstance(training, InMemory):
+        return
+    for label, share in unseen_shares(training, repeats[0]).items() if problem.absorbs else ():
+        if share > 0.2:
+            warn(
+                f"In cross-validation, {share:.0%} of the held-out rows have a level of {label!r} with no "
+                "training row, and get the average effect. That inflates the CV error and can mislead the "
+                'choice of lambda. Use folds that cut across the levels, or select="bic".'
+            )
+    if problem.factors is None:
         return
     if found := held_out_whole(training, problem.factors, repeats):
         count = sum(found.values())

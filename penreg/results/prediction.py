@@ -41,6 +41,7 @@ def linear_predictor(coefs: np.ndarray, exog: Any, offset: np.ndarray | None) ->
 
 
 def predict(about: Description, coefs: np.ndarray, rows: NewRows, which: str) -> pd.Series | pd.DataFrame:
+    assert rows.absorbed is None, "their effects belong in the offset"
     values = linear_predictor(coefs, rows.exog, rows.offset)
     if which != "linear":
         values = about.family.mean(values)
@@ -51,10 +52,12 @@ def predict(about: Description, coefs: np.ndarray, rows: NewRows, which: str) ->
     return pd.Series(pd.api.extensions.take(about.class_array, codes, allow_fill=True), rows.index)
 
 
-def residuals(about: Description, coefs: np.ndarray, training: InMemory) -> pd.Series | pd.DataFrame:
+def residuals(
+    about: Description, coefs: np.ndarray, training: InMemory, rows: NewRows
+) -> pd.Series | pd.DataFrame:
     known, family = training.observations, training.family
     target = family.prepare(training.y, known.weights, known.strata)
-    values = family.residuals(target, linear_predictor(coefs, known.exog, known.offset))
+    values = family.residuals(target, linear_predictor(coefs, rows.exog, rows.offset))
     return labelled(about, values, slice(None), known.index)
 
 

@@ -641,7 +641,9 @@ class Results:
     @property
     def resid(self) -> pd.Series | pd.DataFrame:
         """The response less its expected value; for Cox, the martingale residual."""
-        return prediction.residuals(self._view.about, self._view.coefs, self._view.training_rows("resid"))
+        view = self._view
+        training = view.training_rows("resid")
+        return prediction.residuals(view.about, view.coefs, training, view.rows(None, None, None, "raise"))
 
     @property
     def n_passes(self) -> int | None:

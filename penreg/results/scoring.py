@@ -34,7 +34,7 @@ def scores(found: Predictions) -> pd.Series:
 def on_training_rows(view: View, purpose: str) -> Scored:
     training = view.training_rows(purpose)
     known, used = training.observations, training.used
-    eta = linear_predictor(view.coefs, known.exog, known.offset)
+    eta = linear_predictor(view.coefs, known.exog, view.rows(None, None, None, "raise").offset)
     weights = np.ones(len(known.index)) if known.weights is None else known.weights
     found = Predictions(training.family, training.y, weights, known.offset, known.strata, eta, eta)
     return Scored(found.subset(used), used, known.index)
@@ -50,7 +50,8 @@ def on_new_rows(
             "Call .compute() on the data, or on a sample of it."
         )
     response, answered = about.design.read_response(data, endog)
-    rows = view.rows(data, offset, strata, unseen)
+    coded = view.coded_rows(data, offset, strata, unseen)
+    rows = coded.with_effects(view.effects)
     survival.check_strata(view, rows)
     given = _weights(about, data, weights, rows.index)
     usable = rows.complete & answered & ~np.isnan(given)
@@ -66,7 +67,7 @@ def on_new_rows(
     y = _encoded(about, replace(response, values=response.values[used[answered]]), rows.index[used])
     kept = used[rows.complete]
     eta = np.ascontiguousarray(linear_predictor(view.coefs, rows.exog, rows.offset)[:, kept])
-    offsets, codes = (None if values is None else values[kept] for values in (rows.offset, rows.strata))
+    offsets, codes = (None if values is None else values[kept] for values in (coded.offset, rows.strata))
     found = Predictions(about.family, y, given[used], offsets, codes, eta, eta)
     return Scored(found, np.flatnonzero(used), rows.index)
 

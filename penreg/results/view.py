@@ -82,16 +82,24 @@ class View:
         return self.in_memory
 
     def rows(self, data: Any, offset: Any, strata: Any, unseen: str) -> NewRows:
-        """New rows coded, or without `data` the training rows."""
+        """New rows coded, or without `data` the training rows, ready for `linear_predictor`."""
+        return self.coded_rows(data, offset, strata, unseen).with_effects(self.effects)
+
+    def coded_rows(self, data: Any, offset: Any, strata: Any, unseen: str) -> NewRows:
         if data is not None:
             return self.about.design.transform(data, offset, strata, unseen=unseen)
         for name, given in {"offset": offset, "strata": strata}.items():
             if given is not None:
                 raise ValueError(f"{name} is for new rows: pass data too, or leave it out.")
         known = self.training_rows("Predicting without data").observations
-        return NewRows(
-            known.exog, np.ones(len(known.index), dtype=bool), known.index, known.offset, known.strata
-        )
+        every = np.ones(len(known.index), dtype=bool)
+        return NewRows(known.exog, every, known.index, known.offset, known.strata, known.absorbed)
+
+    @cached_property
+    def effects(self) -> np.ndarray | None:
+        """Of absorbed levels, through all the factors; and then 0, for the average level."""
+        solutions, position = self.place
+        return solutions.effects_at(position) if self.about.design.absorbed else None
 
     @cached_property
     def coefs(self) -> np.ndarray:

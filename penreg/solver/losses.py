@@ -18,6 +18,7 @@ from penreg.matrices import Sparse
 from penreg.matrices.moments import ColumnMoments, Moments
 from penreg.matrices.tiles import SparseTile
 from penreg.solver import passes
+from penreg.solver.absorption import Absorption
 from penreg.solver.basis import Basis
 from penreg.solver.loss.row_sums import RowSums
 from penreg.solver.problem import Problem
@@ -48,6 +49,7 @@ class Focus:
 class Loss(ABC):
     stored = False  # whether it is known without reading rows
     partitioned = False  # whether it reads them afresh at every pass, a partition at a time
+    absorption: Absorption | None = None  # `rows` are then its `within`
     rows: Rows
     family: Family
     basis: Basis
@@ -259,6 +261,11 @@ class RowLoss(Loss):
 
 
 def make_loss(rows: Rows, problem: Problem, columns: ColumnMoments | None = None) -> Loss:
+    if isinstance(rows, Sample) and rows.absorbed:
+        absorption = Absorption(rows)
+        loss = make_loss(absorption.within, problem)
+        loss.absorption = absorption
+        return loss
     if prefers_moments(rows):
         return MomentLoss(rows, rows.total(passes.moments)[0], problem)
     return RowLoss(rows, problem, columns)

@@ -104,6 +104,8 @@ def linear_predictors(sample: Sample, segments: Sequence[Segment]) -> Iterator[n
                 selection, partial(_listed_predictor, coefs, sample.outputs), len(selection)
             )
             eta = np.concatenate(parts, axis=-1)
+            if sample.absorbed and segment.effects is not None:
+                eta[:, 0] += sample.absorbed.times(segment.effects[some])
             yield eta if sample.offset is None else eta + sample.offset
 
 

@@ -22,6 +22,7 @@ class Problem:
     bounds: np.ndarray | None = None  # a row of lower and a row of upper bounds, in the data's units
     groups: np.ndarray | None = None  # integer labels
     scale_groups: np.ndarray | None = None  # columns with one label share a divisor; -1 is a column alone
+    absorbs: bool = False  # the rows have factors whose effects are fitted too, without a penalty
     swaps: bool = False  # no exchange of a selected column for another may lower the objective
 
     @property

@@ -32,6 +32,7 @@ class Segment(NamedTuple):
     coefs: np.ndarray  # (lambdas, columns, outputs), in the data's units
     blocks: np.ndarray
     standardized: np.ndarray  # (lambdas, the working set's entries)
+    effects: np.ndarray | None = None  # (lambdas, levels and one more), of absorbed factors
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,9 @@ class Path:
         """The path of one of these lambdas alone."""
         span, segment = next(pair for pair in self.spans() if position < pair[0].stop)
         one, own = slice(position, position + 1), slice(position - span.start, position - span.start + 1)
-        segment = segment._replace(coefs=segment.coefs[own], standardized=segment.standardized[own])
+        effects = None if segment.effects is None else segment.effects[own]
+        segment = segment._replace(
+            coefs=segment.coefs[own], standardized=segment.standardized[own], effects=effects
+        )
         figures = self.deviance[one], self.kkt[one], self.converged[one]
         return Path(self.lambdas[one], [segment], *figures, self.null_deviance, None)

@@ -12,6 +12,7 @@ import numpy as np
 from penreg import parallel
 from penreg.families.base import Family
 from penreg.matrices import Matrix, Sparse
+from penreg.matrices.indicators import Indicators
 from penreg.matrices.tiles import DenseTile, Tile
 
 CHUNK_ENTRIES = 1 << 21  # of a tile: few enough that threads have chunks to share
@@ -70,6 +71,7 @@ class Sample:
     weights: np.ndarray | None = None
     offset: np.ndarray | None = None
     strata: np.ndarray | None = None
+    absorbed: Indicators | None = None
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -95,10 +97,11 @@ class Sample:
         return function(self, *arguments)
 
     def subset(self, rows: np.ndarray) -> Sample:
-        by_row = (
+        weights, offset, strata = (
             None if values is None else values[rows] for values in (self.weights, self.offset, self.strata)
         )
-        return Sample(self.family, self.matrix.subset(rows), np.ascontiguousarray(self.y[:, rows]), *by_row)
+        y, absorbed = np.ascontiguousarray(self.y[:, rows]), self.absorbed and self.absorbed.subset(rows)
+        return Sample(self.family, self.matrix.subset(rows), y, weights, offset, strata, absorbed)
 
     def stays_sparse(self, selection: Selection) -> bool:
         return isinstance(self.matrix, Sparse) and selection.mixing is None

@@ -64,4 +64,9 @@ class Solver:
         path = recorder.path({name: getattr(trace, name) for name in trace.hints})
         if path.segments and null.largest_gradient:
             conditioning.check(objective, path.segments[-1], path.lambdas[-1], null.largest_gradient)
-        return path
+        return self.completed(path)
+
+    def completed(self, path: Path) -> Path:
+        """With the effects of any absorbed factors."""
+        absorption = self.objective.loss.absorption
+        return absorption.restore(path) if absorption else path

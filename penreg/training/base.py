@@ -84,6 +84,7 @@ def sample_of(observations: Observations, family: Family, y: np.ndarray) -> Samp
         observations.weights,
         observations.offset,
         observations.strata,
+        observations.absorbed,
     )
 
 

@@ -26,6 +26,18 @@ def held_out_whole(training: InMemory, factors: np.ndarray, repeats: Sequence[Sp
     return found
 
 
+def unseen_shares(training: InMemory, splits: Splits) -> dict[str, float]:
+    """By absorbed factor, the share of the held-out rows whose level has no training row."""
+    assert training.observations.absorbed is not None
+    indicators = training.observations.absorbed.subset(training.used)
+    unseen = [
+        (indicators.subset(splits.training(k)).sums() == 0)[indicators.codes[splits.held_out(k)]]
+        for k in range(len(splits.names))
+    ]
+    labels = (factor.expression.label for factor in training.design.absorbed)
+    return dict(zip(labels, np.vstack(unseen).mean(axis=0), strict=True))
+
+
 def _levels(values: sp.csr_array) -> sp.csr_array:
     """Rows by levels. A factor's are its distinct rows; any other column's is where it is not 0."""
     n, width = values.shape

@@ -57,6 +57,10 @@ def _checked(training: Training, has_offset: bool) -> Training:
     family = training.family
     if training.design.strata_levels is not None and family.by_rows:
         raise ValueError(f'strata apply only to family="cox". For {family.name}, use the column as a factor.')
+    if training.design.absorbed and (family.coupled or not family.by_rows or training.outputs > 1):
+        cure = "Use strata()" if family.survival else "Write C(g), and give it a penalty_factor of 0"
+        what = "several responses" if family.quadratic else f"the {family.title} family"
+        raise ValueError(f"absorb() is not available for {what}. {cure}.")
     if has_offset and family.free_outputs(training.outputs) < training.outputs:
         raise ValueError(
             "An offset would add the same to every class of a multinomial fit, and do nothing. Leave it out."

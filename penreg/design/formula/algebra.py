@@ -125,7 +125,8 @@ class Expansion:
                 self._check(len(total.products))
             elif terms.specials:
                 raise error_at(
-                    part, "offset() and strata() can only be added. For a negative offset, write offset(-x)."
+                    part,
+                    "offset(), strata() and absorb() can only be added. Write offset(-x) for a negative one.",
                 )
             elif position == 0 and terms.products:
                 raise error_at(
@@ -140,7 +141,8 @@ class Expansion:
         terms = self.expand(node)
         if terms.specials or terms.intercept is not None:
             raise error_at(
-                node, "0, 1, offset() and strata() cannot be part of an interaction. Add them on their own."
+                node,
+                "0, 1, offset(), strata() and absorb() cannot be part of an interaction. Add them alone.",
             )
         return list(terms.products.values())
 

@@ -42,7 +42,8 @@ _FALLBACKS = {
 }
 _FIXED = {"C", "I", "Q", "_range", "_narrow"}
 _CONSTANTS = {"T": True, "F": False, "Inf": math.inf, "NULL": None}
-_MISPLACED = {"Surv": "the whole response", "cbind": "the response", "offset": "a term", "strata": "a term"}
+_MISPLACED = {"Surv": "the whole response", "cbind": "the response"}
+_MISPLACED |= dict.fromkeys(("offset", "strata", "absorb"), "a term")
 _SEE_MISSING = {"fillna", "isna", "isnull", "notna", "notnull", "isnan", "nan_to_num", "ffill", "bfill"}
 
 
@@ -203,7 +204,7 @@ class Binder(ast.NodeTransformer):
         return self._lookup(name) if name else self.generic_visit(node)
 
     def _lookup(self, name: str, *, called: bool = False, option: bool = False) -> ast.expr:
-        if name in _MISPLACED and called:
+        if name in _MISPLACED and called and not (name == "absorb" and callable(self.environment.get(name))):
             raise ValueError(f"{name}() must stand alone as {_MISPLACED[name]}.")
         if (
             name in _CONSTANTS

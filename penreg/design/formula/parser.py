@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import copy
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -38,18 +39,23 @@ class Formula:
     intercept: bool
     offsets: list[Expression]
     strata: Expression | None
+    absorbed: list[Expression]
     dotted: frozenset[str]
     contrasts: dict[str, Any]
     lags: dict[str, Lag]
 
     @property
     def expressions(self) -> list[Expression]:
-        return [*self.responses, *self.predictors, *self.offsets, *([self.strata] if self.strata else [])]
+        return [*self.responses, *self.predictors, *self._specials]
+
+    @property
+    def _specials(self) -> list[Expression]:
+        return [*self.offsets, *self.absorbed, *([self.strata] if self.strata else [])]
 
     @property
     def predictor_columns(self) -> set[str]:
         """The columns that nothing but predictors use."""
-        others = [*self.responses, *self.offsets, *([self.strata] if self.strata else [])]
+        others = [*self.responses, *self._specials]
         return set(self.columns).difference(*(expression.columns for expression in others))
 
     @property
@@ -117,17 +123,20 @@ class _Parser:
         check_widths(predictors, products, len(self.table))
         specials = [self.specials[piece.start] for piece in terms.specials]
         offsets = {part.label: part for kind, parts in specials if kind == "offset" for part in parts}
+        absorbed = {part.label: part for kind, parts in specials if kind == "absorb" for part in parts}
+        _check_no_leak(responses, list(absorbed.values()))
         return Formula(
             text=self.text,
             responses=responses,
             survival=survival,
             predictors=predictors,
             products=products,
-            intercept=terms.intercept is not False,
+            intercept=terms.intercept is not False or bool(absorbed),
             offsets=list(offsets.values()),
             strata=self.binder.crossed(
                 [part for kind, parts in specials if kind == "strata" for part in parts]
             ),
+            absorbed=list(absorbed.values()),
             dotted=frozenset(self.variables[position].columns[0] for position in used if position >= n_typed),
             contrasts=self.contrasts,
             lags=self.binder.lags,
@@ -174,6 +183,9 @@ class _Parser:
                     raise ValueError("offset() takes one argument.")
                 self.specials[piece.start] = kind, [self.binder.bind(part) for part in _arguments(tree)]
                 return TermSet(specials=[piece])
+            if kind == "absorb" and not callable(self.binder.environment.get(kind)):
+                self.specials[piece.start] = kind, [self._absorbed(part) for part in _arguments(tree)]
+                return TermSet(specials=[piece])
             trees = self.binder.for_each_lag(tree)
             return TermSet().add(
                 [self._variable(piece.text + f"[lag {k}]" * (k is not None), each)]
@@ -181,6 +193,14 @@ class _Parser:
             )
         except ValueError as error:
             raise pointing(str(error), self.text, piece.start, piece.end) from None
+
+    def _absorbed(self, tree: ast.expr) -> Expression:
+        """A factor, whatever its type. Here a colon crosses factors, and is not a range."""
+        parts = [tree]
+        while call_name(parts[0]) == "_range":
+            parts[:1] = _arguments(parts[0])
+        label = ":".join(self.binder.bind(copy.deepcopy(part)).label for part in parts)
+        return replace(self.binder.bind(call("interaction", *parts)), label=label)
 
     def _variable(self, label: str, tree: ast.expr) -> int:
         key = (ast.dump(tree),)

@@ -104,6 +104,10 @@ class SavedSolutions(Solutions):
         shape = about.census.used, about.design.n_columns, about.outputs
         variant = file.newer("options.adaptive", False, bool), file.newer("options.gamma", None, float, None)
         super().__init__(Setting(about.family, about.problem, *shape, *variant), path, path, None)
+        if levels := sum(len(factor.levels) for factor in about.design.absorbed):
+            rows, df = (file.value(f"absorbed.{name}", int) for name in ("rows", "df"))
+            self.setting = replace(self.setting, n_rows=rows, absorbed=df)
+            self._effects = file.array(f"{folder}/absorbed", "f", len(lambdas), levels + 1)
         self.reason = file.value("stop", str, None)
         self.coefs = _coefs(file, folder, len(lambdas), (about.design.n_columns + 1) * about.outputs)
         self.n_nonzero, self.df, self.llf = column("n_nonzero", "i"), column("df"), column("llf")
@@ -123,6 +127,9 @@ class SavedSolutions(Solutions):
                 file.array("baseline/ends", "f", about.n_strata),
                 file.newer("options.ties_rounding", False, bool),
             )
+
+    def effects_at(self, position: int) -> np.ndarray:
+        return self._effects[position]
 
     def baseline(self, n_strata: int, position: int | None = None) -> Baseline:
         whole = self._baseline
@@ -152,6 +159,7 @@ def _description(file: Archive, design: Design) -> Description:
         bounds=optional("columns/bounds", "f", 2),
         groups=groups,
         scale_groups=design.scale_groups,
+        absorbs=bool(design.absorbed),
         swaps=file.newer("options.swaps", False, bool),
     )
     missing = file.value("rows.missing", dict)

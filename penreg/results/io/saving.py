@@ -69,6 +69,7 @@ def _document(view: View) -> dict[str, Any]:
             "missing": {name: int(count) for name, count in census.missing.items()},
             "events": whole.events if about.family.survival else None,
         },
+        "absorbed": {"df": whole.setting.absorbed, "rows": whole.setting.n_rows} if problem.absorbs else None,
         "null_deviance": float(whole.path.null_deviance),
         "passes": census.passes,
         "stop": whole.reason,
@@ -115,6 +116,8 @@ def _table(view: View, solutions: Solutions, folder: str) -> dict[str, np.ndarra
         "expected_false": None if mfdr.unavailable(solutions) else mfdr.expected_false(solutions),
         "residual_quantiles": residual_quantiles(view, solutions),
     }
+    if about.design.absorbed:
+        arrays["absorbed"] = np.array([solutions.effects_at(k) for k in range(len(path.lambdas))])
     shared = {}
     if about.family.survival:
         baseline = solutions.baseline(about.n_strata)

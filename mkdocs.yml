@@ -36,6 +36,7 @@ nav:
   - Fitting:
       - objective.md
       - formulas.md
+      - fixed-effects.md
       - families.md
       - choosing-lambda.md
       - tuning.md

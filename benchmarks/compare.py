@@ -19,7 +19,7 @@ from workloads import workloads
 OWN_TOLERANCE, PEER_TOLERANCE = 1e-6, 2e-2
 PEERS = ["glmnet", "adelie", "pycasso", "skglm", "skein", "sklearn", "statsmodels"]
 FOLDS = {"path": 0, "cv": 10}
-SHAPES = ["tall", "square", "wide", "spectra", "sparse", "logistic", "poisson"]
+SHAPES = ["tall", "square", "wide", "spectra", "sparse", "logistic", "small logistic", "poisson", "factors"]
 RACES = [
     *((name, penalty, "path") for name in SHAPES for penalty in ("lasso", "mcp")),
     *((name, penalty, "cv") for name in ("tall", "wide", "logistic") for penalty in ("lasso", "mcp")),
@@ -30,7 +30,7 @@ RACES = [
 
 def enters(solver, workload, family, penalty, job):
     """Tell whether a solver has an adapter for a race."""
-    plain, dense = workload in [*SHAPES, "small"], workload != "sparse"
+    plain, dense = workload in [*SHAPES, "small"], workload not in ("sparse", "factors")
     return {
         "penreg": True,
         "glmnet": penalty != "mcp" and workload != "groups",

@@ -63,11 +63,15 @@ class Indicators:
             rank -= int(max(counts))
         return rank
 
-    def regress(self, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """The effects that fit `values` best in weighted least squares; 0 for a level without weight."""
+    def regress(self, values: np.ndarray, weights: np.ndarray, inexact: float = 0.0) -> np.ndarray:
+        """The effects that fit `values` best in weighted least squares; 0 for a level without weight.
+
+        They may miss the share `inexact` of what the factors explain.
+        """
         values, weights = (np.require(each, float, "CW") for each in (values, weights))
         effects, work = self.zeros(), self.zeros(4)
         target = ACCURACY**2 * _start(self.codes, values, weights, work)
+        target = max(target, inexact**2 * (work[1] @ work[2]))
         steps = max(ENTRIES_PER_CALL // self.codes.size, 1)
         for _ in range(0, MOST_ITERATIONS, steps):
             if not _iterate(self.codes, weights, effects, work, target, min(steps, MOST_ITERATIONS)) > target:
@@ -109,14 +113,18 @@ def _iterate(
             break
         for j in range(len(inverse)):
             product[j] = 0.0
-        curvature = 0.0
-        for i in range(len(codes)):
-            total = 0.0
-            for k in range(codes.shape[1]):
+        curvature, last = 0.0, codes.shape[1] - 1
+        for i in range(len(codes)):  # the first and last factors are written out, since most fits have two
+            first, final = np.uint32(codes[i, 0]), np.uint32(codes[i, last])
+            total = direction[first] + (direction[final] if last else 0.0)
+            for k in range(1, last):
                 total += direction[codes[i, k]]
-            curvature += weights[i] * total * total
-            for k in range(codes.shape[1]):
-                product[codes[i, k]] += weights[i] * total
+            weighted = weights[i] * total
+            curvature += weighted * total
+            product[first] += weighted
+            product[final] += weighted if last else 0.0
+            for k in range(1, last):
+                product[codes[i, k]] += weighted
         step, before, size = size / curvature, size, 0.0
         for j in range(len(inverse)):
             effects[j] += step * direction[j]

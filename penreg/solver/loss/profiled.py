@@ -21,6 +21,7 @@ from penreg.matrices.indicators import Indicators
 DECREMENT = {True: 1e-14, False: 1e-21}
 LONGEST_STEP = 4.0  # in a logarithm or a logit, whose quadratic model holds no further
 LEAST_INFORMATION = 1e-14  # of the mean: a level that goes to infinity then slows down, and never underflows
+INEXACT = 1e-5  # of a step: the next one corrects it, and the last is itself near rounding
 MOST_STEPS = 300
 
 
@@ -73,7 +74,7 @@ class Profiled(Family):
         for _ in range(MOST_STEPS if np.isfinite(deviance) else 0):
             slope, fisher = (each[0, 0] for each in family.derivatives(target, eta.copy(), True))
             floored = np.maximum(fisher, LEAST_INFORMATION * max(fisher.mean(), 1e-100))
-            step = indicators.regress(-slope / floored, floored)
+            step = indicators.regress(-slope / floored, floored, INEXACT)
             change = indicators.times(step)
             if not np.isfinite(decrement := -slope @ change):
                 break

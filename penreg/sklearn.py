@@ -13,6 +13,7 @@ import scipy.sparse as sp
 
 from penreg import checks, request
 from penreg.design import Table
+from penreg.families.registry import checked_family
 from penreg.fitting.schemes import DEFAULT_FOLDS, deal
 from penreg.model import Model
 from penreg.options import with_defaults
@@ -47,8 +48,9 @@ _SHARED = """Parameters
         The concavity of MCP and SCAD. SCAD is usually given 3.7.
     l1_ratio : float, optional
         By default 1 for MCP and SCAD, and 0.5 for the elastic net. Other penalties ignore it.
-    family : str or statsmodels family, optional
-        By default gaussian for regression, and binomial or multinomial for classification.
+    family : str, or object from penreg.families or statsmodels, optional
+        By default gaussian for regression, and binomial or multinomial for classification. The
+        classifier also takes "ordinal", and then has one row of `coef_`.
     formula : str, optional
         A right-hand side, such as ``"log(age) + sex"`` or ``"."``. X may then have text and categories.
     missing : {"raise", "impute"}, default "raise"
@@ -225,6 +227,17 @@ def _weights(sample_weight: Any, n: int) -> np.ndarray | None:
     return np.full(n, sample_weight) if np.ndim(np.asarray(sample_weight)) == 0 else np.asarray(sample_weight)
 
 
+def _in_order(y: Any, classes: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted classes and their codes, put in the order that `y` declares or else that of numbers."""
+    dtype = getattr(y, "dtype", None)
+    if isinstance(dtype, pd.CategoricalDtype) and dtype.ordered:
+        order = np.argsort(dtype.categories.get_indexer(classes))
+        return classes[order], np.argsort(order)[codes]
+    if any(isinstance(label, str) for label in classes):
+        raise ValueError('family="ordinal" needs y to be numbers, or a pandas Categorical with ordered=True.')
+    return classes, codes
+
+
 def _fit_at(model: Model, alpha: float, effort: Any) -> Results:
     """The fit at `alpha`, or at the last lambda before the classes separate, so that a search can go on."""
     try:
@@ -261,13 +274,14 @@ class PenalizedRegressor(RegressorMixin, _Penalized):
         `groups` labels the rows that cross-validation must keep together, unlike the constructor's, which
         labels columns. `offset` is added to the linear predictor, and must be given to `predict` too.
         """
-        if self.family in ("cox", "multinomial"):
+        family = checked_family(self.family or "gaussian", None)
+        if family.survival or family.multiclass:
             raise ValueError(
                 f"PenalizedRegressor does not fit family={self.family!r}. "
                 "Use PenalizedClassifier for classes, and penreg.Model for survival."
             )
         X, y = self._validated(X, y, multi_output=True, y_numeric=True)
-        self._fit(X, y, self.family or "gaussian", self.cv, _weights(sample_weight, len(y)), groups, offset)
+        self._fit(X, y, family, self.cv, _weights(sample_weight, len(y)), groups, offset)
         if y.ndim == 1:
             self.coef_, self.intercept_ = self.coef_[0], self.intercept_[0]
         return self
@@ -287,7 +301,7 @@ class PenalizedClassifier(ClassifierMixin, _Penalized):
 
     {_SHARED}
     classes_ : ndarray
-        The labels, sorted.
+        The labels, sorted; for "ordinal", in their own order.
 
     Examples
     --------
@@ -303,14 +317,16 @@ class PenalizedClassifier(ClassifierMixin, _Penalized):
 
         `groups` and `offset` are as in `PenalizedRegressor.fit`.
         """
-        X, y = self._validated(X, y)
+        given, (X, y) = y, self._validated(X, y)
         check_classification_targets(y)
         self.classes_, codes = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
             raise ValueError("y has only one class; at least two are needed.")
         family = self.family or ("binomial" if len(self.classes_) == 2 else "multinomial")
         name = family if isinstance(family, str) else type(family).__name__.lower()
-        checks.choice("family", name, ("binomial", "multinomial"))
+        ordinal = checks.choice("family", name, ("binomial", "multinomial", "ordinal")) == "ordinal"
+        if ordinal:
+            self.classes_, codes = _in_order(given, self.classes_, codes)
         weights, counted = _weights(sample_weight, len(y)), np.ones(len(y), dtype=bool)
         if weights is not None and weights.shape == y.shape and weights.any():  # the model refuses others
             counted = weights != 0
@@ -321,9 +337,12 @@ class PenalizedClassifier(ClassifierMixin, _Penalized):
         else:
             # A row of an absent class has no weight, so any label serves for it.
             codes = np.searchsorted(self._present, codes) % len(self._present)
-            labels = pd.Categorical.from_codes(codes, self.classes_[self._present])
+            labels = pd.Categorical.from_codes(codes, self.classes_[self._present], ordered=ordinal)
             cv = self.cv if groups is not None or self.alpha is not None else self._folds(codes, counted)
             self._fit(X, labels, family, cv, weights, groups, offset)
+        self._ordinal = ordinal
+        if ordinal:
+            return self
         if len(self._present) < len(self.classes_):
             self.coef_ = self._for_all_classes(self.coef_.T, 0.0).T
             self.intercept_ = self._for_all_classes(self.intercept_[None], _NEVER)[0]
@@ -352,8 +371,14 @@ class PenalizedClassifier(ClassifierMixin, _Penalized):
         return filled
 
     def decision_function(self, X: Any, offset: Any = None) -> np.ndarray:
-        """The linear predictor: that of the second of two classes, or a column for each of more."""
-        scores = self._predict(X, "linear", offset)
+        """The linear predictor: that of the second of two classes, or a column for each of more.
+
+        For ordered classes these are log probabilities, and ``results_.predict`` has the one predictor.
+        """
+        if getattr(self, "_ordinal", False):  # scikit-learn expects the largest to mark the predicted class
+            scores = np.log(np.maximum(self._predict(X, "mean", offset), np.exp(_NEVER)))
+        else:
+            scores = self._predict(X, "linear", offset)
         scores = self._for_all_classes(scores.reshape(len(scores), -1), _NEVER)
         return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
 

@@ -38,13 +38,17 @@ class Response:
     levels : tuple or None
         The classes, in sorted or Categorical order; None for numbers.
     survival : bool
-        Whether the columns are those of ``Surv(time, event)`` or ``Surv(start, stop, event)``.
+        Whether the columns are those of ``Surv(time, event)`` or ``Surv(start, stop, event)``. Any levels
+        are then the event's.
+    ordered : bool
+        Whether the levels were declared to have an order.
     """
 
     values: np.ndarray
     names: tuple[str, ...]
     levels: tuple[Level, ...] | None = None
     survival: bool = False
+    ordered: bool = False
 
 
 class LeftSide(NamedTuple):
@@ -73,7 +77,7 @@ class LeftSide(NamedTuple):
                 f"The response, {', '.join(self.names)}, has no value in any of the {len(table)} rows."
             )
         columns = dict(zip(self.names, map(frame.value, self.expressions), strict=True))
-        return replace(response_of(columns, frame.index), survival=self.survival), frame.kept
+        return replace(response_of(columns, frame.index, self.survival), survival=self.survival), frame.kept
 
     def record(self) -> dict[str, Any]:
         """A fit can be saved, and predicts, even if its response cannot."""
@@ -113,7 +117,8 @@ def read_given(endog: Any, index: pd.Index, labelled: bool, survival: bool) -> t
     kept, _ = complete_rows(gaps_in(columns), index, "drop")
     if not kept.any():
         raise ValueError(f"The response has no value in any of the {len(kept)} rows.")
-    return response_of({name: column.take(kept) for name, column in columns.items()}, index[kept]), kept
+    columns = {name: column.take(kept) for name, column in columns.items()}
+    return response_of(columns, index[kept], survival), kept
 
 
 def read_endog(endog: Any, index: pd.Index, labelled: bool, survival: bool) -> dict[str, Column]:
@@ -153,13 +158,14 @@ def _columns(endog: Any, index: pd.Index, labelled: bool) -> dict[str, Column]:
     return {"y" if name is None or name == "" else str(name): read_vector("endog", endog, index, labelled)}
 
 
-def response_of(columns: dict[str, Column], index: pd.Index) -> Response:
-    name, column = next(iter(columns.items()))
-    if len(columns) > 1:
-        return Response(
-            np.column_stack([finite_numbers(*each, index) for each in columns.items()]), tuple(columns)
-        )
-    if column.kind == "number":
-        return Response(finite_numbers(name, column, index)[:, None], (name,))
-    factor = learn_factor(Expression.of_column(name), Profile.of(column))
-    return Response(factor.codes.of(column).astype(float)[:, None], (name,), factor.levels)
+def response_of(columns: dict[str, Column], index: pd.Index, survival: bool = False) -> Response:
+    """Labels are taken in a lone column, and as text in the event of a survival response."""
+    *others, (name, column) = columns.items()
+    values, levels = [finite_numbers(*each, index) for each in others], None
+    if column.kind == "number" or (others and not (survival and str in map(type, column.levels()))):
+        values.append(finite_numbers(name, column, index))
+    else:
+        factor = learn_factor(Expression.of_column(name), Profile.of(column))
+        values, levels = [*values, factor.codes.of(column).astype(float)], factor.levels
+    stacked = np.column_stack(values) if others else values[0][:, None]
+    return Response(stacked, tuple(columns), levels, ordered=column.ordered)

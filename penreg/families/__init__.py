@@ -1,1 +1,9 @@
-"""Families: the loss and its derivatives in the linear predictor."""
+"""Families that take settings. `family=` accepts these objects, or a family's name."""
+
+from penreg.families.fine_gray import FineGray
+from penreg.families.log_linear import Tweedie
+from penreg.families.negative_binomial import NegativeBinomial
+from penreg.families.ordinal import Ordinal
+from penreg.families.robust import Huber, Quantile
+
+__all__ = ["FineGray", "Huber", "NegativeBinomial", "Ordinal", "Quantile", "Tweedie"]

@@ -9,9 +9,10 @@ from __future__ import annotations
 import ctypes
 import weakref
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -30,6 +31,7 @@ class Outcome(NamedTuple):
     levels: tuple[Any, ...] | None
     survival: bool
     rows: Any  # the rows' labels, for messages
+    ordered: bool = False  # the levels were declared to have an order
 
     @property
     def name(self) -> str:
@@ -61,7 +63,9 @@ class Target(NamedTuple):
 
 @dataclass(frozen=True)
 class Family(ABC):
-    labels: tuple[Any, ...] | None = field(default=None, kw_only=True, compare=False)  # of its classes
+    labels: tuple[Any, ...] | None = field(
+        default=None, kw_only=True, compare=False, repr=False
+    )  # of its classes
 
     name: ClassVar[str]
     link: ClassVar[str]
@@ -74,11 +78,13 @@ class Family(ABC):
     estimates_scale: ClassVar[bool] = False
     coupled: ClassVar[bool] = False  # the Hessian in eta is not diagonal
     by_rows: ClassVar[bool] = True  # the loss is a sum over rows, so they can be taken in chunks
+    location: ClassVar[bool] = False  # the loss depends on y - eta alone
 
     # What it offers once it is fitted.
     measures: ClassVar[tuple[str, ...]] = ("deviance", "rmse", "mae", "rsquared", *CALIBRATION)  # of `score`
     survival: ClassVar[bool] = False  # y has the rows start, stop and event, and there is a `baseline`
     per_class: ClassVar[bool] = False  # each class has coefficients of its own
+    multiclass: ClassVar[bool] = False  # y and `mean` have a row for each class
     has_inference: ClassVar[bool] = False  # the mFDR and the debiased intervals hold
     statsmodels_model: ClassVar[str | None] = None  # the class that fits it without a penalty
     response_range: ClassVar[tuple[float, float] | None] = None  # with `variance`, for prediction intervals
@@ -97,6 +103,48 @@ class Family(ABC):
     def ratio(self) -> str | None:
         """What the exponential of a coefficient is called, if it has a meaning."""
         return "exp(coef)" if self.link in ("log", "logit") else None
+
+    @property
+    def why_in_memory(self) -> str | None:
+        """Why it cannot be fitted on partitioned rows; None if it can."""
+        return None
+
+    @property
+    def curvature(self) -> float | None:
+        """A constant to rescale concave penalties by, where the rows' own curvatures are too erratic."""
+        return None
+
+    @property
+    def dispersion(self) -> float:
+        """What divides differences in deviance to make them twice those in log-likelihood."""
+        return 1.0
+
+    # A family may have parameters of its own. It learns them before the path, or estimates them at each
+    # lambda as `Estimating` does. Either way a path keeps them, and `at` gives the family of one fit.
+
+    @property
+    def parameter_names(self) -> tuple[str, ...]:
+        return ()
+
+    @property
+    def n_estimated(self) -> int:
+        """How many parameters it fits together with the coefficients."""
+        return 0
+
+    def learn(self, pilot: Any) -> Self:
+        """With all that it must know of the training rows beforehand, from a `solver.pilot.Pilot`."""
+        return self
+
+    def estimate(self, target: Any, eta: np.ndarray) -> np.ndarray:
+        """Its parameters, a row for each fit. Only `Estimating` reads the rows."""
+        return np.tile(np.array([getattr(self, name) for name in self.parameter_names], float), (len(eta), 1))
+
+    def at(self, parameters: np.ndarray) -> Self:
+        """With these parameters fixed. Given a row for each of several fits, it can only score those."""
+        if not parameters.size:
+            return self
+        first = parameters[0] if parameters.ndim > 1 else parameters
+        return replace(self, **dict(zip(self.parameter_names, first.tolist(), strict=True)))
 
     def variance(self, mean: np.ndarray) -> np.ndarray:
         """The response's variance at this mean, up to a constant factor."""
@@ -119,6 +167,14 @@ class Family(ABC):
         from statsmodels.genmod import families
 
         return getattr(families, self.name.title())(getattr(families.links, self.link.title())())
+
+    def trials(self, outcome: Outcome) -> np.ndarray | None:
+        """What each row's weight is to be multiplied by, for a response that counts its own trials."""
+        return None
+
+    def reading(self, outcome: Outcome, classes: tuple[Any, ...] | None) -> Self:
+        """With what it must remember of the response's form."""
+        return self if classes is None else replace(self, labels=classes)
 
     def classes(self, outcome: Outcome) -> tuple[Any, ...] | None:
         """The labels of the classes, for a family that classifies."""
@@ -148,7 +204,7 @@ class Family(ABC):
         if outcome.values.shape[1] > 1 and not several:
             raise ValueError(
                 f"The {self.name} family takes one response, but got {outcome.name}. Fit each on its own; "
-                "for successes out of trials, give their ratio with weights=trials."
+                'cbind(successes, failures) needs family="binomial".'
             )
 
     def kinds(self, y: np.ndarray) -> np.ndarray:
@@ -219,21 +275,26 @@ class Family(ABC):
         return 2 * (self._terms(target, eta)[2] + self.loss_offset(target))
 
     def _terms(self, target: Any, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        if type(self).pointwise is not Family.pointwise:
+        if self.by_rows and type(self).pointwise is not Family.pointwise:
             slope, fisher, loss = self.pointwise(target.y, eta)
             return target.weigh(slope), target.weigh(fisher), target.total(loss)
         fits = eta.reshape(-1, *eta.shape[-2:])
-        rows = self.predictors(target, eta.shape[-1], Failures())
-        rows.count, rows.wants_fisher = eta.shape[-1], True
         slope, fisher, loss = np.empty(fits.shape), np.empty(fits.shape), np.empty(len(fits))
+        for some, rows in self._differentiated(target, fits):
+            slope[some], fisher[some] = rows.lanes("eta"), rows.lanes("fisher")
+            loss[some] = rows.array("totals")[: rows.fits]
+        return slope.reshape(eta.shape), fisher.reshape(eta.shape), loss.reshape(eta.shape[:-2])
+
+    def _differentiated(self, target: Any, fits: np.ndarray) -> Iterator[tuple[slice, Predictors]]:
+        """What compiled code makes of each run of LANES fits."""
+        rows = self.predictors(target, fits.shape[-1], Failures())
+        rows.count, rows.wants_fisher = fits.shape[-1], True
         for first in range(0, len(fits), LANES):
             some = slice(first, first + LANES)
             rows.fits, rows.array("totals")[:] = len(fits[some]), 0.0
             rows.lanes("eta")[:] = fits[some]
             rows.call("differentiate", rows.family, ctypes.addressof(rows))
-            slope[some], fisher[some] = rows.lanes("eta"), rows.lanes("fisher")
-            loss[some] = rows.array("totals")[: rows.fits]
-        return slope.reshape(eta.shape), fisher.reshape(eta.shape), loss.reshape(eta.shape[:-2])
+            yield some, rows
 
     @abstractmethod
     def log_likelihood(self, target: Any, eta: np.ndarray, scale: float) -> float:
@@ -244,7 +305,7 @@ class Family(ABC):
         raise NotImplementedError
 
     def overflows(self, target: Any, eta: np.ndarray) -> bool:
-        """Whether one fit is too extreme for its loss to be computed. Asked only where `by_rows` is false."""
+        """Whether one fit is too extreme for its loss to be computed. Asked only for survival."""
         return False
 
     def residuals(self, target: Any, eta: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,6 +13,8 @@ ROUNDING = 1e-12  # a response this near to 0 or 1 is a class, and not a proport
 
 @dataclass(frozen=True)
 class Binomial(Family):
+    counts_trials: bool = field(default=False, kw_only=True, repr=False)  # its weights do, from cbind()
+
     name = "binomial"
     link = "logit"
     scores = ("deviance", "mae", "class", "auc")
@@ -26,9 +28,22 @@ class Binomial(Family):
         return "odds ratio" if self.link == "logit" else super().ratio
 
     def weights_are_trials(self, y: np.ndarray) -> bool:
-        return bool((y * (1 - y)).any())
+        return self.counts_trials or bool((y * (1 - y)).any())
+
+    def trials(self, outcome: Outcome) -> np.ndarray | None:
+        if outcome.values.shape[1] != 2 or outcome.survival:
+            return None
+        for name, counts in zip(("successes", "failures"), outcome.values.T, strict=True):
+            cure = "Write cbind(successes, failures), where the failures are the trials less the successes."
+            outcome.refuse_rows(counts < 0, f"a negative number of {name}", cure)
+        return outcome.values.sum(axis=1)
+
+    def reading(self, outcome: Outcome, classes: tuple[Any, ...] | None) -> Self:
+        return replace(self, labels=classes, counts_trials=self.trials(outcome) is not None)
 
     def classes(self, outcome: Outcome) -> tuple[Any, ...]:
+        if self.trials(outcome) is not None:
+            return 0, 1
         self.check_shape(outcome)
         if outcome.levels is None and (np.abs(outcome.values - 0.5) <= 0.5 + ROUNDING).all():
             return 0, 1
@@ -47,6 +62,8 @@ class Binomial(Family):
 
     def encode(self, outcome: Outcome, classes: tuple[Any, ...] | None) -> np.ndarray:
         y = outcome.values.T
+        if (trials := self.trials(outcome)) is not None:
+            return y[:1] / np.where(trials > 0, trials, 1.0)
         if outcome.levels is None and classes not in (None, (0, 1)):
             return (y == max(classes or ())).astype(float)
         y = np.where(np.abs(np.abs(y - 0.5) - 0.5) <= ROUNDING, y > 0.5, y)
@@ -81,7 +98,9 @@ class Binomial(Family):
         return float(target.total(entropy(target.y)))
 
     def log_likelihood(self, target: Target, eta: np.ndarray, scale: float) -> float:
-        saturated = entropy(target.y) - log_gamma(1 + target.y) - log_gamma(2 - target.y)
+        n = target.weights if self.counts_trials and target.weights is not None else np.ones(1)
+        ways = log_gamma(n + 1) - log_gamma(1 + n * target.y) - log_gamma(1 + n - n * target.y)
+        saturated = entropy(target.y) + ways / n
         return float(target.total(saturated) - self.deviance(target, eta) / 2)
 
 

@@ -33,6 +33,7 @@ class Cox(Family):
     survival = True
     has_inference = True
     statsmodels_model = "PHReg"
+    why_in_memory = "each event is compared with all rows at risk, so its loss does not add across partitions"
 
     @property
     def detail(self) -> str:
@@ -44,10 +45,16 @@ class Cox(Family):
         return curvature > 1e-12 * target.weights
 
     def encode(self, outcome: Outcome, classes: tuple[Any, ...] | None) -> np.ndarray:
-        if outcome.values.shape[1] not in (2, 3) or outcome.levels is not None:
+        if outcome.values.shape[1] not in (2, 3):
             raise ValueError(
                 "The cox family needs the response Surv(time, event) or Surv(start, stop, event), or those "
                 f"columns as an array; got {outcome.name}."
+            )
+        if outcome.levels is not None:
+            name, last = outcome.names[-1], outcome.levels[-1]
+            raise ValueError(
+                f"{name!r} must be numeric here, but holds {last!r}. For an event, write a condition such as "
+                f"{name} == {last!r}; for competing risks, use penreg.families.FineGray."
             )
         times, event = list(tied(outcome.values.T[:-1])), outcome.values[:, -1]
         _check_events(outcome, event)
@@ -122,7 +129,10 @@ def _check_events(outcome: Outcome, event: np.ndarray) -> None:
     if not wrong.any():
         return
     value, name = float(event[np.argmax(wrong)]), outcome.names[-1]
-    cure = "Give 1 for an event and 0 for censoring, as in Surv(time, status == 2)."
+    cure = (
+        "Give 1 for an event and 0 for censoring, as in Surv(time, status == 2). For competing risks, use "
+        "penreg.families.FineGray."
+    )
     if np.abs(event - (event > 0.5)).max() < 1e-4:
         cure = (
             f"That is nearly {int(value > 0.5)}, as rounding or a file's conversion can leave it. "

@@ -13,6 +13,7 @@ class Gaussian(Family):
     name = "gaussian"
     link = "identity"
     quadratic = True
+    location = True
     estimates_scale = True
     has_inference = True
     statsmodels_model = "OLS"

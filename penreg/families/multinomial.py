@@ -23,6 +23,7 @@ class Multinomial(Family):
     coupled = True
     measures = ("deviance", "auc", "brier", "accuracy")
     per_class = True
+    multiclass = True
     statsmodels_model = "MNLogit"
 
     def classes(self, outcome: Outcome) -> tuple[Any, ...]:

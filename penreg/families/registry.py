@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 from penreg import checks
@@ -9,37 +10,64 @@ from penreg.families import adapter
 from penreg.families.base import Family
 from penreg.families.binomial import Binomial
 from penreg.families.cox import Cox
+from penreg.families.fine_gray import FineGray
 from penreg.families.gaussian import Gaussian
-from penreg.families.log_linear import Gamma, Poisson
+from penreg.families.log_linear import Gamma, Poisson, Tweedie
 from penreg.families.multinomial import Multinomial
+from penreg.families.negative_binomial import NegativeBinomial
+from penreg.families.ordinal import Ordinal
+from penreg.families.robust import Huber, Quantile
 
 FAMILIES: dict[str, type[Family]] = {
-    kind.name: kind for kind in (Gaussian, Binomial, Poisson, Gamma, Multinomial, Cox)
+    kind.name: kind
+    for kind in (
+        Gaussian,
+        Huber,
+        Quantile,
+        Binomial,
+        Multinomial,
+        Ordinal,
+        Poisson,
+        NegativeBinomial,
+        Gamma,
+        Tweedie,
+        Cox,
+        FineGray,
+    )
 }
+# The statsmodels families that, with the same link, are fitted as penreg's own.
+SAME_AS_OWN = {kind.name: kind for kind in (Gaussian, Binomial, Poisson, Gamma)}
 
 
 def checked_family(family: Any, ties: str | None) -> Family:
     """The family that the `family` and `ties` options name."""
     if ties is not None:
-        if family != "cox":
-            raise ValueError('ties applies only to family="cox"; leave it out.')
-        return Cox(checks.choice("ties", ties, ("efron", "breslow")))
+        if not isinstance(own := checked_family(family, None), Cox):
+            raise ValueError('ties applies only to family="cox" and FineGray; leave it out.')
+        return replace(own, ties=checks.choice("ties", ties, ("efron", "breslow")))
+    if isinstance(family, Family):
+        return family
+    if family is FineGray or (isinstance(family, str) and family == FineGray.name):
+        raise ValueError("Say which status to model, as in family=penreg.families.FineGray(cause=1).")
+    if isinstance(family, type) and issubclass(family, Family):
+        raise TypeError(f"family must be an object, not its class. Write {family.__name__}().")
+    names = [name for name in FAMILIES if name != FineGray.name]
     if isinstance(family, str):
-        return FAMILIES[checks.choice("family", family, FAMILIES)]()
+        return FAMILIES[checks.choice("family", family, names)]()
     from statsmodels.genmod import families
 
     if not isinstance(family, families.Family):
         raise TypeError(
-            f"family must be one of {', '.join(map(repr, FAMILIES))}, or a statsmodels family object such as "
-            f"sm.families.Tweedie(); got {family!r}."
+            f"family must be one of {', '.join(map(repr, names))}, an object from penreg.families, or a "
+            f"statsmodels family object such as sm.families.Tweedie(); got {family!r}."
         )
-    own = FAMILIES.get(type(family).__name__.lower())
+    same = SAME_AS_OWN.get(type(family).__name__.lower())
     if (
-        own
-        and type(family.link).__name__.lower() == own.link
+        same
+        and type(family.link).__name__.lower() == same.link
         and type(family).__module__.startswith("statsmodels")
     ):
-        return own()
+        return same()
     return adapter.adapt(family)
 
 

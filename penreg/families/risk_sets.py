@@ -10,6 +10,7 @@ a binary tree over the times: subtracting it from a running sum could cancel all
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
@@ -17,7 +18,7 @@ import numpy as np
 
 from penreg.compiled import inner
 from penreg.compiled.lanes import LANES, LaneArray, every_lane, exp, log, maximum
-from penreg.compiled.structs import Floats, Ints, Struct, routine, struct
+from penreg.compiled.structs import Address, Floats, Ints, Struct, struct
 from penreg.families.predictors import Predictors
 
 # Risks are taken relative to the largest. This floor keeps the square of any sum's inverse finite.
@@ -37,6 +38,7 @@ class RiskSets(NamedTuple):
     fractions: np.ndarray  # by denominator: the share of the tied rows that has left
     saturated: float
     late: bool  # whether any entry is past 0
+    extend: Callable[[Sums], None] | None = None  # adds rows that stay at risk after their exit
 
     @classmethod
     def of(
@@ -88,23 +90,32 @@ class RiskSets(NamedTuple):
             (2 * times * LANES * self.late, "tree"),
         )
         sums.use(to_denominators=_to_denominators, to_rows=_to_rows)
+        if self.extend:
+            self.extend(sums)
         return sums
 
     def denominators(self, values: np.ndarray) -> np.ndarray:
         """The weighted sum of each row of `values` in each denominator."""
-        sums, result = self.sums(), np.empty((len(values), len(self.masses)))
+        return self._summed(values, "by_row", "by_denominator", len(self.masses), "to_denominators")
+
+    def to_rows(self, values: np.ndarray) -> np.ndarray:
+        """The transpose, unweighted: each row's sum over the denominators, by its share in them."""
+        return self._summed(values, "by_denominator", "by_row", len(self.weights), "to_rows", 1)
+
+    def _summed(self, values: np.ndarray, source: str, to: str, width: int, *call: Any) -> np.ndarray:
+        sums, result = self.sums(), np.empty((len(values), width))
         for first in range(0, len(values), LANES):
             some = values[first : first + LANES]
-            _lanes(sums, "by_row")[: len(some)] = some
-            routine(_to_denominators)(sums)
-            result[first : first + LANES] = _lanes(sums, "by_denominator")[: len(some)]
+            _lanes(sums, source)[: len(some)] = some
+            sums.call(call[0], ctypes.addressof(sums), *call[1:])
+            result[first : first + LANES] = _lanes(sums, to)[: len(some)]
         return result
 
     def hazards(self, risks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For one fit, the cumulative hazard at each time, and the hazard that each row bore."""
         sums = self.sums()
         _lanes(sums, "by_denominator")[:1] = self.masses / self.denominators(risks)
-        routine(_to_rows)(sums, 1)
+        sums.call("to_rows", ctypes.addressof(sums), 1)
         return _lanes(sums, "running")[0, 1:], _lanes(sums, "by_row")[0]
 
 
@@ -134,6 +145,10 @@ class Sums(Struct):
     tree: LaneArray
     to_denominators: Callable[[Self], None]
     to_rows: Callable[[Self, int], None]
+    extended: int  # the next two functions add to what those two find
+    extension: Address
+    add_to_denominators: Callable[[Address, Self], None]
+    add_to_rows: Callable[[Address, Self, int], None]
 
 
 def _lanes(sums: Sums, name: str) -> np.ndarray:
@@ -178,6 +193,8 @@ def _to_denominators(sums: Sums) -> None:
         at_risk = total + tree[count + time] if sums.late else total
         for k in range(sums.ends[time - 1], sums.ends[time]):
             sums.by_denominator[k] = at_risk - sums.fractions[k] * tied[time]
+    if sums.extended:
+        sums.add_to_denominators(sums.extension, sums)
 
 
 def _to_rows(sums: Sums, power: int) -> None:
@@ -198,6 +215,8 @@ def _to_rows(sums: Sums, power: int) -> None:
     for i in range(sums.n_rows):
         whole = _cover(sums, i, zero) if sums.entry[i] else cumulative[sums.exit[i]]
         sums.by_row[i] = whole - sums.event[i] * spared[sums.exit[i]]
+    if sums.extended:
+        sums.add_to_rows(sums.extension, sums, power)
 
 
 def differentiate(sums: Sums, rows: Predictors) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -97,7 +97,7 @@ class Engine:
         with parallel.threads(self.threads):
             if not family.estimates_scale:  # the deviance then differs from it only by a constant
                 first = rows.total(_log_likelihoods, path.at(0), np.ones(1))
-                return first - (path.deviance - path.deviance[0]) / 2
+                return first - (path.deviance - path.deviance[0]) / (2 * family.dispersion)
             pearson = rows.total(passes.along_path, path.segments, _pearson)
             return rows.total(_log_likelihoods, path, np.maximum(pearson / np.maximum(df_resid, 1), 1e-12))
 
@@ -132,5 +132,6 @@ def _pearson(sample: Sample, eta: np.ndarray) -> np.ndarray:
 
 def _log_likelihoods(sample: Sample, path: Path, scales: np.ndarray) -> np.ndarray:
     fits = (fit for eta in passes.linear_predictors(sample, path.segments) for fit in eta)
-    pairs = zip(fits, scales, strict=True)
-    return np.array([sample.family.log_likelihood(sample.target, eta, scale) for eta, scale in pairs])
+    family = sample.family.at(path.family_params[0])  # none that has parameters estimates a scale too
+    sample, pairs = replace(sample, family=family), zip(fits, scales, strict=True)
+    return np.array([family.log_likelihood(sample.target, eta, scale) for eta, scale in pairs])

@@ -36,7 +36,9 @@ def concordance(sample: Sample, eta: np.ndarray) -> np.ndarray:
 
 def concordant_pairs(y: np.ndarray, weights: np.ndarray, strata: np.ndarray, fits: np.ndarray) -> np.ndarray:
     """Harrell's index: each event meets the rows of its stratum that were at risk then and outlasted it."""
-    (start, stop, event), n = y, len(weights)
+    (start, stop, event), n = y[:3], len(weights)
+    if len(y) > 3:  # a row that a competing event ended outlasts every event (Wolbers and others, 2009)
+        stop = np.where(y[3], np.inf, stop)
     failed = np.flatnonzero(event)
     rows = np.concatenate([np.arange(n), np.arange(n), failed])
     kinds = np.concatenate(

@@ -35,10 +35,11 @@ def _absolute_error(sample: Sample, eta: np.ndarray) -> np.ndarray:
 
 
 def _misclassification(sample: Sample, eta: np.ndarray) -> np.ndarray:
-    if sample.outputs == 1:
-        wrong = np.where(sample.family.mean(eta) > 0.5, 1 - sample.y, sample.y)
+    chances = eta if sample.family.per_class else sample.family.mean(eta)
+    if sample.family.multiclass:
+        wrong = (chances.argmax(axis=1) != sample.y.argmax(axis=0))[:, None] * 1.0
     else:
-        wrong = (eta.argmax(axis=1) != sample.y.argmax(axis=0))[:, None] * 1.0
+        wrong = np.where(chances > 0.5, 1 - sample.y, sample.y)
     return _per_weight(sample, sample.target.total(wrong))
 
 

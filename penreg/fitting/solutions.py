@@ -87,6 +87,15 @@ class Solutions:
         assert effects is not None
         return effects[0]
 
+    @cached_property
+    def family_params(self) -> np.ndarray:
+        """A row for each lambda."""
+        return self.path.family_params
+
+    def family_at(self, position: int) -> Family:
+        """The family with its parameters fixed at one fit's."""
+        return self.setting.family.at(self.family_params[position])
+
     def linear_predictor(self, sample: Sample, position: int) -> np.ndarray:
         """One fit's, as outputs by rows."""
         segments = self.path.at(position).segments
@@ -118,7 +127,7 @@ class Solutions:
     def parameters(self) -> np.ndarray:
         setting = self.setting
         intercepts = setting.problem.intercept * setting.family.free_outputs(setting.outputs)
-        return self.df + intercepts + setting.absorbed
+        return self.df + intercepts + setting.absorbed + setting.family.n_estimated
 
     @property
     def df_resid(self) -> np.ndarray:
@@ -128,7 +137,9 @@ class Solutions:
     @cached_property
     def llf(self) -> np.ndarray:
         setting = self.setting
-        return self.needs_data("llf").log_likelihood(setting.family, self.path, setting.n_rows, self.df_resid)
+        return self.needs_data("llf").log_likelihood(
+            self.family_at(0), self.path, setting.n_rows, self.df_resid
+        )
 
     @cached_property
     def criteria(self) -> dict[str, np.ndarray]:

@@ -21,13 +21,20 @@ def kaplan_meier(
     y: np.ndarray, weights: np.ndarray, of_censoring: bool = False
 ) -> tuple[np.ndarray, np.ndarray]:
     """The distinct exit times, and the chance of lasting past each. At one time, events come first."""
-    times, ranks = np.unique(y[1], return_inverse=True)
-    failed, present = np.bincount(ranks, weights * y[2]), at_risk(y, weights, times)
+    (times, ranks), ended = np.unique(y[1], return_inverse=True), y[2:].sum(axis=0)  # by any cause
+    failed, present = np.bincount(ranks, weights * ended), at_risk(y, weights, times)
     leaving, present = (
-        (np.bincount(ranks, weights * (1 - y[2])), present - failed) if of_censoring else (failed, present)
+        (np.bincount(ranks, weights * (1 - ended)), present - failed) if of_censoring else (failed, present)
     )
     hazard = np.divide(leaving, present, out=np.zeros(len(times)), where=leaving > 0)
     return times, np.cumprod(np.clip(1 - hazard, 0, 1))
+
+
+def incidence(y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct exit times, and the chance of the event by each, among competing ones (Aalen-Johansen)."""
+    times, lasting = kaplan_meier(y, weights)
+    failed = np.bincount(np.searchsorted(times, y[1]), weights * y[2])
+    return times, np.cumsum(np.append(1.0, lasting[:-1]) * failed / at_risk(y, weights, times))
 
 
 def why_unweighted(y: np.ndarray, time: float) -> str | None:
@@ -45,6 +52,6 @@ def weighted_status(y: np.ndarray, weights: np.ndarray, time: float) -> tuple[np
     time = -matched(-matched(np.array([time]), times), -times[::-1])[0]  # rounding may go either way
     # A row censored at that very time is known to have lasted, as in R's survival::brier.
     failed = (y[1] <= time) & (y[2] > 0)
-    lasted = (y[1] >= time) & ~failed
+    lasted = ((y[1] >= time) | y[3:].any(axis=0)) & ~failed  # a competing event rules this one out
     chance = np.append(1.0, followed)[np.searchsorted(times, np.minimum(y[1], time))]
     return failed * 1.0, np.divide(weights, chance, out=np.zeros(len(weights)), where=failed | lasted)

@@ -41,8 +41,9 @@ def residual_quantiles(fit: Fit, solutions: Solutions) -> np.ndarray:
         rows = folds.splits.held_out(fold)
         rows = rows[np.linspace(0, len(rows) - 1, int(np.ceil(share * len(rows)))).astype(int)]
         part, residuals = sample.subset(rows), np.full((len(lambdas), setting.outputs, len(rows)), np.nan)
-        mean = part.family.mean(np.concatenate(list(passes.linear_predictors(part, paths[0].segments))))
-        residuals[: len(mean)] = np.nan_to_num((part.y - mean) / np.sqrt(part.family.variance(mean)))
+        family = part.family.at(paths[0].family_params)
+        mean = family.mean(np.concatenate(list(passes.linear_predictors(part, paths[0].segments))))
+        residuals[: len(mean)] = np.nan_to_num((part.y - mean) / np.sqrt(family.variance(mean)))
         return residuals[-len(wanted) :], rows
 
     found = []

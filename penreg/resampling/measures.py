@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
+from penreg.families import Ordinal, Quantile
 from penreg.fitting.ranking import concordant_pairs, ordered_pairs
 from penreg.matrices import wrap
 from penreg.penalties import Lasso
@@ -38,13 +41,15 @@ def _mean(found: Predictions, values: np.ndarray) -> float:
 
 
 def _errors(found: Predictions) -> np.ndarray:
-    return found.y - found.family.mean(found.eta)
+    return found.y - found.mean(found.eta)
 
 
 def _deviance(found: Predictions) -> float:
-    family = found.family
-    target = family.prepare(found.y, found.weights, found.strata)
-    return family.deviance(target, found.eta[None])[0] / found.weights.sum()
+    total = 0.0
+    for family, rows in found.by_family():
+        target = family.prepare(found.y[:, rows], found.weights[rows], found.strata)
+        total += family.deviance(target, found.eta[None, :, rows])[0]
+    return total / found.weights.sum()
 
 
 def _rsquared(found: Predictions) -> float:
@@ -61,9 +66,9 @@ def _brier(found: Predictions) -> float:
 
 
 def _accuracy(found: Predictions) -> float:
-    if len(found.eta) == 1:
+    if not found.family.multiclass:
         return _mean(found, np.where(found.family.mean(found.eta) > 0.5, found.y, 1 - found.y))
-    return _mean(found, np.take_along_axis(found.y, found.eta.argmax(axis=0)[None], axis=0))
+    return _mean(found, np.take_along_axis(found.y, found.mean(found.eta).argmax(axis=0)[None], axis=0))
 
 
 def area(each: Comparison, folds: np.ndarray | None) -> float:
@@ -73,7 +78,7 @@ def area(each: Comparison, folds: np.ndarray | None) -> float:
 
 def _auc(found: Predictions) -> float:
     """Of several classes, the mean over those that occur of each one's against the rest."""
-    if len(found.eta) == 1:  # probabilities can round to 1, and so tie
+    if not found.family.multiclass:  # probabilities can round to 1, and so tie
         return area(Comparison(found.y[0], found.eta[0], found.eta[0], found.weights), found.folds)
     areas = np.array([area(each, found.folds) for each in found.comparisons()])
     return np.nansum(areas) / np.isfinite(areas).sum()
@@ -97,7 +102,10 @@ def _concordance(found: Predictions) -> float:
     strata = np.zeros(len(found.weights), dtype=int) if found.strata is None else found.strata.astype(int)
     if found.folds is not None:
         strata = strata * (found.folds.max() + 1) + found.folds
-    return np.divide(*concordant_pairs(found.y, found.weights, strata, found.eta)[:, 0])
+    y = found.y
+    if found.family.multiclass:  # a higher class counts as an earlier event
+        y = np.stack([np.full(y.shape[1], -np.inf), -y.argmax(axis=0), np.ones(y.shape[1])])
+    return np.divide(*concordant_pairs(y, found.weights, strata, found.eta)[:, 0])
 
 
 def _calibration_intercept(found: Predictions) -> float:
@@ -117,7 +125,8 @@ def _calibration_slope(found: Predictions) -> float:
 def _regression(found: Predictions, column: np.ndarray | None, offset: np.ndarray | None) -> Path | None:
     """The unpenalized fit on an intercept and at most one column; None if there is no finite one."""
     values = np.zeros(len(found.weights)) if column is None else column
-    sample = Sample(found.family, wrap(values[:, None].copy()), found.y, found.weights, offset, found.strata)
+    family = replace(found.family, cuts=None) if isinstance(found.family, Ordinal) else found.family
+    sample = Sample(family, wrap(values[:, None].copy()), found.y, found.weights, offset, found.strata)
     problem = Problem(Lasso(), intercept=found.family.intercept)
     try:
         path = Solver(make_loss(sample, problem), problem, Effort()).path(np.zeros(1))
@@ -131,6 +140,8 @@ MEASURES: dict[str, Callable[[Predictions], float]] = {
     "rmse": lambda found: np.sqrt(_mean(found, _errors(found) ** 2) / len(found.eta)),
     "mae": lambda found: _mean(found, np.abs(_errors(found))) / len(found.eta),
     "rsquared": _rsquared,
+    "pinball": lambda found: _mean(found, cast(Quantile, found.family).pinball(_errors(found))),
+    "coverage": lambda found: _mean(found, _errors(found) <= 0),
     "auc": _auc,
     "gini": _gini,
     "brier": _brier,

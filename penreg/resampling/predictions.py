@@ -37,6 +37,21 @@ class Predictions:
     folds: np.ndarray | None = None  # rows are ranked only against others that the same fit predicted
     times: tuple[float, ...] = ()
     survival: np.ndarray | None = None  # times by rows
+    families: tuple[Family, ...] = ()  # by fold, if each has its own parameters
+
+    def by_family(self) -> Iterator[tuple[Family, Any]]:
+        """Each family that made predictions, with its rows."""
+        if not self.families or self.folds is None:
+            yield self.family, slice(None)
+        else:
+            yield from ((self.families[k], self.folds == k) for k in np.unique(self.folds))
+
+    def mean(self, eta: np.ndarray) -> np.ndarray:
+        parts = [(rows, family.mean(eta[:, rows])) for family, rows in self.by_family()]
+        means = np.empty((len(parts[0][1]), eta.shape[1]))
+        for rows, values in parts:
+            means[:, rows] = values
+        return means
 
     def subset(self, rows: np.ndarray) -> Predictions:
         arrays: dict[str, Any] = {
@@ -60,7 +75,7 @@ class Predictions:
                 eta - self.offset,
                 aligned - self.offset,
             )
-        for each in zip(y, family.mean(eta), family.mean(aligned), strict=True):
+        for each in zip(y, self.mean(eta), family.mean(aligned), strict=True):
             yield Comparison(*each, weights)
 
     def by_time(self, position: int) -> Comparison:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import cast
 
 import numpy as np
 
 from penreg.design import Design, listing, warn
+from penreg.families import FineGray
 from penreg.fitting.fit import Fit
 from penreg.fitting.folds import Splits
 from penreg.solver.problem import CollinearError, Effort, Problem
@@ -52,6 +54,11 @@ def warn_of_fit(fit: Fit, training: Training) -> None:
         )
     if path.stop and path.stop is not Stop.MAX_DF:
         warn(f"The path ends early, at lambda {path.lambdas[-1]:.4g}, because {path.reason}.")
+    if isinstance(family := training.family, FineGray) and cast(InMemory, training).y[2:].any(axis=0).all():
+        warn(
+            f"No row has the status censored={family.censored!r}, so all others than cause={family.cause!r} "
+            "count as competing events. If one of them means censored, pass it to FineGray as censored=."
+        )
     warn_of_unconverged(path, run.plan.effort, run.converged_in_folds)
     warn_of_free_levels(training, run.problem, run.splits)
 

@@ -36,7 +36,7 @@ def on_training_rows(view: View, purpose: str) -> Scored:
     known, used = training.observations, training.used
     eta = linear_predictor(view.coefs, known.exog, view.rows(None, None, None, "raise").offset)
     weights = np.ones(len(known.index)) if known.weights is None else known.weights
-    found = Predictions(training.family, training.y, weights, known.offset, known.strata, eta, eta)
+    found = Predictions(view.about.family, training.y, weights, known.offset, known.strata, eta, eta)
     return Scored(found.subset(used), used, known.index)
 
 
@@ -54,6 +54,11 @@ def on_new_rows(
     rows = coded.with_effects(view.effects)
     survival.check_strata(view, rows)
     given = _weights(about, data, weights, rows.index)
+    outcome = Outcome(
+        response.values, response.names, response.levels, response.survival, rows.index[answered]
+    )
+    if (trials := about.family.trials(outcome)) is not None:
+        given[answered] *= trials
     usable = rows.complete & answered & ~np.isnan(given)
     if not (used := usable & (given > 0)).any():
         raise ValueError(
@@ -120,7 +125,7 @@ def _encoded(about: Description, response: Response, index: pd.Index) -> np.ndar
             f"but these rows have {values.shape[1]}."
         )
     outcome = Outcome(values, response.names, response.levels, response.survival, index)
-    proportions = response.levels is None and classes == (0, 1) and not family.per_class
+    proportions = response.levels is None and classes == (0, 1) and not family.multiclass
     if classes is not None and not proportions:
         distinct, codes = np.unique(values[:, 0], return_inverse=True)
         labels = distinct.tolist() if response.levels is None else [response.levels[int(k)] for k in distinct]

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from penreg.design import NewRows
+from penreg.families import FineGray
 from penreg.results.prediction import linear_predictor
 from penreg.results.view import View
 
@@ -24,7 +25,9 @@ def subjects(
 
 def check_survival(view: View, purpose: str) -> None:
     if not view.about.family.survival:
-        raise ValueError(f'{purpose} needs a fit with family="cox", not {view.about.family.name}.')
+        raise ValueError(
+            f'{purpose} needs a fit with family="cox" or FineGray, not {view.about.family.name}.'
+        )
 
 
 def check_strata(view: View, rows: NewRows) -> None:
@@ -33,6 +36,18 @@ def check_strata(view: View, rows: NewRows) -> None:
 
 
 def table(view: View, rows: NewRows, eta: np.ndarray, times: Any) -> pd.DataFrame:
+    if isinstance(view.about.family, FineGray):
+        raise ValueError(
+            "A Fine-Gray fit models one cause, and not the survival of them all. Use predict_incidence()."
+        )
+    return _free_of_event(view, rows, eta, times)
+
+
+def incidence(view: View, rows: NewRows, eta: np.ndarray, times: Any) -> pd.DataFrame:
+    return 1 - _free_of_event(view, rows, eta, times)
+
+
+def _free_of_event(view: View, rows: NewRows, eta: np.ndarray, times: Any) -> pd.DataFrame:
     times = np.unique(view.baseline.times) if times is None else checked_times(times)
     values = view.baseline.survival(eta, rows.strata, times, rows.complete)
     return pd.DataFrame(values, rows.index, pd.Index(times, name="time"), copy=False)

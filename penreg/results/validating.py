@@ -96,7 +96,7 @@ def _assembled(
         },
         estimates.index.rename("score"),
     )
-    predictions = prediction.labelled(view.about, found.family.mean(found.eta), scored.rows, scored.index)
+    predictions = prediction.labelled(view.about, found.mean(found.eta), scored.rows, scored.index)
     return Validation(view.about, found, table, predictions, method, notes)
 
 

@@ -7,10 +7,12 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from penreg import checks
 from penreg.design import NewRows
-from penreg.fitting import mfdr
+from penreg.families.log_linear import Poisson
+from penreg.fitting import dispersion, mfdr
 from penreg.fitting.baseline import Baseline
 from penreg.fitting.criteria import CRITERIA, CV_RULES, RULES
 from penreg.fitting.curve import Curve
@@ -26,11 +28,31 @@ from penreg.training.in_memory import InMemory
 class View:
     """`chosen` is the fit in view, as solutions and a position among them. Without it, `rule` finds one."""
 
-    about: Description
+    description: Description  # its family is as it was given
     fit: Fit
     origin: Origin | None
     rule: str | None
     chosen: tuple[Solutions, int] | None = None
+    saved_overdispersion: float | None = None
+
+    @cached_property
+    def about(self) -> Description:
+        """With the family's parameters fixed at those of the fit in view."""
+        if not self.description.family.parameter_names:
+            return self.description
+        return replace(self.description, family=self.place[0].family_at(self.place[1]))
+
+    @property
+    def family_params(self) -> pd.Series:
+        family = self.about.family
+        return pd.Series(family.estimate(None, np.zeros(1))[0], list(family.parameter_names), float)
+
+    @cached_property
+    def overdispersion(self) -> float | None:
+        """The chosen fit's `dispersion.excess`. None on Dask, where it would cost a pass."""
+        if self.in_memory is None or type(self.description.family) is not Poisson:
+            return self.saved_overdispersion
+        return dispersion.excess(self.fit.solutions, self.fit.position(self.fit.rule))
 
     @cached_property
     def place(self) -> tuple[Solutions, int]:
@@ -40,7 +62,7 @@ class View:
         solutions, position = self.fit.solutions, self.fit.position(self.rule)
         if self.rule in CRITERIA:
             df = min(solutions.df[position], solutions.n_nonzero[position])
-            warn_of_crowding(str(self.rule), df, self.nobs, self.about.design.n_columns)
+            warn_of_crowding(str(self.rule), df, self.nobs, self.description.design.n_columns)
         return solutions, position
 
     def at(self, lambda_: float | str) -> View:
@@ -127,7 +149,7 @@ class View:
 
     @property
     def nobs(self) -> int:
-        return self.about.census.used
+        return self.description.census.used
 
     @property
     def df_model(self) -> float:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import repeat
 from typing import Any, NamedTuple, cast
@@ -157,9 +158,21 @@ class RowLoss(Loss):
             return rows.total(passes.group_products, groups, centre, scale) / self.weight
 
         self.basis = Basis.of(moments, problem, products)
-        guess = (self.family.start(response / self.weight) - offset / self.weight) * problem.intercept
+        self._means = response / self.weight, offset / self.weight, problem.intercept
+        self._guess_intercept()
+
+    def _guess_intercept(self) -> None:
+        response, offset, intercept = self._means
+        guess = (self.family.start(response) - offset) * intercept
         zeros = np.zeros_like(guess)
-        self.origin, self.start = (guess, zeros) if self.family.quadratic else (zeros, guess)
+        self.origin, self.start = (guess, zeros) if self.family.location else (zeros, guess)
+
+    def with_family(self, family: Family) -> RowLoss:
+        """Another loss on the same rows in memory, which shares their basis."""
+        other = copy(self)
+        other.rows, other.family = replace(cast(Sample, self.rows), family=family), family
+        other._guess_intercept()
+        return other
 
     @cached_property
     def _scaling(self) -> tuple[np.ndarray, np.ndarray, float]:

@@ -6,6 +6,7 @@ Coefficients come as (fits, columns * outputs), with a column's outputs side by 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,8 +16,8 @@ from penreg import parallel
 from penreg.matrices.moments import ColumnMoments, Moments, moments_by_cell
 from penreg.matrices.tiles import Tile
 from penreg.solver.loss.row_sums import RowSums
-from penreg.solver.record import Segment
-from penreg.solver.sample import Chunk, Sample, Selection
+from penreg.solver.record import Path, Segment, family_params
+from penreg.solver.sample import Chunk, Rows, Sample, Selection
 
 
 def predictor(tile: Tile, coefs: np.ndarray, outputs: int, offset: np.ndarray | None) -> np.ndarray:
@@ -118,7 +119,34 @@ def along_path(
 ) -> Any:
     """`measure(sample, eta)`, which gives a value for each fit, at all of the segments' fits."""
     with np.errstate(all="ignore"):
-        return np.concatenate([measure(sample, eta) for eta in linear_predictors(sample, segments)], axis=-1)
+        return np.concatenate([measure(*each) for each in fits_along(sample, segments)], axis=-1)
+
+
+def fits_along(sample: Sample, segments: Sequence[Segment]) -> Iterator[tuple[Sample, np.ndarray]]:
+    """`linear_predictors`, each after the sample with the family's parameters fixed at those fits' own."""
+    left = family_params(segments, 0)
+    for eta in linear_predictors(sample, segments):
+        yield replace(sample, family=sample.family.at(left[: len(eta)])) if left.size else sample, eta
+        left = left[len(eta) :]
+
+
+def with_family_params(path: Path, rows: Rows) -> Path:
+    """The path, with the family's parameters for each fit on these training rows."""
+    family = rows.family
+    if not family.parameter_names or not path.segments:
+        return path
+    segments = [each._replace(family_params=None) for each in path.segments]
+    if not family.intercept:  # the parameters take up the constant that centred the columns
+        segments = [each._replace(coefs=each.coefs * (each.columns > 0)[:, None]) for each in segments]
+    if family.by_rows:
+        found = family.estimate(None, path.lambdas)
+    else:
+        found = rows.total(along_path, segments, lambda part, eta: family.estimate(part.target, eta).T).T
+    own = (
+        each._replace(family_params=found[span])
+        for (span, _), each in zip(path.spans(), segments, strict=True)
+    )
+    return replace(path, segments=list(own))
 
 
 def deviance(sample: Sample, eta: np.ndarray) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
@@ -33,6 +33,12 @@ class Segment(NamedTuple):
     blocks: np.ndarray
     standardized: np.ndarray  # (lambdas, the working set's entries)
     effects: np.ndarray | None = None  # (lambdas, levels and one more), of absorbed factors
+    family_params: np.ndarray | None = None  # a row for each lambda, if the family has any
+
+
+def family_params(segments: Sequence[Segment], count: int) -> np.ndarray:
+    known = [each.family_params for each in segments if each.family_params is not None]
+    return np.concatenate(known) if known else np.zeros((count, 0))
 
 
 @dataclass(frozen=True)
@@ -51,6 +57,11 @@ class Path:
     def reason(self) -> str | None:
         """Why the path ended early, in words."""
         return self.stop and self.stop.words(self.max_df)
+
+    @property
+    def family_params(self) -> np.ndarray:
+        """A row for each lambda."""
+        return family_params(self.segments, len(self.lambdas))
 
     def sparse_coefs(self, width: int) -> sp.csr_array:
         """A row for each lambda, with each of `width` columns' outputs side by side."""
@@ -75,9 +86,9 @@ class Path:
         """The path of one of these lambdas alone."""
         span, segment = next(pair for pair in self.spans() if position < pair[0].stop)
         one, own = slice(position, position + 1), slice(position - span.start, position - span.start + 1)
-        effects = None if segment.effects is None else segment.effects[own]
+        by_lambda = "coefs", "standardized", "effects", "family_params"
         segment = segment._replace(
-            coefs=segment.coefs[own], standardized=segment.standardized[own], effects=effects
+            **{k: each[own] for k in by_lambda if (each := getattr(segment, k)) is not None}
         )
         figures = self.deviance[one], self.kkt[one], self.converged[one]
         return Path(self.lambdas[one], [segment], *figures, self.null_deviance, None)

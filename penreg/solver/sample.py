@@ -113,7 +113,7 @@ class Sample:
             offset += self.offset[rows]
         if not self.family.by_rows:
             return self.target, offset
-        if self.family.quadratic:  # a response far from zero would round every residual
+        if self.family.location:  # a response far from zero would round every residual
             y, offset = y - origin[:, None] - offset, np.zeros_like(offset)
         return self.family.prepare(y, None if self.weights is None else self.weights[rows], None), offset
 

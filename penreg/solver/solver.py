@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
-from penreg.solver import conditioning, grid
+from penreg.solver import conditioning, grid, passes
 from penreg.solver.core.driver import Driver
 from penreg.solver.core.recorder import Recorder
-from penreg.solver.losses import Loss, make_loss
+from penreg.solver.losses import Loss, RowLoss, make_loss
 from penreg.solver.null import fit_null
+from penreg.solver.pilot import Pilot
 from penreg.solver.problem import Effort, Problem
 from penreg.solver.record import Path
 from penreg.solver.ridge import ridge_guess
@@ -22,6 +24,8 @@ from penreg.solver.working import Objective
 
 class Solver:
     def __init__(self, loss: Loss, problem: Problem, effort: Effort) -> None:
+        if (family := loss.family.learn(Pilot(loss, problem, Solver))) is not loss.family:
+            loss = cast(RowLoss, loss).with_family(family)
         self.objective, self.effort = Objective(loss, problem), effort
         self.null = fit_null(self.objective, effort.max_iter)
         self.lambda_max = grid.lambda_max(self.objective, self.null)
@@ -67,6 +71,8 @@ class Solver:
         return self.completed(path)
 
     def completed(self, path: Path) -> Path:
-        """With the effects of any absorbed factors."""
-        absorption = self.objective.loss.absorption
-        return absorption.restore(path) if absorption else path
+        """With the effects of any absorbed factors, or the family's parameters."""
+        loss = self.objective.loss
+        return (
+            loss.absorption.restore(path) if loss.absorption else passes.with_family_params(path, loss.rows)
+        )

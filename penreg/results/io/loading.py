@@ -77,7 +77,9 @@ def load(path: str | os.PathLike[str], functions: Mapping[str, Callable[..., Any
         position is None or 0 <= position < len(whole.path.lambdas), "view.position is not on the path"
     )
     chosen = (SavedSolutions(file, about, "off_grid", 1), 0) if position is None else (whole, position)
-    return Results(View(about, Fit(whole, about.spreads, candidates, winner, rule, None), None, rule, chosen))
+    fit = Fit(whole, about.spreads, candidates, winner, rule, None)
+    overdispersion = file.value("overdispersion", float, None) if "overdispersion" in file.document else None
+    return Results(View(about, fit, None, rule, chosen, overdispersion))
 
 
 class SavedSolutions(Solutions):
@@ -113,6 +115,8 @@ class SavedSolutions(Solutions):
         self.n_nonzero, self.df, self.llf = column("n_nonzero", "i"), column("df"), column("llf")
         self.criteria = {name: column(name) for name in CRITERIA}
         self.convex = column("convex", "b")
+        if (names := about.family.parameter_names) and not about.design.absorbed:
+            self.family_params = file.array(f"{folder}/family_params", "f", len(lambdas), len(names))
         if not mfdr.unavailable(self):
             self.expected_false = column("expected_false")
         if (name := f"{folder}/residual_quantiles") in file.arrays:

@@ -46,7 +46,7 @@ def _document(view: View) -> dict[str, Any]:
     census, problem, (solutions, position) = about.census, about.problem, view.place
     return {
         "design": about.design.to_record(),
-        "family": family_to_record(about.family),
+        "family": family_to_record(view.description.family),
         "penalty": penalty_to_record(problem.penalty),
         "responses": list(about.response_names),
         "classes": None if about.classes is None else list(about.classes),
@@ -72,6 +72,7 @@ def _document(view: View) -> dict[str, Any]:
         "absorbed": {"df": whole.setting.absorbed, "rows": whole.setting.n_rows} if problem.absorbs else None,
         "null_deviance": float(whole.path.null_deviance),
         "passes": census.passes,
+        "overdispersion": view.overdispersion,
         "stop": whole.reason,
         "cv": curve
         and {
@@ -113,6 +114,7 @@ def _table(view: View, solutions: Solutions, folder: str) -> dict[str, np.ndarra
         "kkt": path.kkt,
         "converged": path.converged,
         "convex": solutions.convex,
+        "family_params": solutions.family_params if solutions.family_params.size else None,
         "expected_false": None if mfdr.unavailable(solutions) else mfdr.expected_false(solutions),
         "residual_quantiles": residual_quantiles(view, solutions),
     }

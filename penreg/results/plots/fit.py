@@ -42,8 +42,9 @@ class _Picture:
         self.view, self.about, self.ax, self.known = view, view.about, ax, training.observations
         self.used = slice(None) if self.known.weights is None else self.known.weights > 0
         self.y = training.y[:, self.used]
-        self.survival, self.classes = self.about.family.survival, self.about.family.per_class
-        self.names = [str(name) for name in self.about.output_labels or ["Fitted"]]
+        self.survival, self.classes = self.about.family.survival, self.about.family.multiclass
+        labels = self.about.classes if self.classes else self.about.output_labels
+        self.names = [str(name) for name in labels or ["Fitted"]]
         self.response = response_name(self.about)
         if self.about.classes not in (None, (0, 1)) and not self.classes:
             self.response += f" = {(self.about.classes or ())[1]}"
@@ -53,7 +54,9 @@ class _Picture:
         if self.survival:
             fitted -= self._average_log_hazard()
             canvas.name_axes(ax, self._quantity(), self.about.response_names[-2])
-            kinds = {"Censored": (self.y[2] == 0, canvas.FAINT), "Event": (self.y[2] == 1, canvas.colour(0))}
+            kinds = {"Censored": (~self.y[2:].any(axis=0), canvas.FAINT)}
+            for k, name in enumerate(["Event", "Competing event"][: len(self.y) - 2]):
+                kinds[name] = self.y[2 + k] == 1, canvas.colour(k)
             return [
                 self._points(fitted[0, rows], self.y[1, rows], colour, name)
                 for name, (rows, colour) in kinds.items()

@@ -9,11 +9,13 @@ from matplotlib.axes import Axes
 
 from penreg import checks
 from penreg.design import listing
+from penreg.families.robust import Quantile, weighted_quantile
 from penreg.resampling import censoring
 from penreg.resampling.measures import area
 from penreg.resampling.predictions import Comparison, Predictions
 from penreg.results.description import Description
 from penreg.results.plots import canvas
+from penreg.results.plots.survival import name_chances
 from penreg.results.wording import response_name
 
 MOST_BINS = 1000
@@ -26,8 +28,7 @@ def calibration(about: Description, found: Predictions, ax: Axes | None, bins: i
     (subject, named), bins = _comparisons(about, found, time), _checked_bins(bins)
     ax, handles = canvas.axes(ax), []
     for k, (name, each) in enumerate(named.items()):
-        predicted, observed, error = _by_bin(each, bins)
-        bars = np.array([observed - 1.96 * error, observed + 1.96 * error])
+        predicted, observed, *bars = _by_bin(about, each, bins)
         bars = np.clip(bars, *(about.family.response_range or (0, 1)))
         ax.vlines(predicted, *bars, color=canvas.colour(k), alpha=0.45, linewidth=1.2)
         handles += ax.plot(predicted, observed, "o", color=canvas.colour(k), markersize=5, label=name)
@@ -65,12 +66,12 @@ def lift(about: Description, found: Predictions, ax: Axes | None, bins: int, tim
     (subject, named), bins = _comparisons(about, found, time), _checked_bins(bins)
     ax, handles, alone = canvas.axes(ax), [], len(named) == 1
     for k, (name, each) in enumerate(named.items()):
-        predicted, observed, _ = _by_bin(each, bins)
+        predicted, observed, *_ = _by_bin(about, each, bins)
         x, colour = np.arange(1, len(observed) + 1), canvas.colour(k)
         handles += ax.plot(x, observed, "o-", color=colour, markersize=5, label="Observed" if alone else name)
         fitted = ax.plot(x, predicted, "x:", color=canvas.colour(1) if alone else colour, label="Predicted")
         if alone:
-            overall = np.average(each.observed, weights=each.weights)
+            overall = _by_bin(about, each, 1)[1][0]
             handles += [*fitted, ax.axhline(overall, label="Overall", **GUIDE)]
     ax.locator_params(axis="x", integer=True, nbins=10, min_n_ticks=1)
     canvas.name_axes(ax, "Group, by rising prediction", subject[0].upper() + subject[1:])
@@ -90,14 +91,15 @@ def risk_groups(about: Description, found: Predictions, ax: Axes | None, groups:
         map(str, range(1, count + 1))
     )
     ax, handles = canvas.axes(ax, 4.5 + 0.2 * count), []
-    origin, end = min(found.y[1].min(), 0.0), found.y[1].max()
+    origin, end, cause = min(found.y[1].min(), 0.0), found.y[1].max(), getattr(about.family, "cause", None)
     for k, name in enumerate(names):
-        times, chances = censoring.kaplan_meier(found.y[:, codes == k], found.weights[codes == k])
-        steps = np.append(origin, times), np.append(1.0, chances)
+        estimator = censoring.kaplan_meier if cause is None else censoring.incidence
+        times, chances = estimator(found.y[:, codes == k], found.weights[codes == k])
+        steps = np.append(origin, times), np.append(float(cause is None), chances)
         handles += ax.step(*steps, where="post", color=canvas.colour(k), linewidth=1.6, label=name)
-    ax.set(xlim=(origin, end if end > origin else origin + 1), ylim=(0, 1.02))
-    canvas.name_axes(ax, about.response_names[-2], "Probability of survival")
-    canvas.legend(ax, handles, loc="lower left", title="Predicted risk")
+    ax.set_xlim(origin, end if end > origin else origin + 1)
+    name_chances(ax, about.response_names[-2], cause)
+    canvas.legend(ax, handles, loc="lower left" if cause is None else "upper left", title="Predicted risk")
 
     ticks = np.array([tick for tick in ax.get_xticks() if origin <= tick <= end])
     ax.set_xticks(ticks)
@@ -128,14 +130,18 @@ def _comparisons(about: Description, found: Predictions, time: Any) -> tuple[str
         if time is not None:
             raise ValueError("time= is for a survival fit. Leave it out.")
         name = response_name(about) if about.outputs == 1 else "response"
-        if about.classes not in (None, (0, 1)):
-            name = f"{name} = {(about.classes or ())[1]}" if about.outputs == 1 else "the class"
+        if about.family.multiclass:
+            name = "the class"
+        elif about.classes not in (None, (0, 1)):
+            name = f"{name} = {(about.classes or ())[1]}"
+        level = f"{about.family.tau:g} quantile of" if isinstance(about.family, Quantile) else "mean"
         subject = (
             f"probability of {name}"
             if about.classes
-            else f"{'rate of' if found.has_exposure else 'mean'} {name}"
+            else f"{'rate of' if found.has_exposure else level} {name}"
         )
-        return subject, dict(zip(map(str, about.output_labels or [name]), found.comparisons(), strict=True))
+        labels = about.classes if about.family.multiclass else about.output_labels
+        return subject, dict(zip(map(str, labels or [name]), found.comparisons(), strict=True))
     if not found.times:
         reason = censoring.why_unweighted(found.y, found.y[1].max()) or ""
         raise ValueError(f"This plot compares risks at one time, but {reason}. See plot_risk_groups().")
@@ -160,11 +166,19 @@ def _bins(ranked: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
     return np.unique(np.minimum((middles * count).astype(int), count - 1), return_inverse=True)[1][ranks]
 
 
-def _by_bin(each: Comparison, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each group's mean prediction, its mean observation, and the standard error of that."""
+def _by_bin(about: Description, each: Comparison, count: int) -> np.ndarray:
+    """Each group's mean prediction; its mean observation, or the fit's quantile; and 95% limits for that."""
     observed, predicted, ranked, weights = (values[each.weights > 0] for values in each)
     codes = _bins(ranked, weights, count)
     shares = weights / np.bincount(codes, weights)[codes]
-    means = np.bincount(codes, shares * observed)
+    fitted, means = np.bincount(codes, shares * predicted), np.bincount(codes, shares * observed)
+    if isinstance(about.family, Quantile):  # of the residuals, as the predictions vary within a group
+        tau, residuals = about.family.tau, observed - predicted
+        margins = 1.96 * np.sqrt(tau * (1 - tau) * np.bincount(codes, shares**2))
+        found = [
+            [weighted_quantile(residuals[codes == k], shares[codes == k], level) for level in levels]
+            for k, levels in enumerate(np.clip(tau + np.outer(margins, [0, -1, 1]), 0, 1))
+        ]
+        return np.vstack([fitted, fitted + np.transpose(found)])
     error = np.sqrt(np.bincount(codes, (shares * (observed - means[codes])) ** 2))
-    return np.bincount(codes, shares * predicted), means, error
+    return np.array([fitted, means, means - 1.96 * error, means + 1.96 * error])

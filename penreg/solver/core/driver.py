@@ -74,7 +74,7 @@ class Driver:
                 "improve": self._improve,
                 "diverges": self._diverges,
             }
-            needed = state.screens, state.checks, state.swaps, not family.by_rows
+            needed = state.screens, state.checks, state.swaps, family.survival
             state.delegate(space.failures, record=self._record, **dict(compress(steps.items(), needed)))
             if self.guess:
                 state.delegate(space.failures, solve=self._solve)

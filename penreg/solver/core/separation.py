@@ -67,7 +67,7 @@ def runs_away(working: WorkingSet, null: Null, coefs: np.ndarray, lambda_: float
 def overflows(working: WorkingSet, coefs: np.ndarray) -> bool:
     """Whether the rows' risks differ by more than a float can hold. Only a loss that compares rows minds."""
     loss = working.loss
-    if loss.family.by_rows:
+    if not loss.family.survival:
         return False
     assert isinstance(loss, RowLoss) and isinstance(loss.rows, Sample)
     (eta,) = loss.rows.over_chunks(

@@ -1,0 +1,286 @@
+"""Proportional odds: logit P(y <= k) = cut_k - eta.
+
+A class's chance is P(y <= k) P(y >= k) (1 - exp(-gap)), with the gap between its two cuts. So a row's loss
+is two logistic losses and a term in the gap alone, and the Hessian in the cuts is tridiagonal.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from typing import Any, Self
+
+import numpy as np
+
+from penreg.compiled import inner
+from penreg.compiled.lanes import LANES, LaneArray, as_floats, every_lane, exp, log, maximum, minimum
+from penreg.compiled.structs import Failures, Floats, Ints, Struct, struct
+from penreg.families.base import Outcome, Target
+from penreg.families.binomial import labels_of
+from penreg.families.estimating import MOST_NEWTON_STEPS, Estimating, settled
+from penreg.families.multinomial import MOST_CLASSES
+from penreg.families.predictors import Predictors
+
+FARTHEST = 300.0  # from a cut, so that a product of two odds is finite
+RESTART = 20  # steps, after which the last call's cuts are judged a worse start than the null model's
+
+
+@dataclass(frozen=True)
+class Ordinal(Estimating):
+    """Ordered classes, such as ratings, with ``logit P(y <= k) = cut_k - eta``.
+
+    The response is an ordered Categorical, or numbers. The cuts take the place of an intercept.
+
+    Examples
+    --------
+    >>> iris = penreg.datasets.load("iris")
+    >>> res = penreg.lasso("ordered(species) ~ sepal_length", iris, family="ordinal").fit(lambda_=0)
+    >>> res.family_params.round().to_dict()
+    {'setosa|versicolor': 19.0, 'versicolor|virginica': 22.0}
+    """
+
+    cuts: Any = field(default=None, kw_only=True, repr=False, compare=False)
+
+    name = "ordinal"
+    link = "cumulative logit"
+    ratio = "odds ratio"
+    intercept = False
+    scores = ("deviance", "mae", "class")
+    separates = True
+    coupled = True
+    measures = ("deviance", "concordance", "auc", "brier", "accuracy", "calibration_slope")
+    multiclass = True
+
+    @property
+    def parameter_names(self) -> tuple[str, ...]:
+        return tuple(f"{low}|{high}" for low, high in pairwise(self.labels or ()))
+
+    @property
+    def n_estimated(self) -> int:
+        return len(self.labels or (0, 1)) - 1 if self.cuts is None else 0
+
+    def at(self, parameters: np.ndarray) -> Self:
+        return replace(self, cuts=parameters)
+
+    def estimate(self, target: Any, eta: np.ndarray) -> np.ndarray:
+        return super().estimate(target, eta) if self.cuts is None else np.tile(self.cuts, (len(eta), 1))
+
+    def classes(self, outcome: Outcome) -> tuple[Any, ...]:
+        self.check_shape(outcome)
+        labels = labels_of(outcome)
+        if not outcome.ordered and (str in map(type, labels) or list(labels) != sorted(labels)):
+            shown = ", ".join(map(repr, labels[:4])) + ", ..." * (len(labels) > 4)
+            raise ValueError(
+                f"The response {outcome.name} has labels ({shown}) with no order. Give them one, as in "
+                'pd.Categorical(values, ["low", "mid", "high"], ordered=True); or use family="multinomial".'
+            )
+        if len(labels) < 2:
+            raise ValueError(f"The response {outcome.name} has only the class {labels[0]!r}; two are needed.")
+        if len(labels) > MOST_CLASSES:
+            raise ValueError(
+                f"The response {outcome.name} has {len(labels):,} different values, but the ordinal family "
+                f'takes at most {MOST_CLASSES}. Group them, or use family="quantile".'
+            )
+        return labels
+
+    def encode(self, outcome: Outcome, classes: tuple[Any, ...] | None) -> np.ndarray:
+        codes = np.array(classes) if outcome.levels is None else np.arange(len(outcome.levels))
+        return (codes[:, None] == outcome.values.T).astype(float)
+
+    def kinds(self, y: np.ndarray) -> np.ndarray:
+        return y.argmax(axis=0)
+
+    def outputs(self, y: np.ndarray) -> int:
+        return 1
+
+    def start(self, mean: np.ndarray) -> np.ndarray:
+        if np.count_nonzero(mean) < 2:
+            only = (self.labels or range(len(mean)))[int(mean.argmax())]
+            raise ValueError(f"Every row of positive weight is in the class {only!r}; two are needed.")
+        return np.zeros(1)
+
+    def mean(self, eta: np.ndarray) -> np.ndarray:
+        """Each class's chance."""
+        lower, upper = (ends[..., None] for ends in _ends(self.cuts))
+        with np.errstate(invalid="ignore"):  # a class that had no rows may lie between two infinite cuts
+            inside = np.where(lower < upper, -np.expm1(lower - upper), 0.0)
+        return inside * np.exp(-np.logaddexp(0, eta - upper) - np.logaddexp(0, lower - eta))
+
+    def pointwise(self, y: Any, eta: Any) -> tuple[Any, Any, Any]:
+        """For NumPy only. A class that had no training rows is scored as the nearest that had some."""
+        lower, upper = _ends(self.cuts)
+        seen = np.flatnonzero(np.atleast_2d(lower < upper).all(axis=0))
+        codes = seen[np.abs(np.arange(len(y))[:, None] - seen).argmin(axis=1)][y.argmax(axis=0)]
+        gaps = -np.log(-np.expm1(lower[..., None, codes] - upper[..., None, codes]))
+        high, low = eta - upper[..., None, codes], lower[..., None, codes] - eta
+        over, under = np.logaddexp(0, high), np.logaddexp(0, low)
+        above, below = np.exp(high - over), np.exp(low - under)
+        return above - below, above * (1 - above) + below * (1 - below), over + under + gaps
+
+    def log_likelihood(self, target: Target, eta: np.ndarray, scale: float) -> float:
+        return float(-self.deviance(target, eta) / 2)
+
+    def bind(self, rows: Predictors, target: Target, failures: Failures) -> None:
+        """Compiled code always estimates the cuts, among the classes that these rows have."""
+        codes = np.unique(target.y.argmax(axis=0), return_inverse=True)[1].astype(np.int64)
+        totals = np.bincount(codes, target.weights) * 1.0
+        below, above = np.cumsum(totals)[:-1], np.cumsum(totals[::-1])[-2::-1]
+        state = Cuts(len(totals) - 1, totals.sum())
+        state.point(codes=codes, totals=totals, null=np.log(below / above))
+        state.allocate(
+            ((len(totals) + 1) * LANES, "cuts anchor floor slope bend link step"), (LANES, "centre size")
+        )
+        state.allocate((rows.n_rows * LANES, "upper lower"))
+        state.array("size")[:] = np.nan
+        rows.point(family=state)
+        rows.use(differentiate=_differentiate, couple=_couple)
+
+    def _estimates(self, target: Target, state: Any) -> np.ndarray:
+        """A class with no rows has no width."""
+        cuts = state.array("cuts").reshape(-1, LANES)[: state.count].T
+        cuts = np.column_stack([np.full(LANES, -np.inf), cuts, np.full(LANES, np.inf)])
+        return cuts[:, np.cumsum(target.y.any(axis=1))[:-1]]
+
+
+def _ends(cuts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each class's lower and upper cut."""
+    far = np.full((*cuts.shape[:-1], 1), np.inf)
+    return np.concatenate([-far, cuts], axis=-1), np.concatenate([cuts, far], axis=-1)
+
+
+@struct
+class Cuts(Struct):
+    """Class k lies between the cuts k - 1 and k."""
+
+    count: int
+    weight: float
+    codes: Ints
+    totals: Floats  # each class's weight
+    null: Floats  # the cuts where eta is 0
+    cuts: LaneArray  # the last estimates, from which the next ones start
+    centre: LaneArray  # the mean eta that they were for
+    size: LaneArray  # of the last step
+    anchor: LaneArray  # by class: the cut that its rows' odds are taken at
+    floor: LaneArray  # by class: exp(its lower cut - its anchor)
+    slope: LaneArray  # by cut, from -1 on: the loss's
+    bend: LaneArray  # by cut, from -1 on: the curvature of the logistic losses
+    link: LaneArray  # by class: the curvature of its term in the gap
+    step: LaneArray
+    upper: LaneArray  # by row: the weighted curvature at its upper cut
+    lower: LaneArray
+
+
+@inner
+def _anchor(state: Cuts) -> None:
+    for k in range(state.count + 1):
+        state.anchor[k] = state.cuts[min(k, state.count - 1)]
+        state.floor[k] = exp(state.cuts[k - 1] - state.anchor[k]) if k else every_lane(0.0)
+        state.slope[k] = state.bend[k] = every_lane(0.0)
+
+
+@inner
+def _tails(state: Cuts, k: int, distance: Any) -> tuple[Any, Any, Any, Any, Any]:
+    """A row's P(y > k) and P(y < k), the curvature of each, and a product that its loss needs."""
+    odds, floor = exp(minimum(maximum(distance, -FARTHEST), FARTHEST)), state.floor[k]
+    higher = odds if k < state.count else every_lane(0.0)
+    product = (1 + higher) * (floor + odds)
+    inverse = 1 / product
+    at_most, share = inverse * (floor + odds), inverse * (1 + higher)
+    above, below = higher * at_most, floor * share
+    return above, below, above * at_most, below * (odds * share), product
+
+
+@inner
+def _solve(state: Cuts) -> None:
+    """Replace `step` by the inverse Hessian in the cuts times it. The pivots are sums of positive terms."""
+    step, link, pivots, carried = state.step, state.link, state.slope, every_lane(0.0)
+    for j in range(state.count):
+        own = state.bend[j + 1] + carried + 1e-300
+        pivots[j] = own + link[j + 1]
+        share = link[j + 1] / pivots[j]
+        step[j + 1] += share * step[j]
+        carried = share * own
+    step[state.count] = every_lane(0.0)
+    for j in range(state.count - 1, -1, -1):
+        step[j] = (step[j] + link[j + 1] * step[j + 1]) / pivots[j]
+
+
+@inner
+def _newton_step(state: Cuts, rows: Predictors) -> None:
+    """A step of size s is shortened to log(1 + s), which must lower a logistic loss (Bach, 2010)."""
+    cuts, step, slope, bend = state.cuts, state.step, state.slope, state.bend
+    _anchor(state)
+    for i in range(rows.count):
+        k, weight = state.codes[i], rows.weights[i]
+        above, below, upper, lower, _ = _tails(state, k, rows.eta[i] - state.anchor[k])
+        slope[k] += weight * below
+        slope[k + 1] -= weight * above
+        bend[k] += weight * lower
+        bend[k + 1] += weight * upper
+    for k in range(1, state.count):
+        odds = state.floor[k] / (1 - state.floor[k])
+        slope[k] += state.totals[k] * odds
+        slope[k + 1] -= state.totals[k] * odds
+        state.link[k] = state.totals[k] * odds * (1 + odds)
+    for j in range(state.count):
+        step[j] = 0 - slope[j + 1]
+    _solve(state)
+    size = closing = every_lane(1e-300)
+    for j in range(state.count):
+        size = maximum(maximum(step[j], 0 - step[j]), size)
+        if j:
+            change = (step[j - 1] - step[j]) / (cuts[j] - cuts[j - 1])
+            size, closing = maximum(maximum(change, 0 - change), size), maximum(change, closing)
+    share = minimum(log(1 + size + 1e-8) / (size + 1e-8), 0.7 / closing)  # no gap may close
+    state.size[0] = size
+    for j in range(state.count):
+        cuts[j] += minimum(share, 1.0) * step[j]
+
+
+def _differentiate(state: Cuts, rows: Predictors) -> None:
+    eta, weights, cuts, sizes = rows.eta, rows.weights, state.cuts, as_floats(state.size)
+    centre = loss = mass = every_lane(0.0)
+    for i in range(rows.count):
+        centre += weights[i] / state.weight * eta[i]
+    for j in range(state.count):
+        cuts[j] += centre - state.centre[0]
+    state.centre[0], failure = centre, math.nan
+    for attempt in range(MOST_NEWTON_STEPS):
+        for lane in range(LANES if attempt in (0, RESTART) else 0):
+            for j in range(0 if sizes[lane] < 1 else state.count):
+                as_floats(cuts + j)[lane] = state.null[j] + as_floats(state.centre)[lane]
+        _newton_step(state, rows)
+        if settled(state.size, rows.fits):
+            failure = 0.0
+            break
+    _anchor(state)
+    for k in range(1, state.count):
+        loss -= state.totals[k] * log(1 - state.floor[k])
+    for i in range(rows.count):
+        k, weight = state.codes[i], weights[i]
+        distance = eta[i] - state.anchor[k]
+        above, below, upper, lower, product = _tails(state, k, distance)
+        near = minimum(maximum(distance, -FARTHEST), FARTHEST)
+        loss += weight * (log(product) - near + (above - below) * (distance - near))
+        state.upper[i], state.lower[i] = upper, lower = weight * upper, weight * lower
+        state.bend[k] += lower
+        state.bend[k + 1] += upper
+        eta[i], rows.fisher[i], mass = weight * (above - below) + failure, upper + lower, mass + upper + lower
+    rows.totals[0] += loss + failure
+    rows.totals[1] += mass
+
+
+def _couple(state: Cuts, rows: Predictors) -> None:
+    """The cuts follow a move in eta, and so take up part of its curvature."""
+    directions, step = rows.directions, state.step
+    for j in range(state.count + 1):
+        step[j] = every_lane(0.0)
+    for i in range(rows.count):
+        k = state.codes[i]
+        step[k] += state.upper[i] * directions[i]
+        step[max(k - 1, 0)] += state.lower[i] * directions[i]
+    _solve(state)
+    for i in range(rows.count):
+        k, own = state.codes[i], directions[i]
+        directions[i] = state.upper[i] * (own - step[k]) + state.lower[i] * (own - step[max(k - 1, 0)])

@@ -46,9 +46,10 @@ DEFAULTS: Options = {
 }
 
 DESCRIPTIONS = """\
-family : str or statsmodels family, default "gaussian"
-    Also "binomial", "poisson", "gamma" (log link), "multinomial" or "cox". A response with two
-    levels models its second.
+family : str or family object, default "gaussian"
+    Also "huber", "quantile", "binomial", "multinomial", "ordinal", "poisson", "negative_binomial",
+    "gamma" (log link), "tweedie" or "cox"; an object from `penreg.families`, such as ``FineGray(1)``;
+    or a statsmodels family. A response with two levels models its second.
 weights : str or array_like, optional
     A column's name, or a relative weight for each row.
 offset : str or array_like, optional
@@ -66,7 +67,7 @@ bounds : dict or (low, high), optional
 groups : "terms" or array_like, optional
     Select each term whole; or a label for each column.
 ties : {"efron", "breslow"}, optional
-    For Cox; Efron's rule by default.
+    For Cox and Fine-Gray; Efron's rule by default.
 rescale : bool, default True
     Outside the gaussian family, measure MCP's and SCAD's concavity against the loss's curvature.
 coding : {"treatment", "levels"}, default "treatment"

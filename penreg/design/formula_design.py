@@ -141,7 +141,7 @@ class FormulaDesign(Design):
                 "offset= would be added to it. Leave out offset=, and change that column instead."
             )
         table = Table(data, time_zones=self.reading > 1)
-        frame = self._frame(table, {"offset": self.offset_column if offset is None else offset})
+        frame = self.frame(table, {"offset": self.offset_column if offset is None else offset})
         for expression in self.expressions():
             if not expression.rowwise:
                 warn(
@@ -157,7 +157,7 @@ class FormulaDesign(Design):
             return read_given(endog, table.index, table.labelled, self.left_side.survival)
         return self.left_side.read(table, self.lags)
 
-    def _frame(self, table: Table, options: Mapping[str, Any]) -> ModelFrame:
+    def frame(self, table: Table, options: Mapping[str, Any]) -> ModelFrame:
         """Return the rows of a table that can be coded, with their lags and imputed values."""
         required = _columns(self.expressions()[len(self.predictors) :])
         optional = self.fills.keys() - required

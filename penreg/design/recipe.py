@@ -43,7 +43,9 @@ class Recipe:
         coded = self.design.encode(frame)
         values = np.column_stack([each.values(frame) for each in self.responses]).astype(float, copy=False)
         left = self.design.left_side
-        response = Response(values, left.names, getattr(self.responses[0], "levels", None), left.survival)
+        levels = getattr(last := self.responses[-1], "levels", None)
+        ordered = levels is not None and frame.value(last.expression).ordered
+        response = Response(values, left.names, levels, left.survival, ordered)
         return Observations(
             coded.exog,
             response,
@@ -91,7 +93,9 @@ def learn_recipe(
 
     responses = [variable_of(expression) for expression in formula.responses]
     if len(responses) > 1:
-        responses = [_as_numbers(response, formula.survival) for response in responses]
+        # A status may be text, for competing risks. A family that needs numbers says so.
+        status = formula.survival and str in map(type, getattr(responses[-1], "levels", ()))
+        responses = [each if status and each is responses[-1] else _as_numbers(each) for each in responses]
     for response in responses:
         if isinstance(response, Numeric) and response.width != 1:
             raise ValueError(
@@ -101,7 +105,7 @@ def learn_recipe(
     indicators = _indicators(predictors, imputation.incomplete) if imputation else []
     products = [*formula.products, *((len(predictors) + j,) for j in range(len(indicators)))]
     predictors += indicators
-    offsets = [_as_numbers(variable_of(expression), False).expression for expression in formula.offsets]
+    offsets = [_as_numbers(variable_of(expression)).expression for expression in formula.offsets]
     strata = learn_factor(*learn(formula.strata)) if formula.strata else None
     factors = [learn_factor(*learn(expression)) for expression in formula.absorbed]
     expressions = [
@@ -141,11 +145,10 @@ def _indicators(predictors: list[Variable], incomplete: Collection[str]) -> list
     return [GapIndicator.of(name) for name in dict.fromkeys(filled) if name in incomplete]
 
 
-def _as_numbers(variable: Variable, survival: bool) -> Variable:
+def _as_numbers(variable: Variable) -> Variable:
     if not isinstance(variable, Factor):
         return variable
     label, last = variable.expression.label, variable.levels[-1]
     if any(isinstance(level, str) for level in variable.levels):
-        cure = f"For an event, write a condition such as {label} == {last!r}." if survival else "Convert it."
-        raise ValueError(f"{label!r} must be numeric here, but holds {last!r}. {cure}")
+        raise ValueError(f"{label!r} must be numeric here, but holds {last!r}. Convert it.")
     return Numeric(variable.expression)

@@ -35,7 +35,9 @@ def _factors(loss: Loss, problem: Problem, effort: Effort) -> np.ndarray:
     pilot = replace(problem, penalty=Ridge(), factors=factors, bounds=None, swaps=False)
     # p / n is the normal prior under which the columns together move the linear predictor as much as the
     # noise does. It vanishes as rows are added, and does not depend on the response.
-    path = Solver(loss, pilot, effort).path(np.array([np.count_nonzero(penalized) / loss.n_rows]))
+    ridge = Solver(loss, pilot, effort)
+    unit = ridge.objective.loss.family.curvature or 1.0  # a quantile loss's depends on the response's units
+    path = ridge.path(np.array([unit * np.count_nonzero(penalized) / loss.n_rows]))
     if not len(path.lambdas):
         raise ValueError(f"adaptive=True has no pilot fit, because {path.reason}.")
     squares = np.zeros(len(scale) + 1)

@@ -113,7 +113,7 @@ class FoldPaths:
             if not finite.any():
                 return np.zeros(len(path.lambdas)), 0.0
             held_out = held_out if finite.all() else held_out.subset(np.flatnonzero(finite))
-        if scoring == "deviance" and not self.rows.family.by_rows:
+        if scoring == "deviance" and self.rows.family.survival:
             # Verweij and van Houwelingen: what the fold adds to the deviance, so its risk sets are full ones.
             assert isinstance(self.folds, SampleFolds)
             if np.isnan(path.deviance).any():

@@ -44,7 +44,7 @@ def out_of_fold(
     """
     eta, aligned, choices = whole.eta.copy(), whole.eta.copy(), []
     survival = None if whole.survival is None else whole.survival.copy()
-    centre = _centre(sample, whole.eta)
+    centre, families = _centre(sample, whole.eta), []
 
     def predict(fold: int) -> None:  # a function, so that each fit is freed before the next
         training, held_out = outer.training(fold), outer.held_out(fold)
@@ -59,6 +59,7 @@ def out_of_fold(
         if survival is not None:
             baseline = solutions.baseline(1 if sample.strata is None else int(sample.strata.max()) + 1, at)
             survival[:, held_out] = baseline.survival(own[0], rest.strata, np.array(whole.times)).T
+        families.append(solutions.family_at(at))
         path, size = solutions.path, int(solutions.n_nonzero[at])
         choices.append(Choice(solutions.setting.problem.penalty, path.lambdas[at], size, path.converged[at]))
 
@@ -71,7 +72,9 @@ def out_of_fold(
             raise ValueError(
                 f"validate() cannot repeat the fit without outer fold {name!r}. {error}"
             ) from None
-    if not sample.family.intercept:  # the level of its linear predictor is arbitrary
+    if sample.family.parameter_names:
+        whole = replace(whole, families=tuple(families))
+    if sample.family.survival:  # the level of its linear predictor is arbitrary
         eta = aligned
     return replace(whole, eta=eta, aligned=aligned, folds=outer.codes, survival=survival), choices
 

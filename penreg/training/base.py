@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -71,8 +72,17 @@ class Training(ABC):
 
 
 def outcome_of(observations: Observations) -> Outcome:
-    response = observations.response
-    return Outcome(response.values, response.names, response.levels, response.survival, observations.index)
+    each = observations.response
+    return Outcome(each.values, each.names, each.levels, each.survival, observations.index, each.ordered)
+
+
+def with_trials(observations: Observations, family: Family) -> Observations:
+    """A response of successes and failures weights each row by its trials."""
+    if (trials := family.trials(outcome_of(observations))) is None:
+        return observations
+    return replace(
+        observations, weights=trials * (1 if observations.weights is None else observations.weights)
+    )
 
 
 def sample_of(observations: Observations, family: Family, y: np.ndarray) -> Sample:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from penreg.families.base import Family
 from penreg.fitting.folds import Pair, Splits
 from penreg.fitting.schemes import DEFAULT_FOLDS, Given, Made, row_numbers, split_by
 from penreg.solver.sample import Sample
-from penreg.training.base import Census, Training, census_of, outcome_of, sample_of, with_weight
+from penreg.training.base import Census, Training, census_of, outcome_of, sample_of, with_trials, with_weight
 from penreg.training.folding import ONE_FOLD, Folding
 
 MOST_MADE_DENSE = 50_000_000  # entries of a formula's sparse design
@@ -22,11 +21,11 @@ MOST_MADE_DENSE = 50_000_000  # entries of a formula's sparse design
 
 class InMemory(Training):
     def __init__(self, observations: Observations, family: Family) -> None:
-        self.observations, self.design = observations, observations.design
+        self.observations, self.design = with_trials(observations, family), observations.design
         self.response_names = observations.response.names
         outcome = outcome_of(observations)
         self.classes = family.classes(outcome)
-        self.family = family if self.classes is None else replace(family, labels=self.classes)
+        self.family = family.reading(outcome, self.classes)
         self.y = family.encode(outcome, self.classes)
         self.outputs = family.outputs(self.y)
 
@@ -56,7 +55,7 @@ class InMemory(Training):
         return np.arange(self.y.shape[1]) if weights is None else np.flatnonzero(weights)
 
     def groups(self, cv_groups: Any) -> np.ndarray:
-        codes, names = self._codes("cv_groups", "group", cv_groups)
+        codes, names = self.codes("cv_groups", "group", cv_groups)
         if len(names) < 2:
             raise ValueError("cv_groups puts every row in the same group; at least two groups are needed.")
         return codes
@@ -79,7 +78,7 @@ class InMemory(Training):
         else:
             if folding.kind == "column":
                 self.check_fold_column(cv)
-            codes, names = self._codes("cv", "fold", cv)
+            codes, names = self.codes("cv", "fold", cv)
             if len(names) < 2:
                 raise ValueError(ONE_FOLD)
             given = Given(Splits(names, codes))
@@ -87,7 +86,7 @@ class InMemory(Training):
             _check_whole_groups(given.splits, groups)
         return given
 
-    def _codes(self, name: str, noun: str, given: Any) -> tuple[np.ndarray, list[Any]]:
+    def codes(self, name: str, noun: str, given: Any) -> tuple[np.ndarray, list[Any]]:
         """From a column's name or a label for each row, to codes on the rows used and the labels."""
         labels = (
             self.observations.column(given) if isinstance(given, str) else self._on_complete_rows(name, given)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -29,10 +29,10 @@ class Partitioned(Training):
     def __init__(
         self, partitions: Partitions, learn: Callable[[Block, Total], Reader], family: Family
     ) -> None:
-        if not family.by_rows:
+        if reason := family.why_in_memory:
             raise ValueError(
-                f"The {family.name} family cannot be fitted on Dask data: each event is compared with all "
-                "rows at risk, so its loss does not add across partitions. Call .compute() on the data."
+                f"The {family.name} family cannot be fitted on Dask data: {reason}. "
+                "Call .compute() on the data."
             )
         self.partitions, self.family, self._learning_passes = partitions, family, 0
         empty = partitions.empty_block()
@@ -41,7 +41,7 @@ class Partitioned(Training):
         self.design, self.response_names = blank.design, blank.response.names
         self.has_offset = blank.offset is not None
         outcome = outcome_of(blank)
-        if family.separates and outcome.levels is None:
+        if family.separates and outcome.levels is None and family.trials(outcome) is None:
             family.check_shape(outcome)
             values = self._learn_from(partial(_distinct_responses, read)).values
             if not len(values):
@@ -50,7 +50,7 @@ class Partitioned(Training):
         else:
             self.classes = family.classes(outcome)
         self.outputs = family.outputs(family.encode(outcome, self.classes))
-        self.family = replace(family, labels=self.classes)
+        self.family = family.reading(outcome, self.classes)
         self._coder = Coder(read, self.family, self.classes)
         self._census: Census | None = None
 

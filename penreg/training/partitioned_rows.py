@@ -14,7 +14,7 @@ from penreg import parallel
 from penreg.design import NO_ROWS, Block, Observations, Reader
 from penreg.families.base import Family
 from penreg.solver.sample import Sample
-from penreg.training.base import Census, census_of, outcome_of, sample_of, with_weight
+from penreg.training.base import Census, census_of, outcome_of, sample_of, with_trials, with_weight
 from penreg.training.partitions import Partitions
 
 MOST_ROWS = 1 << 17  # at once, since a pass can hold a number for every row and lambda
@@ -45,7 +45,7 @@ class Coder:
         self, function: Callable[[Part], Any], first: bool, block: Block, number: int
     ) -> tuple[Any, ...]:
         """The block's census; its column sums, on the `first` pass; and `function` of it, if it has rows."""
-        observations = self.read(block)
+        observations = with_trials(self.read(block), self.family)
         census = census_of(observations)
         counts = census._replace(missing=Counter(census.missing))
         y = self.family.encode(outcome_of(observations), self.classes)

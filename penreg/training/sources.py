@@ -48,17 +48,19 @@ def from_arrays(
         return _checked(partitioned, partitioned.has_offset)
     by_row = {name: options[name] for name in BY_ROW}
     observations = design.from_arrays(
-        endog, exog, intercept=intercept, strata=strata, survival=not family.by_rows, **by_row
+        endog, exog, intercept=intercept, strata=strata, survival=family.survival, **by_row
     )
     return _checked(InMemory(observations, family), observations.offset is not None)
 
 
 def _checked(training: Training, has_offset: bool) -> Training:
     family = training.family
-    if training.design.strata_levels is not None and family.by_rows:
+    if training.design.strata_levels is not None and not family.survival:
         raise ValueError(f'strata apply only to family="cox". For {family.name}, use the column as a factor.')
-    if training.design.absorbed and (family.coupled or not family.by_rows or training.outputs > 1):
+    smooth = family.by_rows and not family.coupled and family.curvature is None
+    if training.design.absorbed and (not smooth or training.outputs > 1):
         cure = "Use strata()" if family.survival else "Write C(g), and give it a penalty_factor of 0"
+        cure += ", or fix alpha with NegativeBinomial(alpha)" * ("alpha" in family.parameter_names)
         what = "several responses" if family.quadratic else f"the {family.title} family"
         raise ValueError(f"absorb() is not available for {what}. {cure}.")
     if has_offset and family.free_outputs(training.outputs) < training.outputs:

@@ -34,6 +34,11 @@ class Description:
     duplicates: np.ndarray | None = None  # of a saved fit; others find them when they are asked
 
     @cached_property
+    def shared(self) -> dict[str, Any]:
+        """Room for what is worked out once for all views of a fit."""
+        return {}
+
+    @cached_property
     def output_labels(self) -> tuple[Any, ...] | None:
         """The responses or classes, where each has its own coefficients."""
         if self.family.per_class:

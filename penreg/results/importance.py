@@ -5,24 +5,24 @@ from __future__ import annotations
 from collections import defaultdict
 
 import numpy as np
+import pandas as pd
 
+from penreg.design.tables.lags import source_of
+from penreg.results.explaining.effects import Effects
 from penreg.results.view import View
 
 
-def by_variable(view: View) -> dict[str, float]:
-    """The standard deviation of each selected variable's part, on the training rows.
+def by_component(view: View) -> pd.Series | pd.DataFrame:
+    effects = Effects(view)
+    order = list(dict.fromkeys([*effects.ranked, *effects.deviations]))
+    values = np.array([effects.deviations[each] for each in order]).reshape(-1, view.about.outputs)
+    return effects.by_output(values, pd.Index([each.name for each in order]), "importance")
 
-    The variables of an interaction share its part equally. Several outputs add their variances.
-    """
-    known, design = view.training_rows("The importance of variables").observations, view.about.design
-    coefs, shares = view.coefs[1:], defaultdict[str, dict[int, float]](dict)
-    for term, variables in design.term_variables.items():
-        for name in variables:
-            shares[name] |= {j: 1 / len(variables) for j in design.terms[term] if coefs[j].any()}
-    found = {}
-    for name, own in shares.items():
-        if columns := list(own):
-            part = known.exog[:, columns] @ (coefs[columns] * np.array(list(own.values()))[:, None])
-            part -= np.average(part, axis=0, weights=known.weights)
-            found[name] = float(np.sqrt(np.average(part**2, axis=0, weights=known.weights).sum()))
-    return found
+
+def by_variable(view: View) -> dict[str, float]:
+    """For each column of the data. Outputs add their variances, and variables share an interaction's."""
+    variances, lags = defaultdict[str, float](float), getattr(view.about.design, "lags", {})
+    for each, deviations in Effects(view).deviations.items():
+        for name in each.variables:
+            variances[source_of(name, lags)] += deviations @ deviations / len(each.variables)
+    return {name: float(np.sqrt(variance)) for name, variance in variances.items()}

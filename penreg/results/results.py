@@ -11,7 +11,17 @@ import pandas as pd
 from penreg import checks
 from penreg.inference.refit import refit
 from penreg.penalties import Penalty
-from penreg.results import lazy, prediction, prediction_intervals, scoring, survival, tables, validating
+from penreg.results import (
+    importance,
+    lazy,
+    prediction,
+    prediction_intervals,
+    scoring,
+    survival,
+    tables,
+    validating,
+)
+from penreg.results.explaining import tables as explaining
 from penreg.results.io import saving
 from penreg.results.quiet import quiet
 from penreg.results.summary import report
@@ -24,6 +34,7 @@ from penreg.training.partitions import is_dask
 
 if TYPE_CHECKING:  # each plot loads its own module, and so matplotlib, on first use
     from matplotlib.axes import Axes
+    from matplotlib.figure import Figure, SubFigure
 
 Unseen = Literal["raise", "missing", "average"]
 
@@ -307,6 +318,99 @@ class Results:
         scored = scoring.on_new_rows(self._view, data, endog, weights, offset, strata, unseen)
         return validating.held_out(self._view, scored, data, times, random_state)
 
+    def explain(self, data: Any = None, offset: Any = None, *, unseen: Unseen = "raise") -> pd.DataFrame:
+        """What each variable and interaction adds to each row's linear predictor.
+
+        Parameters
+        ----------
+        data : table or array, optional
+            New rows; by default the training rows. An incomplete row gives NaN.
+        offset, unseen : optional
+            As in `predict`.
+
+        Returns
+        -------
+        DataFrame
+            With the index of `data`. Its columns are `Baseline`, the variables, the interactions and any
+            `Offset`, and they sum to ``predict(which="linear")``. Each variable's and interaction's averages
+            zero on the training rows. Several responses or classes give (response, term) columns.
+
+        Examples
+        --------
+        >>> iris = penreg.datasets.load("iris")
+        >>> res = penreg.lasso("sepal_length ~ petal_length", data=iris).fit(lambda_=0.1)
+        >>> res.explain({"petal_length": [1.5, 5.0]}).round(2).to_dict("list")
+        {'Baseline': [5.84, 5.84], 'petal_length': [-0.79, 0.44]}
+        """
+        return explaining.explain(self._view, data, offset, unseen)
+
+    def term_table(self, name: str) -> pd.DataFrame:
+        """One variable's effect at every level, or along a grid: a rating table.
+
+        Parameters
+        ----------
+        name : str
+            A variable, or an interaction such as ``"a:b"``.
+
+        Returns
+        -------
+        DataFrame
+            By level or value: `effect`, as in `explain`; under a log or logit link its exponential, `ratio`;
+            and `share`, the part of the training weight that is at, or nearest to, that row.
+
+        Examples
+        --------
+        >>> iris = penreg.datasets.load("iris")
+        >>> res = penreg.lasso("sepal_length ~ species", data=iris).fit(lambda_=0)
+        >>> res.term_table("species")["effect"].round(2).to_dict()
+        {'setosa': -0.84, 'versicolor': 0.09, 'virginica': 0.74}
+        """
+        return explaining.term_table(self._view, name)
+
+    def to_sql(
+        self,
+        dialect: Literal["duckdb", "sqlite", "postgres"] = "duckdb",
+        *,
+        which: str = "mean",
+        offset: str | None = None,
+        unseen: Unseen = "missing",
+        all_columns: bool = True,
+    ) -> Any:
+        """One SQL expression that equals `predict`, at the lambda in view.
+
+        It is NULL for an incomplete row, and where a term is undefined. A selected term that SQL cannot
+        express, such as a function of your own, is an error that names it.
+
+        Parameters
+        ----------
+        dialect : {"duckdb", "sqlite", "postgres"}, default "duckdb"
+        which : {"mean", "linear", "class"}, default "mean"
+            As in `predict`.
+        offset : str, optional
+            The column that replaces the fit's ``offset=`` option. It is needed if that was given as values.
+        unseen : {"missing", "raise", "average"}, default "missing"
+            A level that the fit never saw gives NULL, fails the query, or takes the levels' mean effect.
+        all_columns : bool, default True
+            Check all of the formula's columns for gaps and unseen levels, as `predict` does. With False,
+            the expression reads only those that it needs.
+
+        Returns
+        -------
+        str or dict
+            Where `predict` gives several columns, a dict with the expression for each.
+
+        Examples
+        --------
+        >>> import sqlite3
+        >>> res = penreg.lasso("sepal_length ~ petal_length", data=penreg.datasets.load("iris")).fit(0.1)
+        >>> query = f"SELECT {res.to_sql('sqlite')} FROM (SELECT 5.0 AS petal_length)"
+        >>> round(sqlite3.connect(":memory:").execute(query).fetchone()[0], 2)
+        6.28
+        """
+        from penreg.results.sql import to_sql
+
+        return to_sql(self._view, dialect, which, offset, unseen, all_columns)
+
     def mfdr(self) -> pd.DataFrame:
         """The marginal false discovery rate along the path.
 
@@ -490,6 +594,42 @@ class Results:
 
         return coef.plot(self._view, ax, max_bars, standardized, response)
 
+    def plot_terms(
+        self,
+        names: str | list[str] | None = None,
+        *,
+        max_terms: int = 12,
+        response: Any = None,
+        ax: Any = None,
+    ) -> Figure | SubFigure:
+        """Draw a panel for each selected variable or pair, most important first.
+
+        The panels share a scale. Grey bars show where the training weight lies.
+
+        Parameters
+        ----------
+        names : str or list of str, optional
+            The variables or pairs to draw, selected or not.
+        max_terms : int, default 12
+            The most panels, if no `names` are given.
+        response : optional
+            With several responses or classes, the one to draw. By default, all of them.
+        ax : matplotlib Axes or a sequence of them, optional
+            One for each panel; by default, those of a new figure.
+
+        Returns
+        -------
+        Figure
+
+        Examples
+        --------
+        >>> res = penreg.mcp("progression ~ .", data=penreg.datasets.load("diabetes")).fit()
+        >>> figure = res.plot_terms()
+        """
+        from penreg.results.plots import terms
+
+        return terms.plot(self._view, names, max_terms, response, ax)
+
     def plot_fit(self, x: str | None = None, ax: Axes | None = None) -> Axes:
         """Draw the data, and the fitted curve along one predictor.
 
@@ -570,6 +710,11 @@ class Results:
         """The names of the columns whose coefficients are not zero, without the intercept."""
         names = self._view.about.design.names
         return [names[j] for j in self._view.selected]
+
+    @property
+    def importance(self) -> pd.Series | pd.DataFrame:
+        """The standard deviation on the training rows of each effect in `explain`, largest first."""
+        return importance.by_component(self._view)
 
     @property
     def penalty(self) -> Penalty:

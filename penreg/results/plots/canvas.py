@@ -9,6 +9,7 @@ from typing import Any
 import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure, SubFigure
 from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import text_to_path
 
@@ -61,7 +62,7 @@ def width_in_points(texts: Sequence[str]) -> float:
     )
 
 
-def legend(ax: Axes, handles: Sequence[Any], **options: Any) -> None:
+def legend(ax: Axes | Figure | SubFigure, handles: Sequence[Any], **options: Any) -> None:
     # The names go in afterwards, since matplotlib drops one that starts with an underscore.
     style: dict[str, Any] = {"fontsize": "small", "title_fontsize": "small", "edgecolor": "0.85"}
     made = ax.legend(handles, ["-"] * len(handles), **style, **options)

@@ -1,0 +1,128 @@
+"""Which variables and interactions a design has, and what each adds to the linear predictor."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from penreg.design.additive.inputs import Inputs
+from penreg.design.additive.products import Product, Terms, subsets
+from penreg.design.base import Design
+from penreg.design.messages import suggestion
+from penreg.design.terms.factors import Factor
+
+MOST_IN_TERM = 12  # predictors, since each subset of them is a component
+RESERVED = ("Baseline", "Offset")
+
+
+@dataclass(slots=True, eq=False)
+class Component:
+    """All that depends on exactly these columns of the data. It draws on `terms` and their `predictors`."""
+
+    variables: tuple[str, ...]
+    name: str = ""
+    terms: dict[int, None] = field(default_factory=dict)
+    predictors: dict[int, None] = field(default_factory=dict)
+
+
+Parts = dict[Component, list[Product]]
+
+
+class Components(Terms):
+    """`all` has the variables in the design's order, and then the interactions.
+
+    `means` must be set before anything is evaluated: the training means of all predictors but factors.
+    """
+
+    means: np.ndarray
+
+    def __init__(self, design: Design) -> None:
+        super().__init__(design)
+        self._by_variables: dict[frozenset[str], Component] = {}
+        for number, term in enumerate(self.layout):
+            if len(term.variables) > MOST_IN_TERM:
+                raise ValueError(
+                    f"A product of {len(term.variables)} variables cannot be split among them; the limit "
+                    f"is {MOST_IN_TERM}."
+                )
+            for positions in filter(None, subsets(term.variables)):
+                names = self._variables(positions)
+                component = self._by_variables.setdefault(frozenset(names), Component(names))
+                component.terms[number] = None
+                component.predictors.update(dict.fromkeys(positions))
+        self.all = sorted(self._by_variables.values(), key=lambda each: len(each.variables))
+        taken = {*RESERVED, *(":".join(each.variables) for each in self.all if len(each.variables) > 1)}
+        self.named: dict[str, Component] = {}
+        for each in self.all:
+            each.name = ":".join(each.variables)
+            if each.name in self.named or (len(each.variables) == 1 and each.name in taken):
+                each.name = ":".join(f'Q("{name}")' for name in each.variables)
+            self.named[each.name] = each
+        sizes = [0 if isinstance(each, Factor) else each.size(False) for each in self.predictors]
+        self.mean_starts = np.cumsum([0, *sizes])
+
+    def _variables(self, positions: Iterable[int]) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for j in positions for name in self.predictors[j].expression.columns))
+
+    def find(self, key: str | Sequence[str]) -> Component:
+        """Return the component with this name, these variables in any order, or those of this term."""
+        if isinstance(key, list | tuple):
+            guesses = [tuple(map(str, key))]
+        elif (key := str(key)) in self.named:
+            return self.named[key]
+        else:
+            guesses = [(key,), tuple(name.strip().strip("`") for name in key.split(":"))]
+            guesses.append(self.design.term_variables.get(key, ()))
+        for names in guesses:
+            if found := self._by_variables.get(frozenset(names)):
+                return found
+        raise ValueError(f"The fit has no variable or interaction {key!r}.{suggestion(str(key), self.named)}")
+
+    @cached_property
+    def lone_columns(self) -> dict[Component, int]:
+        """The components that are one column of the design times its coefficient, with that column.
+
+        Their deviations follow from the columns' spreads, unless those are within absorbed factors.
+        """
+        return {
+            each: int(self.starts[term])
+            for each in ([] if self.design.absorbed else self.all)
+            for term in each.terms
+            if len(each.terms) == 1 == len(self.layout[term].variables)
+            and self.starts[term + 1] - self.starts[term] == 1
+            and not isinstance(self.predictors[self.layout[term].variables[0]], Factor)
+        }
+
+    def mean(self, position: int) -> np.ndarray:
+        if isinstance(self.predictors[position], Factor):
+            return self.average_level(position)
+        return self.means[self.mean_starts[position] : self.mean_starts[position + 1]]
+
+    def sums(self, inputs: Inputs, weights: np.ndarray) -> np.ndarray:
+        """Return what `means` is before it is divided by the total weight."""
+        if inputs.frame is None:
+            dense = isinstance(inputs.exog, np.ndarray)
+            return np.einsum("i,ij->j", weights, inputs.exog, dtype=float) if dense else weights @ inputs.exog
+        numeric = [each for each in self.predictors if not isinstance(each, Factor)]
+        return np.hstack([np.zeros(0), *(weights @ each.values(inputs.frame) for each in numeric)])
+
+    def parts(self, coefs: np.ndarray, terms: Iterable[int] | None = None) -> tuple[np.ndarray, Parts]:
+        """Split the selected terms, or these. Return the constant left over, and each component's parts."""
+        constant, found = np.zeros(coefs.shape[1]), defaultdict(list)
+        for term in self.selected(coefs) if terms is None else terms:
+            for product in self.products(term, coefs):
+                for part in self.split(product, self.mean):
+                    if not part.positions:
+                        constant += part.coefs
+                    elif part.coefs.any():
+                        found[self._by_variables[frozenset(self._variables(part.positions))]].append(part)
+        return constant, dict(found)
+
+    def effect(self, parts: Sequence[Product], inputs: Inputs) -> np.ndarray:
+        """Return the sum of one or more parts, as rows by outputs."""
+        first, *others = (self.evaluate(part, inputs.values, self.mean) for part in parts)
+        return sum(others, first)

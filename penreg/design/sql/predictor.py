@@ -1,0 +1,232 @@
+"""The terms of a design, and the rows that it can code, in SQL."""
+
+from __future__ import annotations
+
+import operator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from penreg.design.additive import Terms
+from penreg.design.additive.products import own_column
+from penreg.design.expressions.expression import Expression
+from penreg.design.formula_design import FormulaDesign
+from penreg.design.sql.bases import Basis, contract, single
+from penreg.design.sql.syntax import Dialect, Inexpressible, Sql, case, chain, total
+from penreg.design.sql.translator import Translator, matches
+from penreg.design.terms.factors import MISSING_LEVEL, Factor
+from penreg.design.terms.variables import GapIndicator, Numeric, Variable
+
+
+class TermRefused(ValueError):
+    """A term, which the message names, has no SQL."""
+
+
+class Levels(NamedTuple):
+    """A factor. `gap` tells where it was imputed, and `has` whether a value is among some levels."""
+
+    factor: Factor
+    has: Callable[[Sequence[Any]], Sql]
+    gap: Sql | None
+    position: int
+
+
+class LinearPredictor:
+    """`kinds` has the kind of each column that is not a number.
+
+    Make all sums with `of`, and then pass what is computed from them to `guarded`.
+    """
+
+    def __init__(
+        self, terms: Terms, dialect: Dialect, kinds: Mapping[str, str], unseen: str, offset: str | None
+    ) -> None:
+        self.terms, self.dialect, self.kinds, self.unseen = terms, dialect, dict(kinds), unseen
+        design = terms.design
+        formula = design if isinstance(design, FormulaDesign) else None
+        self.lags, self.strata = (formula.lags, formula.strata) if formula else ({}, None)
+        if offset is None and formula is not None:
+            offset = formula.offset_column
+        self._offsets = [
+            *([] if offset is None else [Expression.of_column(offset)]),
+            *(formula.offsets if formula else ()),
+        ]
+        required = [*self._offsets, *([self.strata.expression] if self.strata else [])]
+        self.fills = {
+            name: fill
+            for name, fill in terms.fills.items()
+            if all(name not in each.columns for each in required)
+        }
+        for each in [*terms.predictors, self.strata]:
+            if isinstance(each, Factor) and (name := own_column(each)) and name not in self.kinds:
+                self.kinds[name] = _kind_of_levels(each.levels)
+        self._read: dict[int, Basis | Levels] = {}
+        self._complete: list[Sql] = []  # conditions for a row to have a prediction
+        self._seen: list[tuple[str, Sql, Sql]] = []  # a factor's label, its first column, and a condition
+        self.offset = total(contract([self._numbers(Numeric(each))], np.ones(1)) for each in self._offsets)
+
+    def of(self, intercept: float, coefs: np.ndarray, offset: bool = True) -> Sql:
+        """Return the sum for one output's coefficients."""
+        addends = [intercept, self.offset if offset else 0.0]
+        for term in self.terms.selected(coefs[:, None]).tolist():
+            for positions, own in self.terms.products(term, coefs[:, None]):
+                if own.any():
+                    parts = [self._predictor(position) for position in positions]
+                    order = sorted(range(len(parts)), key=lambda axis: isinstance(parts[axis], Basis))
+                    with _naming(":".join(self.terms.predictors[j].expression.label for j in positions)):
+                        addends.append(
+                            self._product([parts[axis] for axis in order], own[..., 0].transpose(order))
+                        )
+        return self.dialect.of(total(addends)).double()
+
+    def guarded(self, values: Sequence[Sql], all_columns: bool) -> list[Sql]:
+        """Make each value NULL, or an error, on the rows to which `predict` gives none."""
+        for position, predictor in enumerate(self.terms.predictors if all_columns else ()):
+            with suppress(TermRefused):  # what is not selected need not be computed
+                self._predictor(position)
+                continue
+            for name in predictor.expression.columns:
+                if name not in self.fills and name not in self.lags:
+                    self._complete.append(~self.dialect.name_of(name).is_null())
+        if self.strata and all_columns:
+            self._levels(self.strata, -1, "raise" if self.unseen == "raise" else "missing")
+        raising = self.unseen == "raise"
+        tests = [*self._complete, *(test for _, _, test in ([] if raising else self._seen))]
+        tests = list({test.node: test for test in tests}.values())
+        errors = [
+            (
+                ~test.call("COALESCE", False),
+                self.dialect.error(f"{label} has a level that the fit never saw: ", column),
+            )
+            for label, column, test in (self._seen if raising else ())
+        ]
+        found = []
+        for value in values:
+            if errors:
+                value = case([(case(errors, 0).equals(0), value)])
+            found.append(case([(chain(operator.and_, tests), value)]) if tests else value)
+        return found
+
+    def _predictor(self, position: int) -> Basis | Levels:
+        if position not in self._read:
+            each = self.terms.predictors[position]
+            self._read[position] = (
+                self._levels(each, position, self.unseen) if isinstance(each, Factor) else self._numbers(each)
+            )
+        return self._read[position]
+
+    def _column(self, name: str, filled: bool = True) -> Sql:
+        if name in self.lags:
+            raise Inexpressible("rows in SQL have no order. Make the lag a column of the data")
+        value = self.dialect.column(name, self.kinds.get(name, "number"))
+        if not filled or name not in self.fills:
+            return value
+        fill = Translator(self.dialect, self._column, Expression.of_column(name)).scalar(
+            self.fills[name].parsed()
+        )
+        return value.call("COALESCE", fill.cast("TEXT", "text") if value.kind == "text" else fill)
+
+    def _unchecked(self, name: str) -> Sql:
+        """The same values in fewer words, for rows that `_inputs_known` has let through."""
+        plain = name not in self.fills and name not in self.kinds and name not in self.lags
+        return self.dialect.name_of(name).double() if plain else self._column(name)
+
+    def _translate(self, expression: Expression, column: Callable[[str], Sql]) -> Translator:
+        if not expression.rowwise:
+            raise Inexpressible("it depends on which other rows are present")
+        return Translator(self.dialect, column, expression)
+
+    def _inputs_known(self, expression: Expression) -> list[Sql]:
+        return [self._column(name).is_known() for name in expression.columns]
+
+    def _numbers(self, predictor: Variable) -> Basis:
+        expression = predictor.expression
+        with _naming(expression.label):
+            if isinstance(predictor, GapIndicator):
+                return single(self._column(expression.columns[0], filled=False).is_null().number())
+            translator = self._translate(expression, self._unchecked)
+            basis = translator.basis(translator.translate())
+            self._complete += self._inputs_known(expression)
+            self._complete += [*translator.needed, *basis.defined] if expression.code else []
+            return basis
+
+    def _levels(self, factor: Factor, position: int, unseen: str) -> Levels:
+        expression = factor.expression
+        with _naming(expression.label):
+            gaps_are_level = (
+                not expression.code or expression.names_levels
+            ) and self.fills.keys() & expression.columns
+            translator = self._translate(expression, partial(self._column, filled=not gaps_are_level))
+            value = translator.translate()
+            parts = (
+                value
+                if isinstance(value, tuple)
+                else (translator.scalar(value) if isinstance(value, Basis) else value,)
+            )
+            value = value if isinstance(value, tuple) else parts[0]
+            gaps = [
+                self._column(name, filled=False).is_null()
+                for name in expression.columns
+                if name in self.fills
+            ]
+            gap = chain(operator.or_, gaps) if gaps_are_level else None
+            needed = [*translator.needed, *(part.is_known() for part in parts if not part.may_lack_level)]
+            # The level of gaps is no value of a column that holds something other than text.
+            spelt = isinstance(value, Sql) and value.kind == "text"
+
+            def has(levels: Sequence[Any]) -> Sql:
+                own = [level for level in levels if spelt or level != MISSING_LEVEL]
+                tests = [matches(value, own)] if own else []
+                return chain(
+                    operator.or_, [gap, *tests] if gap is not None and MISSING_LEVEL in levels else tests
+                )
+
+            def unless_gap(test: Sql) -> Sql:
+                return test if gap is None else gap | test
+
+            seen = unless_gap(has([level for level in factor.levels if spelt or level != MISSING_LEVEL]))
+            if unseen != "missing" or not own_column(factor):  # else being a level says it all
+                self._complete += [*self._inputs_known(expression), *map(unless_gap, needed)]
+            if unseen != "average":
+                self._seen.append((expression.label, self.dialect.name_of(expression.columns[0]), seen))
+            return Levels(factor, has, gap, position)
+
+    def _product(self, parts: Sequence[Basis | Levels], coefs: np.ndarray) -> Sql | float:
+        """Factors come first, and each picks what the others are multiplied by."""
+        if not parts or not coefs.any() or not isinstance(first := parts[0], Levels):
+            return contract([each for each in parts if isinstance(each, Basis)], coefs)
+        factor, merged = first.factor, defaultdict(list)
+        for level, own in zip(factor.levels, coefs + 0.0, strict=True):
+            merged[own.tobytes()].append(level)
+        otherwise = np.zeros(coefs.shape[1:])
+        if self.unseen == "average" or (first.gap is not None and MISSING_LEVEL not in factor.levels):
+            otherwise = np.tensordot(self.terms.average_level(first.position), coefs, 1)
+        merged.pop(otherwise.tobytes(), None)
+        branches = [
+            (first.has(levels), self._product(parts[1:], np.frombuffer(own).reshape(otherwise.shape)))
+            for own, levels in merged.items()
+        ]
+        rest = self._product(parts[1:], otherwise)
+        return case(branches, rest) if branches else rest
+
+
+@contextmanager
+def _naming(label: str) -> Iterator[None]:
+    try:
+        yield
+    except Inexpressible as error:
+        raise TermRefused(f"The term {label} cannot be written in SQL: {error}.") from None
+
+
+def _kind_of_levels(levels: Sequence[Any]) -> str:
+    own = [level for level in levels if level != MISSING_LEVEL]
+    if any(isinstance(level, str) for level in own):
+        return "text"
+    if all(isinstance(level, bool) for level in own):
+        return "bool"
+    return (
+        "integer" if all(isinstance(level, int) for level in own) and max(map(abs, own)) > 2**53 else "number"
+    )

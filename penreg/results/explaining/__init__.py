@@ -1,0 +1,1 @@
+"""Reading a fit variable by variable."""

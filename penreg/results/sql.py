@@ -1,0 +1,108 @@
+"""A fit's predictions as SQL."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import reduce
+from operator import and_
+from typing import Any
+
+import numpy as np
+
+from penreg import checks
+from penreg.design import FormulaDesign
+from penreg.design.additive import Terms
+from penreg.design.sql import DIALECTS, Dialect, LinearPredictor, Sql, case, total
+from penreg.results import prediction
+from penreg.results.explaining.effects import background_of, with_absorbed
+from penreg.results.view import View
+
+GREATEST_EXPONENT = 700  # PostgreSQL raises an error where a double would overflow or underflow
+MOST_NUMBERS = 100_000  # coefficients, over all the expressions
+
+
+def to_sql(view: View, dialect: str, which: str, offset: Any, unseen: str, all_columns: bool) -> Any:
+    about, coefs = view.about, with_absorbed(view)
+    sql = Dialect(checks.choice("dialect", dialect, DIALECTS))
+    checks.choice("unseen", unseen, ("raise", "missing", "average"))
+    which = prediction.checked_which(about, which)
+    _check_offset(view, offset)
+    by_class = about.family.per_class and which != "linear"
+    if (size := np.count_nonzero(coefs) * (about.outputs**2 if by_class else 1)) > MOST_NUMBERS:
+        raise ValueError(
+            f"The SQL would hold up to {size:,} coefficients, and the limit is {MOST_NUMBERS:,}. Choose a "
+            "larger lambda" + ', or use which="linear".' * by_class + "." * (not by_class)
+        )
+    linear = LinearPredictor(Terms(about.design), sql, background_of(view).kinds, unseen, offset)
+
+    def lead(k: int, other: int) -> Sql:
+        gap = coefs[:, k] - coefs[:, other]
+        return linear.of(gap[0], gap[1:], offset=False)
+
+    outputs, labels = range(about.outputs), about.output_labels
+    if by_class and which == "class":
+        wins = [reduce(and_, [lead(k, later) >= 0 for later in outputs[k + 1 :]]) for k in outputs[:-1]]
+        values, labels = (
+            [case(list(zip(wins, about.classes or (), strict=False)), (about.classes or ())[-1])],
+            None,
+        )
+    elif by_class:
+        values = [1 / sql.of(total([1, *(_exp(lead(j, k)) for j in outputs if j != k)])) for k in outputs]
+    else:
+        values = [linear.of(coefs[0, k], coefs[1:, k]) for k in outputs]
+        if which != "linear":
+            values = [_mean(view)(eta) for eta in values]
+        if which == "class":
+            first, second = about.classes or ()
+            values = [case([(values[0] > 0.5, second)], first)]
+    texts = [value.text() for value in linear.guarded(values, checks.flag("all_columns", all_columns))]
+    return texts[0] if labels is None else dict(zip(labels, texts, strict=True))
+
+
+def _check_offset(view: View, offset: Any) -> None:
+    design = view.about.design
+    if offset is not None and not isinstance(offset, str):
+        raise TypeError(f"For SQL, offset must be a column's name, not {type(offset).__name__}.")
+    if design.needs_offset and offset is None:
+        raise ValueError("The model was fitted with an offset given as values. Name its column, as offset=.")
+    given = design.needs_offset or (isinstance(design, FormulaDesign) and design.offset_column is not None)
+    if offset is not None and not given:
+        raise ValueError(
+            "offset= replaces the fit's own offset= option, and this fit had none. Leave it out."
+        )
+
+
+def _clipped(x: Sql, low: float, high: float) -> Sql:
+    """These functions may skip a NULL, but the rows that would give one never get here."""
+    least, greatest = ("MIN", "MAX") if x.dialect.name == "sqlite" else ("LEAST", "GREATEST")
+    return x.call(greatest, low).call(least, high)
+
+
+def _exp(x: Sql) -> Sql:
+    return _clipped(x, -GREATEST_EXPONENT, GREATEST_EXPONENT).call("EXP")
+
+
+def _logistic(x: Sql) -> Sql:
+    return 1 / (1 + _exp(-x))
+
+
+_INVERSE_LINKS: dict[str, Callable[[Sql], Sql]] = {
+    "identity": lambda eta: eta,
+    "log": _exp,
+    "logit": _logistic,
+    "cloglog": lambda eta: 1 - _exp(-_exp(eta)),
+    "loglog": lambda eta: _exp(-_exp(-eta)),
+    "logc": lambda eta: 1 - _exp(eta),
+    "cauchy": lambda eta: 0.5 + eta.call("ATAN") / math.pi,
+    "sqrt": lambda eta: eta.call("POWER", 2),
+    "inversepower": lambda eta: 1 / eta.call("NULLIF", 0),
+    "inversesquared": lambda eta: case([(eta > 0, 1 / eta.call("SQRT"))]),
+}
+
+
+def _mean(view: View) -> Callable[[Sql], Sql]:
+    family = view.about.family
+    if family.link not in _INVERSE_LINKS:
+        raise ValueError(f'The {family.link} link cannot be written in SQL. Use which="linear".')
+    return _INVERSE_LINKS[family.link]

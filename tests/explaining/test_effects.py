@@ -1,0 +1,248 @@
+"""explain, importance and term_table, against predictions and brute force."""
+
+import pickle
+
+import dask.dataframe as dd
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from pandas.testing import assert_frame_equal, assert_series_equal
+
+import penreg
+from penreg.penalties import Lasso
+from tests.cases import simulate
+from tests.explaining.tables import mixed
+from tests.results.test_saving import KEPT, altered
+from tests.tables import FAMILIES
+
+DATA, GAPPY, NEW = mixed(), mixed(gaps=True), mixed(30, seed=1)
+TERMS = [
+    *(
+        "x",
+        "log(z)",
+        "g",
+        "C(k)",
+        "flag",
+        "C(h, Sum)",
+        "ns(year, 3)",
+        "poly(x, 2)",
+        "cut(z, c(0, 1, 2, Inf))",
+    ),
+    *(
+        "x:g",
+        "g:h",
+        "x:year",
+        "ns(x, 2):C(h, Helmert)",
+        "I(x * z)",
+        "x:z:h",
+        "as.numeric(day)",
+        "offset(log(w))",
+    ),
+]
+
+
+def ridge(terms, data=DATA, **options):
+    return penreg.ridge(f"y ~ {terms}", data, **options).fit(0.05, n_lambdas=2)
+
+
+def check_parts(res, new, weights=None, **options):
+    parts, own = (
+        res.explain(new, **options),
+        res.explain().drop(columns=["Baseline", "Offset"], errors="ignore"),
+    )
+    assert_allclose(parts.sum(axis=1, skipna=False), res.predict(new, "linear", **options), atol=1e-9)
+    assert_allclose(np.average(own, axis=0, weights=weights), 0, atol=1e-10)
+    deviations = np.sqrt(np.average(own**2, axis=0, weights=weights))
+    assert_allclose(res.importance[own.columns], deviations, rtol=1e-7, atol=1e-10)
+    assert (np.diff(res.importance) <= 1e-7).all()
+
+
+@settings(max_examples=15, deadline=None, derandomize=True)
+@given(
+    st.lists(st.sampled_from(TERMS), min_size=1, max_size=4, unique=True),
+    st.sampled_from(["treatment", "levels"]),
+    st.sampled_from(["0 + ", ""]),
+    st.booleans(),
+)
+def test_the_parts_are_centred_and_sum_to_the_linear_predictor(terms, coding, intercept, gaps):
+    formula = intercept + " + ".join(["z", *terms])
+    res = ridge(formula, GAPPY if gaps else DATA, weights="w", coding=coding, missing="impute")
+    new = mixed(30, seed=1, gaps=True).replace({"g": {"f": "new"}, "h": {"u": "new"}})
+    check_parts(res, new, DATA.w, unseen="average")
+
+
+def test_columns_are_named_as_in_the_data_and_incomplete_rows_give_nan():
+    res = ridge("log(z) + I(z^2) + x * g + offset(log(w))", GAPPY)
+    new = mixed(30, seed=1, gaps=True).replace({"g": {"f": "new"}}).set_axis(range(100, 70, -1))
+    parts = res.explain(new, unseen="missing")
+    assert set(parts) == {"Baseline", "z", "x", "g", "x:g", "Offset"}
+    assert parts.isna().all(axis=1).equals(res.predict(new, unseen="missing").isna())
+    check_parts(res, new, unseen="missing")
+    assert res.explain(new[:0]).shape == (0, 6)
+    with pytest.raises(ValueError, match="never saw"):
+        res.explain(new)
+
+
+def test_names_that_would_clash_are_told_apart():
+    data = DATA.assign(Baseline=DATA.year, **{"x:z": DATA.w})
+    res = ridge("Baseline + `x:z` + x:log(z)", data)
+    assert set(res.explain(data)) == {"Baseline", 'Q("Baseline")', 'Q("x:z")', "x", "z", "x:z"}
+    assert res.term_table("Baseline").index.name == "Baseline"
+
+
+def test_a_variables_effect_is_its_partial_dependence():
+    res = ridge("g * ns(x, 3) + x:year + h", weights="w")
+    for name in ("g", "year"):
+        table = res.term_table(name)
+        averages = [
+            np.average(res.predict(DATA.assign(**{name: value})), weights=DATA.w) for value in table.index
+        ]
+        assert_allclose(np.diff(table["effect"]), np.diff(averages), atol=1e-10)
+
+
+def test_nothing_depends_on_a_reference_level_a_contrast_or_an_origin():
+    formulas = [
+        "g * h + year * x + g:x",
+        "relevel(g, ref='f') * C(h, Sum) + I(year - 2000) * x + relevel(g, ref='f'):x",
+    ]
+    first, second = (penreg.lasso(f"y ~ {each}", DATA).fit(0, n_lambdas=2) for each in formulas)
+    assert_series_equal(first.importance, second.importance, rtol=1e-6)
+    assert_frame_equal(first.explain(NEW), second.explain(NEW), atol=1e-6, check_like=True)
+
+
+@pytest.mark.parametrize("family", FAMILIES, ids=repr)
+def test_every_family_from_arrays(family):
+    case = simulate(family, weighted=True, with_offset=True)
+    res = case.model().fit(n_lambdas=4, lambda_min_ratio=0.2, cv=None)
+    res = res.at(res.lambdas[-1])
+    parts, linear = res.explain(case.X, case.offset), res.predict(case.X, "linear", case.offset)
+    sums = parts.sum(axis=1) if linear.ndim == 1 else parts.T.groupby(level="response").sum().T
+    assert_allclose(sums, linear, atol=1e-10)
+    spread = np.sqrt(np.cov(case.X[:, 0], aweights=case.weights, ddof=0))
+    assert_allclose(res.importance.loc["x1"], abs(res.params.loc["x1"]) * spread)
+    table = res.term_table("x1")
+    centred = table.index.to_numpy() - np.average(case.X[:, 0], weights=case.weights)
+    assert_allclose(table["effect"], np.multiply.outer(centred, np.asarray(res.params.loc["x1"])), atol=1e-10)
+
+
+def test_sparse_and_imputed_matrices():
+    X = DATA[["x", "z"]].where(DATA[["x", "z"]] > 0.3, 0).mask(DATA.k == 0).to_numpy()
+    dense, sparse = (
+        penreg.Model(DATA.y, each, penalty=Lasso(), missing="impute").fit(0.01)
+        for each in (X, sp.csr_array(X))
+    )
+    check_parts(dense, X)
+    assert_frame_equal(sparse.explain(sp.csr_array(X)), dense.explain(X), atol=1e-6)
+    assert dense.term_table("x1")["share"].iloc[-1] == pytest.approx((DATA.k == 0).mean())
+
+
+def test_a_rating_table():
+    formula = "count ~ g + cut(z, c(0, 1, 2, Inf)) + k + size + x + offset(log(w))"
+    res = penreg.lasso(formula, GAPPY, family="poisson", weights="w", missing="impute").fit(0, n_lambdas=2)
+    table, labels = res.term_table("g"), GAPPY.g.fillna("(missing)")
+    assert list(table.index) == ["a", "b, c", "d'e", "f", "(missing)"]
+    assert_allclose(table["share"], (GAPPY.w.groupby(labels).sum() / GAPPY.w.sum())[table.index])
+    assert table.loc["f", "ratio"] / table.loc["a", "ratio"] == pytest.approx(np.exp(res.params["g[T.f]"]))
+    assert_allclose(table["effect"][labels], res.explain()["g"])
+    assert list(res.term_table("size").index) == ["small", "mid", "large"]
+    assert list(res.term_table("z").index) == ["(0,1]", "(1,2]", "(2, Inf]", "(missing)"]
+    assert_allclose(res.term_table("k").index, [0, 1, 2, 3, 4, 5, np.nan])
+    grid = res.term_table("x").iloc[:-1]
+    assert (grid.index[0], grid.index[-1]) == (GAPPY.x.min(), GAPPY.x.max())
+    known = GAPPY.dropna(subset="x")
+    nearest = np.abs(np.subtract.outer(known.x.to_numpy(), grid.index.to_numpy())).argmin(axis=1)
+    assert_allclose(grid["share"], np.bincount(nearest, known.w, len(grid)) / GAPPY.w.sum())
+
+
+@pytest.mark.parametrize(
+    ("terms", "name"),
+    [
+        ("x * g", "g:x"),
+        ("interaction(g, k)", ["g", "k"]),
+        ("bs(z, df=5)", "bs(z, df=5)"),
+        ("ns(day, 3)", "day"),
+        ("x:z:flag", "x:z:flag"),
+        ("I(size >= 'mid'):k", "size:k"),
+    ],
+)
+def test_a_table_agrees_with_explain_on_its_own_rows(terms, name):
+    res = ridge(terms)
+    table = res.term_table(name)
+    parts = res.explain(table.index.to_frame(index=False), unseen="missing")
+    assert_allclose(parts[":".join(table.index.names)], table["effect"], atol=1e-10)
+    assert table["share"].sum() == pytest.approx(1)
+
+
+def test_a_table_is_nan_where_a_term_is_undefined():
+    table = ridge("log(z - x)", DATA[DATA.z > DATA.x]).term_table("z:x").reset_index()
+    assert table["effect"].isna().equals(table.z <= table.x)
+
+
+def test_lags_and_absorbed_factors_are_variables():
+    res = ridge("lag(x, 1:2) + z")
+    check_parts(res, NEW)
+    assert set(res.importance.index) == {"lag(x, 1)", "lag(x, 2)", "z"}
+    assert_allclose(
+        np.diff((table := res.term_table("lag(x, 2)")).effect) / np.diff(table.index), res.params.iloc[2]
+    )
+    new = NEW.replace({"k": {2: 9}})
+    check_parts(ridge("x + absorb(k) + absorb(g:h)"), new, unseen="average")
+    data = DATA.assign(count=DATA["count"].where(DATA.k > 0, 0))  # so one level has no finite effect
+    res = penreg.lasso("count ~ x + absorb(k)", data, family="poisson").fit(0.01, n_lambdas=2)
+    assert_allclose(
+        res.explain(new, unseen="average").sum(axis=1), res.predict(new, "linear", unseen="average")
+    )
+    assert_allclose(res.term_table("k")["effect"][data.k], res.explain()["k"])
+
+
+def test_a_loaded_fit_explains_as_the_original_does(tmp_path):
+    data = GAPPY.assign(day=GAPPY.day.dt.tz_localize("Europe/Oslo"))
+    formula = "kind ~ g * x + cut(z, 3) + ns(day, 2) + C(k) + year"
+    res = (
+        penreg.lasso(formula, data, family="multinomial", missing="impute")
+        .fit(n_lambdas=5, lambda_min_ratio=0.02, cv=None)
+        .at(0.011)
+    )
+    res.save(file := tmp_path / "fit")
+    for copy in (penreg.load(file), pickle.loads(pickle.dumps(penreg.load(file)))):
+        for lambda_ in (0.011, *res.lambdas[[0, 3]]):
+            ours, theirs = res.at(lambda_), copy.at(lambda_)
+            assert_frame_equal(theirs.explain(data[:20]), ours.explain(data[:20]), atol=1e-12)
+            assert_frame_equal(theirs.importance, ours.importance, atol=1e-12)
+        for name in ("g", "x:g", "z", "day", "k", "year"):
+            assert_frame_equal(theirs.term_table(name), ours.term_table(name), atol=1e-12)
+    for name in ("effects/means", "effects/points", "effects/shares", "effects/lambdas"):
+        altered(file, tmp_path / "damaged", arrays={name: np.zeros(2)})
+        with pytest.raises(ValueError, match="damaged"):
+            penreg.load(tmp_path / "damaged")
+
+
+def test_a_wide_fit_saves_the_tables_that_matter(tmp_path):
+    X = np.random.default_rng(0).normal(size=(40, 520))
+    penreg.Model(X[:, -1], X, penalty=Lasso()).fit(0.3).save(tmp_path / "fit")
+    loaded = penreg.load(tmp_path / "fit")
+    assert loaded.term_table("x520")["effect"].is_monotonic_increasing
+    with pytest.raises(ValueError, match="holds no table for 'x519'"):
+        loaded.term_table("x519")
+
+
+def test_dask_data_gives_the_same():
+    formula = "y ~ g * x + C(k // 2) + k:flag + log(z)"
+    ours, theirs = (
+        penreg.ridge(formula, each, weights="w").fit(0.05) for each in (DATA, dd.from_pandas(DATA, 3))
+    )
+    assert_frame_equal(theirs.explain(NEW), ours.explain(NEW), atol=1e-7)
+    for name in ("g:x", "z", "k"):
+        assert_frame_equal(theirs.term_table(name), ours.term_table(name), atol=1e-7)
+
+
+def test_refusals_name_the_cause():
+    with pytest.raises(ValueError, match="Did you mean 'year'"):
+        ridge("year + x").term_table("yaer")
+    with pytest.raises(ValueError, match="depends on which other rows"):
+        ridge("x.rank()").term_table("x")
+    with pytest.raises(ValueError, match="holds nothing about them"):
+        penreg.load(KEPT / "multinomial-1.penreg").importance  # noqa: B018

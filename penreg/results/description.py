@@ -43,11 +43,13 @@ class Description:
         """The responses or classes, where each has its own coefficients."""
         if self.family.per_class:
             return self.classes
-        return self.response_names if len(self.response_names) > 1 and not self.family.survival else None
+        several = len(self.response_names) > 1 and not self.family.survival and self.classes is None
+        return self.response_names if several else None
 
     @cached_property
     def output_index(self) -> pd.Index:
-        return pd.Index(list(self.output_labels or ()))
+        """Of a prediction's columns. An ordinal fit has one for each class, but one linear predictor."""
+        return pd.Index(list(self.output_labels or self.classes or ()))
 
     @cached_property
     def class_array(self) -> np.ndarray:

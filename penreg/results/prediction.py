@@ -55,7 +55,7 @@ def predict(about: Description, coefs: np.ndarray, rows: NewRows, which: str) ->
 def residuals(
     about: Description, coefs: np.ndarray, training: InMemory, rows: NewRows
 ) -> pd.Series | pd.DataFrame:
-    known, family = training.observations, training.family
+    known, family = training.observations, about.family
     target = family.prepare(training.y, known.weights, known.strata)
     values = family.residuals(target, linear_predictor(coefs, rows.exog, rows.offset))
     return labelled(about, values, slice(None), known.index)
@@ -69,6 +69,6 @@ def labelled(
     if len(table) < len(index):
         table = np.full((len(index), len(values)), np.nan)
         table[complete] = values.T
-    if about.output_labels is None:
+    if len(values) == 1:
         return pd.Series(table[:, 0], index, copy=False)
     return pd.DataFrame(table, index, about.output_index.view(), copy=False)

@@ -218,6 +218,39 @@ class Results:
         subjects = survival.subjects(self._view, "predict_survival()", data, offset, strata, unseen)
         return survival.table(self._view, *subjects, times)
 
+    def predict_incidence(
+        self,
+        data: Any = None,
+        times: Any = None,
+        *,
+        offset: Any = None,
+        strata: Any = None,
+        unseen: Unseen = "raise",
+    ) -> pd.DataFrame:
+        """Each row's chance of the modelled event by each time, at the lambda in view.
+
+        For a Fine-Gray fit it is the cause's cumulative incidence. For Cox it is 1 less the survival.
+
+        Parameters
+        ----------
+        data, times, offset, strata, unseen : optional
+            As in `predict_survival`.
+
+        Returns
+        -------
+        DataFrame
+            With the index of `data`, and a column for each time.
+
+        Examples
+        --------
+        >>> patients, family = penreg.datasets.load("melanoma"), penreg.families.FineGray(cause=1)
+        >>> res = penreg.mcp("Surv(time, died) ~ ulcer", data=patients, family=family).fit(lambda_=0)
+        >>> res.predict_incidence({"ulcer": ["absent", "present"]}, 1826)[1826].round(2).tolist()
+        [0.11, 0.4]
+        """
+        subjects = survival.subjects(self._view, "predict_incidence()", data, offset, strata, unseen)
+        return survival.incidence(self._view, *subjects, times)
+
     def score(
         self,
         data: Any,
@@ -668,6 +701,8 @@ class Results:
     ) -> Axes:
         """Draw a Cox fit's survival curve for each row of `data`, named by its index.
 
+        A Fine-Gray fit's curves are the cumulative incidence of its cause.
+
         Parameters
         ----------
         data : table or array
@@ -690,7 +725,9 @@ class Results:
         from penreg.results.plots.survival import plot
 
         subjects = survival.subjects(self._view, "plot_survival()", data, offset, strata, unseen)
-        return plot(self._view.baseline, *subjects, self._view.about.response_names[-2], ax)
+        about = self._view.about
+        cause = getattr(about.family, "cause", None)
+        return plot(self._view.baseline, *subjects, about.response_names[-2], ax, cause)
 
     @property
     def lambda_(self) -> float:
@@ -704,6 +741,11 @@ class Results:
         return prediction.labelled(
             about, self._view.coefs[about.first_column :].T.copy(), slice(None), about.labels
         )
+
+    @property
+    def family_params(self) -> pd.Series:
+        """The family's own parameters at this lambda, such as `alpha` or the cuts; empty if it has none."""
+        return self._view.family_params
 
     @property
     def selected(self) -> list[str]:

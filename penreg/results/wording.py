@@ -49,4 +49,6 @@ def score_name(about: Description, scoring: str) -> str:
 
 def response_name(about: Description) -> str:
     names = ", ".join(map(str, about.response_names))
+    if about.classes is not None and len(about.response_names) > 1:
+        return f"cbind({names})"
     return f"Surv({names})" if about.family.survival else names

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from penreg.design import FormulaDesign
+from penreg.results import family_notes
 from penreg.results.view import View
 from penreg.results.wording import counted
 
@@ -18,6 +19,7 @@ def all_of(view: View) -> list[str]:
     return [
         *_columns(view),
         *_duplicates(view),
+        *family_notes.notes(view),
         *_method(view),
         *_rows(view),
         *_choice(view),

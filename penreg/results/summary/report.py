@@ -43,9 +43,9 @@ def _model_facts(view: View) -> list[Row]:
         facts.append(("Responses:", remarks.listed(about.response_names, 3)))
     else:
         facts.append(("Response:", response_name(about)))
-    if about.classes is not None and about.outputs > 1:
-        facts.append(("Classes:", str(about.outputs)))
-    elif about.classes is not None:
+    if about.classes is not None and family.multiclass:
+        facts.append(("Classes:", str(len(about.classes))))
+    elif about.classes is not None and len(about.response_names) == 1:
         facts.append(("Modelled class:", f"{about.classes[1]} (against {about.classes[0]})"))
     facts += [
         ("Family:", f"{family.name}, {family.detail}"),

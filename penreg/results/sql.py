@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import reduce
+from itertools import pairwise
 from operator import and_
 from typing import Any
 
@@ -29,10 +30,14 @@ def to_sql(view: View, dialect: str, which: str, offset: Any, unseen: str, all_c
     which = prediction.checked_which(about, which)
     _check_offset(view, offset)
     by_class = about.family.per_class and which != "linear"
-    if (size := np.count_nonzero(coefs) * (about.outputs**2 if by_class else 1)) > MOST_NUMBERS:
+    compared = about.family.multiclass and which != "linear"  # each class's chance then repeats the others'
+    copies = len(about.classes or ()) ** (2 if by_class or which == "class" else 1) if compared else 1
+    if (
+        size := np.count_nonzero(coefs[1:].any(axis=1)) * (copies if compared else about.outputs)
+    ) > MOST_NUMBERS:
         raise ValueError(
             f"The SQL would hold up to {size:,} coefficients, and the limit is {MOST_NUMBERS:,}. Choose a "
-            "larger lambda" + ', or use which="linear".' * by_class + "." * (not by_class)
+            "larger lambda" + ', or use which="linear".' * compared + "." * (not compared)
         )
     linear = LinearPredictor(Terms(about.design), sql, background_of(view).kinds, unseen, offset)
 
@@ -40,22 +45,32 @@ def to_sql(view: View, dialect: str, which: str, offset: Any, unseen: str, all_c
         gap = coefs[:, k] - coefs[:, other]
         return linear.of(gap[0], gap[1:], offset=False)
 
-    outputs, labels = range(about.outputs), about.output_labels
+    outputs, labels, classes = range(about.outputs), about.output_labels, about.classes or ()
     if by_class and which == "class":
-        wins = [reduce(and_, [lead(k, later) >= 0 for later in outputs[k + 1 :]]) for k in outputs[:-1]]
-        values, labels = (
-            [case(list(zip(wins, about.classes or (), strict=False)), (about.classes or ())[-1])],
-            None,
-        )
+        values, labels = [_first_best(classes, lambda k, later: lead(k, later) >= 0)], None
     elif by_class:
         values = [1 / sql.of(total([1, *(_exp(lead(j, k)) for j in outputs if j != k)])) for k in outputs]
     else:
         values = [linear.of(coefs[0, k], coefs[1:, k]) for k in outputs]
-        if which != "linear":
+        if which != "linear" and about.family.multiclass:
+            below: list[Any] = [
+                0,
+                *(
+                    _logistic(-values[0].less(cut))
+                    for cut in np.ravel(view.family_params).clip(-1e300, 1e300).tolist()
+                ),
+                1,
+            ]
+            values, labels = [high - low for low, high in pairwise(below)], classes
+        elif which != "linear":
             values = [_mean(view)(eta) for eta in values]
-        if which == "class":
-            first, second = about.classes or ()
-            values = [case([(values[0] > 0.5, second)], first)]
+        if which == "class" and about.family.multiclass:
+            values, labels = (
+                [_first_best(classes, lambda k, later, chances=values: chances[k] >= chances[later])],
+                None,
+            )
+        elif which == "class":
+            values = [case([(values[0] > 0.5, classes[1])], classes[0])]
     texts = [value.text() for value in linear.guarded(values, checks.flag("all_columns", all_columns))]
     return texts[0] if labels is None else dict(zip(labels, texts, strict=True))
 
@@ -71,6 +86,15 @@ def _check_offset(view: View, offset: Any) -> None:
         raise ValueError(
             "offset= replaces the fit's own offset= option, and this fit had none. Leave it out."
         )
+
+
+def _first_best(classes: Sequence[Any], matches_or_beats: Callable[..., Sql]) -> Sql:
+    """The likeliest class; of several, the first."""
+    count = len(classes)
+    wins = [
+        reduce(and_, [matches_or_beats(k, later) for later in range(k + 1, count)]) for k in range(count - 1)
+    ]
+    return case(list(zip(wins, classes, strict=False)), classes[-1])
 
 
 def _clipped(x: Sql, low: float, high: float) -> Sql:

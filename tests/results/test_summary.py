@@ -53,6 +53,19 @@ def test_the_figures_at_lambda_zero_are_those_of_least_squares():
     assert f"petal_width {slope:.4f} {slope * IRIS['petal_width'].std(ddof=0):.4f}" in text
 
 
+def test_it_lists_absorbed_factors_and_what_they_leave_out():
+    data = IRIS.assign(count=(IRIS.petal_length // 2).astype(int), tall=(IRIS.species == "virginica") * 1.0)
+    text = flat(
+        penreg.lasso("count ~ sepal_width + tall + absorb(species)", data, family="poisson").fit(0.01)
+    )
+    assert "Absorbed: species (3)" in text
+    assert "Set aside 50 rows" in text
+    assert "Constant within the absorbed factors, so left out: tall." in text
+    assert "Within R-squared" in flat(
+        penreg.lasso("sepal_length ~ sepal_width + absorb(species)", data).fit(0.01)
+    )
+
+
 def test_it_says_how_lambda_was_chosen():
     res = penreg.mcp("sepal_length ~ .", IRIS, r=2).fit(cv=5, n_lambdas=20)
     rules = {"min": "best CV score", "1se": "one-SE rule", "ebic": "least EBIC", 0.1: "request"}

@@ -18,7 +18,7 @@ from penreg.results.view import View
 
 def background_of(view: View) -> Background:
     """The one that all views of a fit share."""
-    shared = view.about.shared
+    shared = view.description.shared
     if "background" not in shared:
         shared["background"] = Background(view.about.design, view.origin.training if view.origin else None)
     return shared["background"]

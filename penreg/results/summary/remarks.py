@@ -19,6 +19,7 @@ def all_of(view: View) -> list[str]:
     return [
         *_columns(view),
         *_duplicates(view),
+        *_evidence(view),
         *family_notes.notes(view),
         *_method(view),
         *_rows(view),
@@ -36,7 +37,8 @@ def _columns(view: View) -> Iterator[str]:
     problem, names = about.problem, about.design.names
     factors = np.ones(len(names)) if problem.factors is None else problem.factors
     selected, constant, barred = coefs.any(axis=1), about.spreads == 0, np.isinf(factors)
-    kinds = {"Unpenalized": factors == 0, "Kept out": barred, "Constant, so left out": constant}
+    within = " within the absorbed factors" * bool(about.design.absorbed)
+    kinds = {"Unpenalized": factors == 0, "Kept out": barred, f"Constant{within}, so left out": constant}
     if problem.groups is None or about.group_names is None:
         kinds = {"Not selected": ~(selected | constant | barred)} | kinds
     elif len(left := np.setdiff1d(problem.groups[~barred], problem.groups[selected])):
@@ -78,6 +80,15 @@ def _duplicates(view: View) -> Iterator[str]:
         )
 
 
+def _evidence(view: View) -> Iterator[str]:
+    if (rate := view.mfdr) is not None:
+        shown = f"{rate:.3f}" if rate >= 0.001 or not len(view.selected) else "< 0.001"
+        yield (
+            f"Marginal FDR: {shown} (an upper estimate). It treats every column as noise, so it errs high, "
+            "most of all with few columns."
+        )
+
+
 def _method(view: View) -> Iterator[str]:
     setting = view.fit.solutions.setting
     if setting.adaptive:
@@ -95,6 +106,8 @@ def _rows(view: View) -> Iterator[str]:
         causes = sorted(census.missing.items(), key=lambda cause: -cause[1])
         where = listed([f"{name} ({count:,})" for name, count in causes])
         yield f"Dropped {counted(census.incomplete, 'row')} with missing values, in {where}."
+    if design.absorbed and (aside := census.used - view.fit.solutions.setting.n_rows):
+        yield f"Set aside {counted(aside, 'row')} whose absorbed level has no finite effect."
     if about.weighted:
         weightless = f" Dropped {counted(census.weightless, 'row')} of zero weight."
         yield "The rows are weighted." + weightless * (census.weightless > 0)

@@ -58,10 +58,6 @@ def _model_facts(view: View) -> list[Row]:
         label = "MSE" if squared else SCORE_LABELS.get(curve.scoring, curve.scoring)
         facts.append((f"CV {label}:", f"{number(curve.mean[position])} (SE {number(curve.se[position], 2)})"))
     facts.append(("Columns selected:", f"{solutions.n_nonzero[position]:,} of {about.design.n_columns:,}"))
-    if (rate := view.mfdr) is not None:
-        facts.append(
-            ("Marginal FDR:", f"{rate:.3f}" if rate >= 0.001 or not len(view.selected) else "< 0.001")
-        )
     verdict = "converged" if view.converged else "NOT CONVERGED"
     return [*facts, ("KKT residual:", f"{solutions.path.kkt[position]:.1e} ({verdict})")]
 
@@ -74,11 +70,14 @@ def _statistics(view: View) -> list[Row]:
         facts.append(("Events:", f"{view.fit.solutions.events:,}"))
     if about.design.strata_levels is not None:
         facts.append(("Strata:", f"{len(about.design.strata_levels):,}"))
+    if absorbed := about.design.absorbed:
+        sizes = [f"{each.expression.label:.20} ({len(each.levels):,})" for each in absorbed]
+        facts.append(("Absorbed:", remarks.listed(sizes, 2)))
     facts.append(("Df model:", _degrees(view.df_model)))
     if not survival:
         facts.append(("Df residuals:", _degrees(view.df_resid)))
     if about.family.quadratic:
-        facts.append(("R-squared:", f"{view.rsquared:z.3f}"))
+        facts.append(("Within R-squared:" if absorbed else "R-squared:", f"{view.rsquared:z.3f}"))
         if view.df_resid > 0:
             facts.append(("Residual SD:", number(np.sqrt(max(view.deviance, 0) / view.df_resid))))
     else:

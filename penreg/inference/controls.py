@@ -1,0 +1,189 @@
+"""The two selections: columns that predict the response, and columns that predict a term.
+
+Both go in rounds. A lasso on what the controls so far leave unexplained adds some more, until no other
+column's partial score passes a threshold. An omitted column is therefore weakly related to both.
+"""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+
+from penreg import parallel
+from penreg.inference.curvature import Curvature
+from penreg.inference.study import Study
+from penreg.inference.unpenalized import DEPENDENT, Unpenalized
+from penreg.matrices.tiles import SparseTile
+from penreg.solver.quadratic.lasso import SmallLasso
+from penreg.solver.tuning import BLOCK_ENTRIES, MOST_GRAM
+
+# Thresholds are set so that columns chosen by chance explain about this share of the variance. Of the
+# response's, that makes an interval too short. Of a term's it only makes it longer, and guards against bias.
+CHANCE_IN_RESPONSE, CHANCE_IN_TERM = 0.02, 0.1
+MOST_CHANCE = 200  # in rows' worth of variance, which bounds the work where rows are many
+MOST_CANDIDATES = 100  # in one lasso. The others wait for the next round
+
+
+class Gram:
+    """The columns' correlations under one Hessian, a row at a time as they are needed.
+
+    With clusters, a row goes on with the column's sum in each, so that partialling out carries them along.
+    """
+
+    def __init__(self, study: Study, at: Curvature) -> None:
+        self.study, self.at, weights = study, at, at.weights
+        self.mass, self.squares = weights.sum(), weights @ weights
+        diagonal, between = self._spreads()
+        self.usable = (diagonal > DEPENDENT * self.mass) & ~study.kept_out
+        self.scale = self.usable / np.sqrt(np.where(self.usable, diagonal, 1.0))
+        # By column, Kish's design effect if the noise were constant within each cluster.
+        self.clustering = np.maximum(between * self.scale**2 * self.mass / self.squares, 1.0)
+        self.cluster_size = np.square(study.by_cluster(weights)).sum() / self.squares
+        self.n = self.mass**2 / self.squares * study.df / study.n
+        self.room = min(study.df // 2, study.events)  # for controls
+        self.width = study.p + (0 if study.clusters is None else study.members.shape[0])
+        self.known = np.zeros(study.p, dtype=bool)
+        self.stored = np.empty((study.p, self.width)) if study.p * self.width <= MOST_GRAM**2 else None
+
+    def _spreads(self) -> tuple[np.ndarray, np.ndarray]:
+        """The Hessian's diagonal, and the sum of squares of each column's totals by cluster."""
+        study, at, tile = self.study, self.at, self.study.tile
+        diagonal, between = np.zeros((2, study.p))
+        if isinstance(tile, SparseTile) and not study.absorbs and not study.family.coupled:
+            means = tile.cross(at.weights[None])[0] / self.mass * len(study.factors)
+            centred = SparseTile(tile.stored, tile.centre + means)
+            if study.clusters is not None:
+                totals = SparseTile((tile.stored * at.weights) @ study.members.T, centred.centre)
+                masses = study.by_cluster(at.weights)
+                totals = SparseTile((totals.stored / masses).tocsr(), totals.centre)
+                between = totals.cross_squares(masses[None] ** 2)[0]
+            return centred.cross_squares(at.weights[None])[0], between
+        for some in parallel.spans(study.p, max(BLOCK_ENTRIES // study.n, 1)):
+            products = at.times(values := at.centre(study.take(some)))
+            diagonal[some] = np.einsum("ki,ki->k", products, values)
+            if study.clusters is not None:
+                between[some] = np.square(study.by_cluster(products)).sum(axis=1)
+        return diagonal, between
+
+    def _products(self, columns: np.ndarray) -> np.ndarray:
+        return self.at.times(self.at.centre(self.study.take(columns))) * self.scale[columns, None]
+
+    def _computed(self, columns: np.ndarray) -> np.ndarray:
+        study, products = self.study, self._products(columns)
+        rows = study.tile.cross(products) * self.scale
+        return rows if study.clusters is None else np.hstack([rows, study.by_cluster(products)])
+
+    def expect(self, columns: np.ndarray) -> None:
+        """Store these rows, if there is room. Many together cost less than a few at a time."""
+        if self.stored is not None and len(new := columns[~self.known[columns]]):
+            for some in parallel.spans(len(new), max(BLOCK_ENTRIES // self.study.n, 16)):
+                self.stored[new[some]] = self._computed(new[some])
+            self.known[new] = True
+
+    def rows(self, columns: np.ndarray) -> np.ndarray:
+        self.expect(columns)
+        return self._computed(columns) if self.stored is None else self.stored[columns]
+
+    def block(self, columns: np.ndarray) -> np.ndarray:
+        if self.stored is not None and self.known[columns].all():
+            return self.stored[columns[:, None], columns]
+        return self._products(columns) @ self.study.take(columns).T * self.scale[columns]
+
+    def threshold(self, share: float, targets: int = 1) -> float:
+        """The z at which noise takes that share of one target's variance, and of the rows for all."""
+        from scipy.special import chdtri
+
+        allowed = min(share * min(self.n, 4 * self.study.events), MOST_CHANCE) / self._load
+        # The mean of z^2 beyond t is the chi-square tail on three degrees of freedom.
+        return float(np.sqrt(max(chdtri(3, min(allowed, 0.9)), chdtri(1, min(allowed / targets, 0.9)))))
+
+    @cached_property
+    def _load(self) -> float:
+        return max(float(self.clustering[self.usable].sum()), 1.0)
+
+    def design_effects(self, clustering: float) -> np.ndarray:
+        """How far clusters inflate each column's score against noise of this `clustering` (Moulton, 1986)."""
+        correlation = min(max(clustering - 1, 0.0) / max(self.cluster_size - 1, 1e-9), 1.0)
+        return 1 + (self.clustering - 1) * correlation
+
+
+class Controls:
+    """A growing set of columns, and what they leave of all the others."""
+
+    def __init__(self, gram: Gram, lasso: SmallLasso) -> None:
+        self.gram, self.lasso, self.columns = gram, lasso, np.zeros(0, dtype=np.int64)
+        self.explained, self.left = np.zeros((0, gram.width)), gram.usable * 1.0
+
+    def partial(self, columns: np.ndarray) -> np.ndarray:
+        """Rows of the Gram matrix, with the controls partialled out."""
+        return self.gram.rows(columns) - self.explained[:, columns].T @ self.explained
+
+    def add(self, columns: np.ndarray) -> None:
+        if len(columns):
+            rows = self.partial(columns)
+            rows = _whitening(rows[:, columns]).T @ rows
+            self.columns, self.explained = np.append(self.columns, columns), np.vstack([self.explained, rows])
+            self.left -= np.square(rows[:, : len(self.left)]).sum(axis=0)
+            self.left[columns] = 0.0
+
+    def next_round(self, scores: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+        """The lasso's choice, largest first. A noise column's score has the variance `left`."""
+        spreads = np.sqrt(np.where(self.left > 100 * DEPENDENT, self.left, np.inf))
+        excess = np.abs(scores) / (spreads * thresholds)
+        some = np.flatnonzero(excess > 1)
+        if len(some) > 1:
+            some = some[np.argsort(-excess[some], kind="stable")[:MOST_CANDIDATES]]
+            explained, spreads = self.explained[:, some], spreads[some]
+            hessian = (self.gram.block(some) - explained.T @ explained) / spreads / spreads[:, None]
+            hessian.flat[:: len(some) + 1] = 1 + 1e-6  # so that rounding leaves it convex
+            coefs = self.lasso.solve(hessian, scores[some] / spreads, thresholds[some])
+            some = some[np.argsort(-np.abs(coefs), kind="stable")[: np.count_nonzero(coefs)]]
+        return some
+
+
+def _whitening(gram: np.ndarray) -> np.ndarray:
+    roots, vectors = np.linalg.eigh(gram) if len(gram) > 1 else (gram[0], np.ones((1, 1)))
+    return vectors[:, roots > DEPENDENT] / np.sqrt(roots[roots > DEPENDENT])
+
+
+def of_response(gram: Gram, lasso: SmallLasso) -> tuple[Unpenalized, Gram]:
+    """The fit of the columns that predict the response, and the Gram matrix under its Hessian."""
+    study = gram.study
+    fit = Unpenalized(study, study.unpenalized, study.null.eta)
+    while True:
+        at, size = fit.at, len(fit.basis)
+        gram = gram if study.family.quadratic else Gram(study, at)
+        if not at.dispersion > DEPENDENT**2 * study.null.dispersion or size >= study.df:
+            return fit, gram
+        controls = Controls(gram, lasso)
+        controls.add(fit.columns)
+        variance = at.dispersion / np.average(fit.residual_share, weights=at.weights)
+        scores = study.tile.cross(at.slope[None])[0] * gram.scale / np.sqrt(variance)
+        effects = gram.design_effects(np.square(study.by_cluster(at.slope)).sum() / (at.slope @ at.slope))
+        new = controls.next_round(scores, gram.threshold(CHANCE_IN_RESPONSE) * np.sqrt(effects))
+        if not len(new := new[: max((gram.room + len(study.unpenalized)) // 2 - size, 0)]):
+            return fit, gram
+        fit = Unpenalized(study, np.append(fit.columns, new), at.eta)
+
+
+def of_term(gram: Gram, lasso: SmallLasso, term: np.ndarray, given: np.ndarray) -> np.ndarray:
+    """`given`, and the columns that predict one of the term's beyond them and the rest of the term."""
+    controls, p = Controls(gram, lasso), gram.study.p
+    controls.add(given)
+    threshold, most = gram.threshold(CHANCE_IN_TERM, len(term)), len(given) + gram.room // 2
+    controls.left[term] = 0.0
+    while True:
+        rows = controls.partial(term)
+        whitening = _whitening(rows[:, term])
+        norms = np.linalg.norm(whitening, axis=1)
+        # Each row is now for the unit residual of one column from the controls and the term's others.
+        rows = (whitening[norms > 0] / norms[norms > 0, None]) @ whitening.T @ rows
+        root_n = np.sqrt(max(gram.n - len(controls.columns) - len(term), 1.0))
+        new: dict[int, None] = {}
+        for row in rows:
+            effects = gram.design_effects(row[p:] @ row[p:] * gram.mass / gram.squares)
+            new |= dict.fromkeys(controls.next_round(row[:p] * root_n, threshold * np.sqrt(effects)))
+        if not (chosen := list(new)[: most - len(controls.columns)]):
+            return controls.columns
+        controls.add(np.array(chosen))

@@ -1,0 +1,171 @@
+"""Estimates and joint tests by double selection (Belloni, Chernozhukov and Hansen, 2014; with Wei, 2016).
+
+A term is fitted without a penalty, beside the columns that predict the response and those that predict it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from enum import Enum, auto
+from typing import NamedTuple
+
+import numpy as np
+
+from penreg.inference import controls
+from penreg.inference.sandwich import sandwich
+from penreg.inference.study import Study
+from penreg.inference.unpenalized import DEPENDENT, Unpenalized
+from penreg.solver.quadratic.lasso import SmallLasso
+
+# With this many rows (or, outside the gaussian family, events) to a column, every column is a control.
+ROWS_TO_A_COLUMN, EVENTS_TO_A_COLUMN = 5, 10
+MOST_ENTRIES = 200_000_000  # of one unpenalized fit, which holds a few dense copies of its columns
+INVOLVED = 1e-4  # a combination with this much of its length in an undetermined direction is undetermined
+
+
+class Reason(Enum):
+    """Why there is no estimate."""
+
+    KEPT_OUT = auto()
+    CONSTANT = auto()
+    ALIASED = auto()
+    SEPARATED = auto()
+    UNCONVERGED = auto()
+    NO_RESIDUALS = auto()
+    LONE = auto()
+    FEW_UNITS = auto()
+    TOO_LARGE = auto()
+
+
+class Estimate(NamedTuple):
+    value: float = np.nan
+    error: float = np.nan
+    df: float = np.nan
+    reason: Reason | None = None
+    partners: tuple[int, ...] = ()  # if it is aliased, the other columns involved
+
+
+class JointTest(NamedTuple):
+    statistic: float = np.nan  # Wald's
+    df: float = np.nan
+    pvalue: float = np.nan
+    reason: Reason | None = None
+    partners: tuple[int, ...] = ()
+
+
+class DoubleSelection:
+    """The selection on the response, and the Gram matrix, are shared by all terms."""
+
+    def __init__(self, study: Study) -> None:
+        self.study, self.lasso = study, SmallLasso(controls.MOST_CANDIDATES)
+        gram, every = controls.Gram(study, study.null), np.flatnonzero(~study.kept_out)
+        room = study.df / ROWS_TO_A_COLUMN
+        room = room if study.family.quadratic else min(room, study.events / EVENTS_TO_A_COLUMN)
+        if gram.clustering[gram.usable].sum() <= room and 4 * len(every) * study.n <= MOST_ENTRIES:
+            self.base, self.gram = Unpenalized(study, every, study.null.eta), gram
+            if self.base.converged and (len(self.base.basis) or not gram.usable.any()):
+                return  # otherwise fewer columns may not separate the rows
+        self.base, self.gram = controls.of_response(gram, self.lasso)
+
+    @property
+    def takes_all(self) -> bool:
+        return len(self.base.columns) == np.count_nonzero(~self.study.kept_out)
+
+    def model(self, term: np.ndarray, given: np.ndarray) -> Unpenalized | Reason:
+        """The fit of a term's columns, with `given` among its controls."""
+        study, base = self.study, self.base
+        if self.takes_all:
+            return base
+        term, given = term[~study.kept_out[term]], given[~study.kept_out[given]]
+        given = np.setdiff1d(np.append(given, study.unpenalized), term)
+        if not len(term):
+            return Reason.KEPT_OUT
+        if (size := len(term) + len(given)) >= study.df:
+            return Reason.NO_RESIDUALS
+        if (size + len(base.columns)) * max(study.n, study.p) > MOST_ENTRIES:
+            return Reason.TOO_LARGE
+        chosen = controls.of_term(self.gram, self.lasso, term, given)
+        return Unpenalized(study, np.union1d(np.append(term, chosen), base.columns), base.at.eta)
+
+
+def estimates(fit: Unpenalized | Reason, columns: np.ndarray, weights: np.ndarray) -> Iterator[Estimate]:
+    """Of the combinations of `columns`' coefficients that have these rows of `weights`."""
+    if isinstance(fit, Reason):
+        yield from [Estimate(reason=fit)] * len(weights)
+        return
+    combinations = _placed(fit, columns, weights) * fit.units
+    for given, combination in zip(weights, combinations, strict=True):
+        if fit.study.kept_out[columns[given != 0]].any():
+            yield Estimate(reason=Reason.KEPT_OUT)
+        elif not combination.any():
+            yield Estimate(0.0, 0.0, np.inf)
+        elif not len((found := _estimable(fit, combination[None] / np.linalg.norm(combination)))[0]):
+            yield Estimate(reason=found[1], partners=_partners(fit, combination[None], found[1]))
+        else:
+            covariance, df, lone = sandwich(fit, combination[None] @ fit.whitening @ fit.basis)
+            error = np.sqrt(covariance[0, 0])
+            yield (
+                Estimate(reason=Reason.LONE)
+                if lone.any()
+                else Estimate(combination @ fit.unbiased, error, df)
+            )
+
+
+def joint_test(fit: Unpenalized | Reason, columns: np.ndarray) -> JointTest:
+    """That all the combinations of their coefficients that can be estimated are zero."""
+    from scipy.special import fdtrc
+
+    if isinstance(fit, Reason):
+        return JointTest(reason=fit)
+    if not len(columns := columns[~fit.study.kept_out[columns]]):
+        return JointTest(reason=Reason.KEPT_OUT)
+    whole = _placed(fit, columns, np.eye(len(columns)))
+    combinations, reason = _estimable(fit, whole)
+    while count := len(combinations):
+        influence = combinations @ fit.whitening @ fit.basis
+        covariance, df, lone = sandwich(fit, influence)
+        if not lone.any():
+            if df - count + 1 < 1 or np.linalg.matrix_rank(covariance, hermitian=True) < count:
+                return JointTest(reason=Reason.FEW_UNITS)
+            values = combinations @ fit.unbiased
+            statistic = values @ np.linalg.solve(covariance, values)
+            pvalue = fdtrc(count, df - count + 1, statistic * (df - count + 1) / (df * count))  # Hotelling's
+            return JointTest(statistic, count, pvalue)
+        rests = influence[:, lone] / np.linalg.norm(influence[:, lone])
+        combinations, reason = _orthogonal(rests) @ combinations, Reason.LONE
+    return JointTest(reason=reason, partners=_partners(fit, whole, reason))
+
+
+def _placed(fit: Unpenalized, columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """`weights`, with a column for each of the fit's."""
+    _, own, given = np.intersect1d(fit.columns, columns, assume_unique=True, return_indices=True)
+    placed = np.zeros((len(weights), len(fit.columns)))
+    placed[:, own] = weights[:, given]
+    return placed
+
+
+def _estimable(fit: Unpenalized, combinations: np.ndarray) -> tuple[np.ndarray, Reason | None]:
+    """What the rows determine of the span of these orthonormal combinations; if nothing, then why."""
+    if not fit.varies[combinations.any(axis=0)].any():
+        return combinations[:0], Reason.CONSTANT
+    if not fit.converged:
+        return combinations[:0], Reason.UNCONVERGED
+    for directions, reason in (fit.aliased, Reason.ALIASED), (fit.separated, Reason.SEPARATED):
+        if directions.size and not len(combinations := _orthogonal(combinations @ directions) @ combinations):
+            return combinations, reason
+    if not fit.at.dispersion > DEPENDENT**2 * fit.study.null.dispersion or len(fit.basis) >= fit.study.df:
+        return combinations[:0], Reason.NO_RESIDUALS
+    return combinations, None
+
+
+def _orthogonal(directions: np.ndarray) -> np.ndarray:
+    """Orthonormal rows that span all that is orthogonal to these columns."""
+    roots, vectors = np.linalg.eigh(directions @ directions.T)
+    return vectors[:, roots < INVOLVED**2].T
+
+
+def _partners(fit: Unpenalized, combinations: np.ndarray, reason: Reason | None) -> tuple[int, ...]:
+    if reason is not Reason.ALIASED:
+        return ()
+    ties = np.abs(combinations @ fit.aliased @ fit.aliased.T).max(axis=0)
+    return tuple(fit.columns[(ties > INVOLVED * ties.max()) & ~combinations.any(axis=0)].tolist())

@@ -1,0 +1,123 @@
+"""Effects as a forest plot, and selection frequencies as bars."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator, PercentFormatter
+
+from penreg import checks
+from penreg.results.description import Description
+from penreg.results.plots import canvas, labels
+from penreg.results.wording import response_name
+
+FEWEST_ROWS = 3
+
+
+def effects(about: Description, table: pd.DataFrame, ax: Axes | None, max_rows: int) -> Axes:
+    _check_table(table, ["estimate", "lower", "upper", "pvalue"], "effects() or contrast()")
+    ratios = "ratio" in table and about.family.ratio
+    kept = np.sort(np.argsort(table["pvalue"].to_numpy(), kind="stable")[: _most(ax, max_rows)])
+    shown, neutral = table.iloc[kept], float(bool(ratios))
+    ax = _rows(ax, shown.index)
+    value, lower, upper = (
+        shown[["ratio", "ratio_lower", "ratio_upper"] if ratios else ["estimate", "lower", "upper"]]
+        .to_numpy()
+        .T
+    )
+    rows, clear = np.arange(len(shown)), (lower > neutral) | (upper < neutral)
+    ax.axvline(neutral, color=canvas.INK, linewidth=0.8)
+    # An interval that overflows a log axis runs off its edge.
+    ax.hlines(
+        rows,
+        *np.clip([lower, upper], *((1e-12, 1e12) if ratios else (-np.inf, np.inf))),
+        color=canvas.colour(0),
+    )
+    ax.scatter(
+        value,
+        rows,
+        28,
+        [canvas.colour(0) if each else "white" for each in clear],
+        edgecolors=canvas.colour(0),
+        zorder=3,
+    )
+    if ratios:
+        _log_axis(ax)
+    else:
+        ax.locator_params(axis="x", nbins=6)
+    texts = [
+        "not estimable" if np.isnan(row[0]) else "{} ({} to {})".format(*map(_figure, row))
+        for row in zip(value, lower, upper, strict=True)
+    ]
+    right = ax.secondary_yaxis("right")
+    right.set_yticks(rows, texts, fontsize="small", color=canvas.INK)
+    right.tick_params(length=0)
+    right.spines["right"].set_visible(False)
+    quantity = f"{ratios[0].upper()}{ratios[1:]}" if ratios else f"Effect on {response_name(about)}"
+    if not ratios and about.family.link != "identity":
+        quantity = f"Effect on the {about.family.link} scale"
+    level = f", with {100 * table.attrs['level']:g}% interval" if "level" in table.attrs else ""
+    cut = f"\n(the {len(shown):,} least p-values of {len(table):,})" * (len(shown) < len(table))
+    ax.set_xlabel(f"{canvas.short(quantity, 50)}{level}{cut}", **canvas.LITERAL)
+    return ax
+
+
+def stability(table: pd.DataFrame, ax: Axes | None, max_rows: int) -> Axes:
+    _check_table(table, ["frequency", "stable"], "stability()")
+    shown = table.nlargest(_most(ax, max_rows), "frequency")
+    shown = shown[shown["frequency"] > 0]
+    ax = _rows(ax, shown.index)
+    colours = [canvas.colour(0) if each else canvas.FAINT for each in shown["stable"]]
+    ax.barh(np.arange(len(shown)), shown["frequency"], 0.7, color=colours)
+    ax.set_xlim(0, 1)
+    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    text = "Share of the halves that select it" + f" (the top {len(shown):,} of {len(table):,})" * (
+        len(shown) < len(table)
+    )
+    if {"threshold", "bound"} <= table.attrs.keys():
+        ax.axvline(table.attrs["threshold"], color=canvas.INK, linewidth=0.8, linestyle="--")
+        text += f"\nExpected false selections beyond the line: at most {table.attrs['bound']:.2g}"
+    ax.set_xlabel(text)
+    return ax
+
+
+def _check_table(table: Any, columns: list[str], source: str) -> None:
+    if not isinstance(table, pd.DataFrame) or not set(columns) <= set(table.columns):
+        raise TypeError(f"The table to draw must come from {source}, with the columns {', '.join(columns)}.")
+
+
+def _most(ax: Axes | None, max_rows: int) -> int:
+    most = checks.integer("max_rows", max_rows, at_least=1)
+    return most if ax is None else min(most, int(1.5 * labels.capacity(canvas.axes(ax))))
+
+
+def _rows(ax: Axes | None, names: Sequence[Any]) -> Axes:
+    """Axes with a named row for each, from the top down."""
+    ax = canvas.axes(ax, max(1.2 + 0.26 * len(names), 2.0))
+    ax.set_yticks(np.arange(len(names)), [canvas.short(name, 40) for name in names], **canvas.LITERAL)
+    ax.tick_params(axis="y", length=0)
+    ax.spines["left"].set_visible(False)
+    spare = 0.7 + max(FEWEST_ROWS - len(names), 0) / 2
+    ax.set_ylim(len(names) - 1 + spare, -spare)
+    return ax
+
+
+def _log_axis(ax: Axes) -> None:
+    ax.set_xscale("log")
+    ax.autoscale(axis="x")
+    decades = np.ptp(np.log10(ax.get_xlim()))
+    ticks = (
+        MaxNLocator(5) if decades < 0.8 else LogLocator(subs=(1, 2, 5) if decades < 2.5 else (1,), numticks=7)
+    )
+    ax.xaxis.set(
+        major_locator=ticks, minor_locator=NullLocator(), major_formatter=FuncFormatter(lambda x, _: f"{x:g}")
+    )
+
+
+def _figure(value: float) -> str:
+    text = f"{value:,.0f}" if 100 <= abs(value) < 1e7 else f"{value:#.3g}"
+    return text.replace("-", "\N{MINUS SIGN}")

@@ -23,6 +23,7 @@ from penreg.fitting.solutions import Setting, Solutions
 from penreg.penalties.registry import penalty_from_record
 from penreg.resampling.conformal import LEVELS
 from penreg.results.description import Description
+from penreg.results.explaining import record
 from penreg.results.io.archive import Archive
 from penreg.results.results import Results
 from penreg.results.view import View
@@ -79,6 +80,7 @@ def load(path: str | os.PathLike[str], functions: Mapping[str, Callable[..., Any
     chosen = (SavedSolutions(file, about, "off_grid", 1), 0) if position is None else (whole, position)
     fit = Fit(whole, about.spreads, candidates, winner, rule, None)
     overdispersion = file.value("overdispersion", float, None) if "overdispersion" in file.document else None
+    record.read(file, about)
     return Results(View(about, fit, None, rule, chosen, overdispersion))
 
 

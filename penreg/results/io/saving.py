@@ -12,6 +12,7 @@ from penreg.fitting import mfdr
 from penreg.fitting.fit import Candidate
 from penreg.fitting.solutions import Solutions
 from penreg.penalties.registry import penalty_to_record
+from penreg.results.explaining import record
 from penreg.results.io import archive
 from penreg.results.prediction_intervals import residual_quantiles
 from penreg.results.view import View
@@ -38,6 +39,8 @@ def save(view: View, path: str | os.PathLike[str]) -> None:
     arrays |= _table(view, whole, "path")
     if view.place[0] is not whole:
         arrays |= _table(view, view.place[0], "off_grid")
+    document["effects"], effects = record.write(view)
+    arrays |= effects
     archive.write(path, document, {name: values for name, values in arrays.items() if values is not None})
 
 

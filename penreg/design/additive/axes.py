@@ -207,10 +207,12 @@ def _numbers(column: Column) -> np.ndarray:
 
 
 def _grid(numbers: np.ndarray, counts: np.ndarray, count: int, whole: bool) -> np.ndarray:
-    """Round numbers, spaced partly evenly and partly by quantile, so that both tails and bulk have some."""
+    """Round numbers that lie closer where the rows do, but leave no long tail empty."""
     ranks = np.cumsum(counts) - counts / 2
-    blend = sum((each - each[0]) / (each[-1] - each[0]) for each in (ranks, numbers / 2))
-    points = np.interp(np.linspace(0, 2, count), blend, numbers)
+    low, middle, high = np.interp([0.1, 0.5, 0.9], ranks / counts.sum(), numbers)
+    damped = np.arcsinh((numbers - middle) / (width := high - low or numbers[-1] - numbers[0]))
+    blend = sum((each - each[0]) / (each[-1] - each[0]) for each in (ranks, damped))
+    points = middle + width * np.sinh(np.interp(np.linspace(0, 2, count), blend, damped))
     gaps = np.minimum(np.diff(points)[1:], np.diff(points)[:-1])
     inner = []
     for point, gap in zip(points[1:-1].tolist(), gaps.tolist(), strict=True):

@@ -18,6 +18,12 @@ def is_discrete(axis: Axis) -> bool:
     return axis.levels is not None or len(axis) - axis.gap <= 2
 
 
+def is_straight(x: np.ndarray, effect: np.ndarray) -> bool:
+    """`effect` has a first axis along `x`."""
+    line = effect[0] + np.multiply.outer((x - x[0]) / (x[-1] - x[0]), effect[-1] - effect[0])
+    return bool(np.abs(effect - line).max() <= 1e-6 * np.ptp(effect))
+
+
 def equal_levels(effect: np.ndarray, *, neighbours: bool = False) -> list[list[int]]:
     """From levels by outputs, to the sets of levels that have one effect."""
     effect = np.nan_to_num(effect)
@@ -49,7 +55,7 @@ def _of_curve(effects: Effects, component: Component, axis: Axis) -> str:
     size, slopes = np.ptp(effect, axis=0).max(), (effect[-1] - effect[0]) / (x[-1] - x[0])
     if size == 0:
         return "only where missing"
-    if np.abs(effect - effect[0] - np.outer(x - x[0], slopes)).max() <= 1e-6 * size:
+    if is_straight(x, effect):
         unit = "unit" if axis.kind == "number" else "day"
         return "straight" + f", {_signed(slopes[0])} per {unit}" * (len(slopes) == 1)
     if len(slopes) > 1:

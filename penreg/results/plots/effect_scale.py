@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.ticker import FuncFormatter, Locator, MaxNLocator
 
+_LETTERS = [(1e9, "B"), (1e6, "M"), (1e3, "k")]
 TAIL_ROOM = 1.6  # how far the effects of the rarest rows may widen the scale
 
 
@@ -31,6 +32,11 @@ class EffectScale:
         margin = 0.07 * (greatest - least) or 1.0
         self.limits = float(least - margin), float(greatest + margin)
 
+    def spelt(self, effect: float) -> str:
+        if self.ratios:
+            return f"\N{MULTIPLICATION SIGN}{np.exp(effect):{'.2f' if abs(effect) < 2.3 else '.3g'}}"
+        return "+" * bool(effect > 0) + brief(effect)
+
     def label(self, axis: Any) -> None:
         if self.ratios:
             axis.set_major_locator(_RatioLocator())
@@ -42,6 +48,13 @@ class EffectScale:
             label_numbers(axis)
 
 
+def brief(value: float, digits: int = 2) -> str:
+    """Rounded, with a letter for thousands, millions or billions."""
+    value = float(f"{value:.{digits}g}")
+    size, letter = next((each for each in _LETTERS if each[0] <= abs(value) < 1e12), (1, ""))
+    return f"{value / size:.10g}{letter}".replace("-", "\N{MINUS SIGN}")
+
+
 class _RatioLocator(Locator):
     def __call__(self) -> Any:
         low, high = np.clip(self.axis.get_view_interval(), -300, 300)  # type: ignore[union-attr]
@@ -51,7 +64,7 @@ class _RatioLocator(Locator):
             )
             return np.log(ratios[ratios > 0])
         bases = [2.0, 3.0, *10.0 ** np.arange(1, 100)]
-        base = next(each for each in bases if (high - low) / np.log(each) < 5.5)
+        base = next(each for each in bases if (high - low) / np.log(each) < 6)
         powers = np.arange(np.ceil(low / np.log(base)), high / np.log(base))
         rounded = {3.0: lambda k: 10.0 ** (k // 2) * 3.0 ** (k % 2)}.get(base, lambda k: base**k)
         return np.log(rounded(powers))
@@ -61,13 +74,11 @@ def label_numbers(axis: Any) -> None:
     """Spell out each tick, since an offset or a power in the corner would run into the title."""
 
     def spelt(value: float, _: Any) -> str:
-        largest = np.abs(axis.get_view_interval()).max()
-        size, suffix = (1e9, "B") if largest >= 2e9 else (1e6, "M") if largest >= 2e6 else (1e3, "k")
-        if not 1e4 <= largest < 1e12 or abs(value) < 1e3 or np.ptp(axis.get_view_interval()) < size:
-            size, suffix = 1.0, ""
-        if abs(value) < size:
-            size, suffix = (1e6, "M") if abs(value) >= 1e6 else (1e3, "k") if suffix else (1.0, "")
-        shown = 0.0 if abs(value) < 1e-12 * largest and axis.get_scale() == "linear" else value / size
-        return f"{shown:.10g}{suffix}".replace("-", "\N{MINUS SIGN}")
+        low, high = sorted(axis.get_view_interval())
+        if axis.get_scale() == "linear":
+            value = round(value, 6 - int(np.log10(high - low))) + 0.0
+        if max(-low, high) < 1e4 or high - low < 1e3:  # years and the like stay whole
+            return f"{value:.10g}".replace("-", "\N{MINUS SIGN}")
+        return brief(value, 10)
 
     axis.set_major_formatter(FuncFormatter(spelt))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -16,7 +17,7 @@ from matplotlib.ticker import FixedLocator, MaxNLocator, NullLocator
 
 from penreg.design import level_order
 from penreg.design.additive import Axis
-from penreg.results.explaining.shapes import equal_levels, is_discrete
+from penreg.results.explaining.shapes import equal_levels, is_discrete, is_straight
 from penreg.results.plots import canvas
 from penreg.results.plots.effect_scale import EffectScale, Extent, label_numbers
 
@@ -33,6 +34,7 @@ class Panel(ABC):
     """`effect` is at the entries of `axes`, which hold these `shares` of the weight."""
 
     horizontal = False  # whether the effect runs along x
+    first_colour = 0  # for levels, since outputs may have taken the first few
 
     def __init__(self, axes: Sequence[Axis], shares: np.ndarray, evaluate: Evaluate) -> None:
         self.axes, self.shares, self.evaluate, self.effect = axes, shares, evaluate, evaluate(axes)
@@ -109,7 +111,7 @@ class Curve(Panel):
         """The axes, and a strip along the bottom that shows where the weight is."""
         axis, (low, high) = self.axes[0], scale.limits
         points = _places(axis)
-        _along(ax, "x", axis, shares)
+        _along(ax, "x", axis, None if is_straight(points, self.effect[: len(points)]) else shares)
         shown = ax.xaxis.get_transform().transform(points)
         style: dict[str, Any] = {
             "color": WEIGHT,
@@ -128,9 +130,11 @@ class Curve(Panel):
             heights = shares[: len(points)] / shares[: len(points)].max()
             ax.bar(sides[0], STRIP * heights, sides[1] - sides[0], align="edge", **style)
         elif len(points) > 1:
-            edges = _edges(points)
-            density = shares[: len(points)] / np.diff(ax.xaxis.get_transform().transform(edges))
-            ax.fill_between(edges, STRIP * np.r_[density, 0] / density.max(), step="post", **style)
+            to_shown, bins = ax.xaxis.get_transform(), np.linspace(shown[0], shown[-1], 31)
+            below = np.cumsum([0, *shares[: len(points)]])
+            heights = np.diff(np.interp(bins, to_shown.transform(_edges(points)), below))
+            edges = to_shown.inverted().transform(bins)
+            ax.fill_between(edges, STRIP * np.r_[heights, 0] / heights.max(), step="post", **style)
         ax.margins(x=0.02)
         ax.set_ylim(low - (high - low) * STRIP / (1 - STRIP), high)
         scale.label(ax.yaxis)
@@ -161,7 +165,10 @@ class Curves(Curve):
         x, effect, edges = _places(fine), self.evaluate([fine, second])[..., 0], _edges(_places(first))
         lines = []
         for k, label in enumerate(_names(second)):
-            seen, colour = np.flatnonzero(self.shares[: len(edges) - 1, k]), canvas.colour(k)
+            seen, colour = (
+                np.flatnonzero(self.shares[: len(edges) - 1, k]),
+                canvas.colour(k + self.first_colour),
+            )
             within = (edges[seen[0]] <= x) & (x <= edges[seen[-1] + 1]) if len(seen) else False
             ax.plot(x, effect[:, k], color=colour, linewidth=1, alpha=0.3)
             lines += ax.plot(
@@ -193,64 +200,56 @@ class Bars(Panel):
     horizontal = True
 
     def _draw(self, ax: Axes, scale: EffectScale) -> None:
-        axis, names = self.axes[0], _names(self.axes[0])
-        ordered = _has_order(axis)
-        groups = (
-            equal_levels(self.effect, neighbours=ordered)
-            if len(names) > 2
-            else [[k] for k in range(len(names))]
-        )
-        if ordered and len(names) <= MOST_NAMED:
-            groups = [[k] for k in range(len(names))]
-        if not ordered:
-            groups.sort(key=lambda group: -self.effect[group[0], 0])
-        effect, count = self.effect[[group[0] for group in groups]], self.effect.shape[1]
-        rows, thickness = np.arange(len(groups)), (0.68 if len(groups) <= 3 * MOST_NAMED else 1.0) / count
+        rows, others = self._rows()
+        (low, high), count = scale.limits, self.effect.shape[1]
+        effect, places = self.effect[[levels[0] for _, levels in rows]], np.arange(len(rows))
+        step, drawn, thickness = -(-len(rows) // MOST_NAMED), places != others, 0.68 / count
         for k in range(count):
-            places = rows + (k - (count - 1) / 2) * thickness
-            if len(groups) <= 3 * MOST_NAMED:
-                ax.barh(places, effect[:, k], thickness, color=canvas.colour(k))
-            else:
-                ax.fill_betweenx(
-                    rows, effect[:, k], step="mid", color=canvas.colour(k), alpha=count**-0.7, linewidth=0
+            shifted, colour = places + (k - (count - 1) / 2) * thickness, canvas.colour(k)
+            ax.barh(shifted[drawn], effect[drawn, k], thickness, color=colour)
+            if others is not None:
+                rest = self.effect[rows[others][1], k]
+                ax.barh(shifted[others], np.ptp(rest), thickness, rest.min(), color=colour, alpha=0.3)
+        small: dict[str, Any] = {"textcoords": "offset points", "va": "center", "fontsize": "x-small"}
+        for place, (_, levels) in enumerate(rows if step == 1 else ()):
+            share, value = self.shares[levels].sum(), effect[place, 0]
+            text = f"{share:.0%}" if share >= 0.0095 else "<1%"
+            ax.annotate(text, (1, place), (0, 0), ("axes fraction", "data"), ha="right", color="0.5", **small)
+            if count == 1 and drawn[place]:  # across zero from its bar, if there is room
+                left = -low > 0.2 * (high - low) and (value > 0 or high < 0.2 * (high - low))
+                start = min(value, 0) if left else min(max(value, 0), high)
+                inside = not left and start > high - 0.16 * (high - low)
+                side: dict[str, Any] = (
+                    {"xytext": (-3, 0), "ha": "right"} if left or inside else {"xytext": (3, 0)}
                 )
-        named = _spread_out(len(groups), MOST_NAMED)
-        texts = [
-            _joined(
-                [
-                    names[k]
-                    for k in (groups[row] if ordered else sorted(groups[row], key=lambda k: -self.shares[k]))
-                ],
-                ordered,
-            )
-            for row in named
-        ]
-        ax.set_yticks(named, texts, **canvas.LITERAL)
-        if len(groups) <= MOST_NAMED:
-            for row, group in enumerate(groups):
-                share = self.shares[group].sum()
-                text = f"{share:.0%}" if share >= 0.005 else "<1%"
                 ax.annotate(
-                    text,
-                    (1, row),
-                    (0, 0),
-                    ("axes fraction", "data"),
-                    "offset points",
-                    ha="right",
-                    va="center",
-                    fontsize="x-small",
-                    color="0.45",
+                    scale.spelt(value), (start, place), color="white" if inside else "0.25", **side, **small
                 )
-        else:
-            _name(ax.set_xlabel, f"{len(names):,} levels, of which {len(named)} are named")
-        low, high = scale.limits
-        spare = 0.6 + max(5 - len(groups), 0) / 2 + len(groups) / 60
-        ax.set(xlim=(low, high + 0.1 * (high - low)), ylim=(len(groups) - 1 + spare, -spare))
+        ax.set_yticks(places[::step], [name for name, _ in rows[::step]], **canvas.LITERAL)
+        spare = 0.6 + max(4 - len(rows), 0) / 2
+        ax.set(xlim=(low, high + 0.12 * (high - low)), ylim=(len(rows) - 1 + spare, -spare))
         scale.label(ax.xaxis)
         ax.axvline(0, color="0.45", linewidth=0.7)
         ax.grid(axis="x", color="0.93", linewidth=0.6)
         ax.spines["left"].set_visible(False)
-        ax.tick_params(axis="y", length=0, labelsize="small" if len(named) <= 10 else "x-small")
+        ax.tick_params(axis="y", length=0, labelsize="small" if len(rows) <= 10 else "x-small")
+
+    def _rows(self) -> tuple[list[tuple[str, list[int]]], int | None]:
+        """Each bar's name and levels; and the place of the one for all between the extremes, if any."""
+        names, ordered = _names(self.axes[0]), _has_order(self.axes[0])
+        groups = equal_levels(self.effect, neighbours=ordered)
+        if len(names) <= (MOST_NAMED if ordered else 2):
+            groups = [[level] for level in range(len(names))]
+        if ordered:
+            return [(_joined([names[level] for level in group], True), group) for group in groups], None
+        groups.sort(key=lambda group: -self.effect[group[0], 0])
+        groups = [sorted(group, key=lambda level: -self.shares[level]) for group in groups]
+        rows = [(_joined([names[level] for level in group], False), group) for group in groups]
+        if len(rows) <= MOST_NAMED:
+            return rows, None
+        ends = (MOST_NAMED - 1) // 2
+        between = [level for group in groups[ends:-ends] for level in group]
+        return [*rows[:ends], (f"({len(between):,} others)", between), *rows[-ends:]], ends
 
 
 class Surface(Panel):
@@ -267,7 +266,7 @@ class Surface(Panel):
             not is_discrete(axis) and (k == 0 or len(self.axes) == 2) for k, axis in enumerate(self.axes)
         ]
         grid = [
-            replace(axis, gap=False).refined(80) if own else axis
+            replace(axis, gap=False).refined(120) if own else axis
             for axis, own in zip(self.axes, smooth, strict=True)
         ]
         effect = self.evaluate(grid)[..., 0].reshape(len(grid[0]), -1)
@@ -275,12 +274,11 @@ class Surface(Panel):
             tuple(slice(len(axis) - (axis.gap and own)) for axis, own in zip(self.axes, smooth, strict=True))
         ]
         shares = shares.reshape(len(shares), -1)
-        fine, coarse = [], []
+        fine = []
         for k, side in enumerate("xy"):
             if smooth[k]:
                 _along(ax, side, self.axes[k], shares.sum(axis=1 - k))
                 fine.append(_edges(_places(grid[k])))
-                coarse.append(_edges(_places(self.axes[k])))
                 continue
             names = [", ".join(each) for each in product(*map(_names, self.axes[1:] if k else self.axes[:1]))]
             order = np.arange(len(names))
@@ -297,13 +295,16 @@ class Surface(Panel):
                 length=0, labelsize="small" if len(named) <= 8 else "x-small"
             )
             fine.append(np.arange(len(names) + 1) - 0.5)
-            coarse.append(fine[-1])
         ends = Panel.extent(self)
         reach = float(np.abs(EffectScale([ends], scale.ratios).limits).max())
         mesh = ax.pcolormesh(*fine, effect.T, cmap="RdBu_r", vmin=-reach, vmax=reach, rasterized=True)
-        veil = np.ones((*shares.T.shape, 4))
-        veil[..., 3] = 0.7 * (shares.T == 0)
-        ax.pcolormesh(*coarse, veil, rasterized=True)
+        seen = (shares > 0) * 1.0
+        for k in np.flatnonzero(smooth).tolist():
+            spread = partial(np.interp, _places(grid[k]), _places(self.axes[k]))
+            seen = np.apply_along_axis(spread, k, seen)
+        veil = np.ones((*seen.T.shape, 4))
+        veil[..., 3] = 0.85 * np.clip(1 - 1.6 * seen.T, 0, 1)
+        ax.pcolormesh(*fine, veil, rasterized=True)
         if not smooth[1]:
             ax.invert_yaxis()
         ax.spines[:].set_visible(True)
@@ -344,7 +345,7 @@ def _joined(names: list[str], ordered: bool) -> str:
 
 
 def _spread_out(count: int, most: int) -> np.ndarray:
-    return np.arange(count) if count <= most else np.linspace(0, count - 1, most - 2).round().astype(int)
+    return np.arange(count) if count <= most else np.arange(0, count, -(-count // most))
 
 
 def _places(axis: Axis) -> np.ndarray:
@@ -359,28 +360,28 @@ def _edges(points: np.ndarray) -> np.ndarray:
     return np.r_[points[0], points[1:] / 2 + points[:-1] / 2, points[-1]]
 
 
-def _along(ax: Axes, side: str, axis: Axis, shares: np.ndarray) -> None:
-    """Choose a side's scale and ticks. It is logarithmic if a long tail would squeeze most rows together."""
+def _along(ax: Axes, side: str, axis: Axis, shares: np.ndarray | None) -> None:
+    """Choose a side's scale and ticks. With `shares`, a long tail makes it logarithmic."""
     points, ticks = _places(axis), getattr(ax, f"{side}axis")
     if axis.kind.startswith("date"):
         ticks.set_major_locator(dates := AutoDateLocator(minticks=2, maxticks=5))
         ticks.set_major_formatter(ConciseDateFormatter(dates, show_offset=np.ptp(points) < 366))
         return
-    below = np.cumsum(shares[: len(points)])
+    below = np.cumsum(np.ones(len(points)) if shares is None else shares[: len(points)])
     bulk = points[np.searchsorted(below, 0.8 * below[-1])]
-    if len(points) > 6 and points[0] >= 0 and points[-1] - points[0] > 0 and bulk < 0.12 * points[-1]:
-        unit = 10.0 ** np.round(np.log10(points[0] or points[1]))
-        getattr(ax, f"set_{side}scale")(
-            *(["log"] if points[0] else ["symlog"]),
-            **({} if points[0] else {"linthresh": unit, "linscale": 0.5}),
-        )
-        decades = np.log10(points[-1] / unit)
-        marks = np.outer(
-            unit * 10.0 ** np.arange(-1, decades + 1, max(decades // 3, 1)), [1, 3] if decades < 2.3 else [1]
-        ).ravel()
-        ticks.set_major_locator(
-            FixedLocator([*([] if points[0] else [0]), *marks[marks >= (points[0] or unit)]])
-        )
+    if shares is not None and len(points) > 6 and points[0] >= 0 and bulk < 0.12 * points[-1]:
+        least = points[0]
+        if least:
+            getattr(ax, f"set_{side}scale")("log")
+        else:  # straight up to where the values that are not zero begin
+            least = 10.0 ** np.round(
+                np.log10(points[max(np.searchsorted(below, 0.9 * below[0] + 0.1 * below[-1]), 1)])
+            )
+            getattr(ax, f"set_{side}scale")("symlog", linthresh=least, linscale=0.5)
+        decades = np.log10(points[-1] / least)
+        powers = 10.0 ** np.arange(np.floor(np.log10(least)), np.log10(points[-1]), max(decades // 2.5, 1))
+        marks = np.outer(powers, [1, 3] if decades < 2.4 else [1]).ravel()
+        ticks.set_major_locator(FixedLocator([0] * (not points[0]) + marks[marks >= least].tolist()))
         ticks.set_minor_locator(NullLocator())
     else:
         ticks.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=not np.any(points % 1)))

@@ -16,9 +16,9 @@ from penreg.design.additive import Component
 from penreg.results.description import Description
 from penreg.results.explaining.effects import Effects
 from penreg.results.plots import canvas, panels, scale
-from penreg.results.plots.effect_scale import EffectScale
+from penreg.results.plots.effect_scale import EffectScale, brief
 from penreg.results.view import View
-from penreg.results.wording import number, response_name
+from penreg.results.wording import response_name
 
 PANEL_SIZE = (3.5, 2.75)  # inches
 MOST_OUTPUTS = 10
@@ -65,6 +65,7 @@ def plot(view: View, names: Any, max_terms: int, response: Any, ax: Any) -> Figu
     shared = EffectScale([term.panel.extent() for term in terms], bool(about.family.ratio))
     quantity = _quantity(about, response)
     for term, own in zip(terms, axes, strict=False):
+        term.panel.first_colour = len(outputs) * (len(outputs) > 1)
         term.panel.draw(own, shared)
         _title(own, term)
         if given is not None:
@@ -110,10 +111,9 @@ def _new_axes(count: int) -> list[Axes]:
 
 
 def _title(ax: Axes, term: _Term) -> None:
-    ax.set_title(
-        canvas.short(term.name, 24), loc="left", fontsize="medium", fontweight="bold", **canvas.LITERAL
-    )
-    ax.set_title(f"SD {number(term.importance, 2)}", loc="right", fontsize="small", color="0.45")
+    size = "medium" if len(term.name) <= 18 else "small"
+    ax.set_title(canvas.short(term.name, 25), loc="left", fontsize=size, fontweight="bold", **canvas.LITERAL)
+    ax.set_title(f"SD {brief(term.importance)}", loc="right", fontsize="x-small", color="0.45")
 
 
 def _quantity(about: Description, response: Any) -> str:

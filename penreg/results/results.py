@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
@@ -12,11 +13,13 @@ from penreg import checks
 from penreg.inference.refit import refit
 from penreg.penalties import Penalty
 from penreg.results import (
+    effects,
     importance,
     lazy,
     prediction,
     prediction_intervals,
     scoring,
+    stability,
     survival,
     tables,
     validating,
@@ -468,8 +471,10 @@ class Results:
     def intervals(self, level: float = 0.95) -> pd.DataFrame:
         """Debiased confidence intervals for all columns, selected or not, at the lambda in view.
 
-        They cover at about `level` on average over the columns, and less where columns are strongly
-        correlated. This is for the gaussian, binomial, Poisson and Cox families, without groups.
+        They cover at about `level` only on average over the columns, most of which are usually idle. They
+        promise nothing for any one column, and among correlated columns they often miss a real effect. To
+        report an effect, use `effects`. This is for the gaussian, binomial, Poisson and Cox families,
+        without groups.
 
         Parameters
         ----------
@@ -490,11 +495,219 @@ class Results:
         """
         return tables.intervals(self._view, level)
 
-    def refit(self) -> Any:
+    def effects(
+        self,
+        terms: str | Sequence[str] | None = None,
+        *,
+        level: float = 0.95,
+        cluster: Any = None,
+        progress: bool | Literal["auto"] = "auto",
+    ) -> pd.DataFrame:
+        """Each column's effect, with an interval and a p-value that hold for it, selected or not.
+
+        A term is fitted without a penalty, beside the columns that predict the response and those that
+        predict the term (double selection). So the answer does not depend on the penalty or the lambda.
+        It assumes that few of the columns have large effects.
+
+        Parameters
+        ----------
+        terms : str or list of str, optional
+            Terms or columns; by default all.
+        level : float, default 0.95
+            Between 0 and 1.
+        cluster : str or array_like, optional
+            A column's name or a label for each row. Rows with one label may be dependent. Without it, the
+            errors are robust only to unequal variances.
+        progress : bool or "auto", default "auto"
+            As in `Model.fit`.
+
+        Returns
+        -------
+        DataFrame
+            By column: `estimate`, `se`, `lower`, `upper`, `pvalue`, and Benjamini and Hochberg's `qvalue`
+            over these rows. A log or logit link adds `ratio`, `ratio_lower` and `ratio_upper`. An effect that
+            cannot be estimated is NaN, and a warning and ``attrs["reasons"]`` say why. For named terms,
+            ``attrs["controls"]`` lists the columns that each was adjusted for.
+
+        Examples
+        --------
+        >>> res = penreg.lasso("progression ~ .", data=penreg.datasets.load("diabetes")).fit()
+        >>> res.effects("bmi").loc["bmi", ["estimate", "lower", "upper"]].round(1).tolist()
+        [5.6, 4.2, 7.0]
+        """
+        return effects.effects(self._view, terms, level, cluster, progress)
+
+    def test_terms(
+        self,
+        terms: str | Sequence[str] | None = None,
+        *,
+        cluster: Any = None,
+        progress: bool | Literal["auto"] = "auto",
+    ) -> pd.DataFrame:
+        """For each term, one test that all its coefficients are zero, from the fits behind `effects`.
+
+        Parameters
+        ----------
+        terms, cluster, progress : optional
+            As in `effects`.
+
+        Returns
+        -------
+        DataFrame
+            By term: Wald's `statistic`; `df`, the number of its coefficients that can be estimated;
+            `pvalue`, from an F distribution that allows for few rows or clusters; and `qvalue`.
+
+        Examples
+        --------
+        >>> res = penreg.lasso("sepal_length ~ .", data=penreg.datasets.load("iris")).fit()
+        >>> res.test_terms().loc["species", ["df", "pvalue"]].round(2).tolist()
+        [2.0, 0.01]
+        """
+        return effects.test_terms(self._view, terms, cluster, progress)
+
+    def contrast(self, a: Any, b: Any, *, level: float = 0.95, cluster: Any = None) -> pd.DataFrame:
+        """The linear predictor at `a` less that at `b`, estimated as in `effects`.
+
+        Parameters
+        ----------
+        a, b : dict or table
+            Rows, paired in order; or one of them a single row. A variable that both leave out is held fixed.
+        level, cluster : optional
+            As in `effects`.
+
+        Returns
+        -------
+        DataFrame
+            A row for each pair, with the columns of `effects`.
+
+        Examples
+        --------
+        >>> res = penreg.lasso("progression ~ bs(bmi, df=4) + bp", data=penreg.datasets.load("diabetes")).fit()
+        >>> res.contrast({"bmi": 30}, {"bmi": 25})["estimate"].round(-1).tolist()
+        [40.0]
+        """
+        return effects.contrast(self._view, a, b, level, cluster)
+
+    def stability(
+        self,
+        false_selections: float = 1.0,
+        *,
+        threshold: float = 0.75,
+        pairs: int = 50,
+        cluster: Any = None,
+        random_state: int | np.random.Generator | None = 0,
+        progress: bool | Literal["auto"] = "auto",
+    ) -> pd.DataFrame:
+        """How often each penalized column, or group, is selected on random halves of the rows.
+
+        Each half walks the path until it has selected as many as the bound allows, whatever the lambda in view.
+
+        Parameters
+        ----------
+        false_selections : float, default 1
+            The bound on the expected number of noise columns in the stable set.
+        threshold : float, default 0.75
+            The frequency that makes a column stable, above 0.5.
+        pairs : int, default 50
+            How many times the rows are split in two.
+        cluster : str or array_like, optional
+            A column's name or a label for each row; by default the fit's `cv_groups`. Halves keep them whole.
+        random_state, progress : optional
+            As in `Model.fit`.
+
+        Returns
+        -------
+        DataFrame
+            The most frequent first: `frequency`; whether it is `stable`; and the `bound` for the set that
+            ends with it. `attrs` has the `threshold`, the stable set's `bound`, and each half's `size`.
+
+        Examples
+        --------
+        >>> found = penreg.lasso("progression ~ .", data=penreg.datasets.load("diabetes")).fit().stability()
+        >>> sorted(found.index[:2])
+        ['bmi', 'ltg']
+        """
+        return stability.table(
+            self._view, false_selections, threshold, pairs, cluster, random_state, progress
+        )
+
+    def plot_effects(
+        self,
+        terms: str | Sequence[str] | pd.DataFrame | None = None,
+        ax: Axes | None = None,
+        *,
+        level: float = 0.95,
+        cluster: Any = None,
+        max_rows: int = 25,
+    ) -> Axes:
+        """Draw a forest plot of `effects`, as ratios under a log or logit link.
+
+        A marker is filled if its interval excludes no effect.
+
+        Parameters
+        ----------
+        terms : str, list of str or DataFrame, optional
+            As in `effects`; or a table from `effects` or `contrast`, which is drawn as it is.
+        ax : matplotlib Axes, optional
+            By default, those of a new figure.
+        level, cluster : optional
+            As in `effects`.
+        max_rows : int, default 25
+            How many to show, as far as there is room: those with the least p-values.
+
+        Returns
+        -------
+        Axes
+
+        Examples
+        --------
+        >>> res = penreg.lasso("sepal_length ~ .", data=penreg.datasets.load("iris")).fit()
+        >>> res.plot_effects().get_xlabel()
+        'Effect on sepal_length, with 95% interval'
+        """
+        from penreg.results.plots import inference
+
+        table = effects.drawn(self._view, terms, level, cluster)
+        return inference.effects(self._view.about, table, ax, max_rows)
+
+    def plot_stability(
+        self, table: pd.DataFrame | None = None, ax: Axes | None = None, *, max_rows: int = 25
+    ) -> Axes:
+        """Draw the selection frequencies as bars, with the stable set in colour.
+
+        Parameters
+        ----------
+        table : DataFrame, optional
+            From `stability`, which is otherwise run with its defaults.
+        ax : matplotlib Axes, optional
+            By default, those of a new figure.
+        max_rows : int, default 25
+            How many of the most frequent to show, as far as there is room.
+
+        Returns
+        -------
+        Axes
+
+        Examples
+        --------
+        >>> res = penreg.lasso("progression ~ .", data=penreg.datasets.load("diabetes")).fit()
+        >>> ax = res.plot_stability(res.stability(pairs=10))
+        """
+        from penreg.results.plots import inference
+
+        return inference.stability(self.stability() if table is None else table, ax, max_rows)
+
+    def refit(self, **options: Any) -> Any:
         """The selected columns, fitted by statsmodels with no penalty and no bounds.
 
         Its p-values and intervals ignore the selection, so they overstate the evidence for columns
-        that were chosen from the same rows. `intervals` and `mfdr` allow for it.
+        that were chosen from the same rows. `effects` allows for it.
+
+        Parameters
+        ----------
+        **options
+            For statsmodels' ``fit``, such as ``cov_type="HC3"``. In ``cov_kwds={"groups": ...}`` the groups
+            may be a column's name.
 
         Returns
         -------
@@ -509,7 +722,9 @@ class Results:
         >>> res.refit().params.round(2).to_dict()
         {'Intercept': 4.31, 'petal_length': 0.41}
         """
-        return refit(self._view.training_rows("refit()"), self._view.selected)
+        return refit(
+            self._view.training_rows("refit()"), self._view.selected, self._view.about.family, **options
+        )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the whole path and the design to one file, which `penreg.load` opens.

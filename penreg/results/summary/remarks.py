@@ -87,6 +87,8 @@ def _evidence(view: View) -> Iterator[str]:
             f"Marginal FDR: {shown} (an upper estimate). It treats every column as noise, so it errs high, "
             "most of all with few columns."
         )
+    if view.about.family.has_inference and view.about.outputs == 1:
+        yield "The coefficients are penalized. For intervals and p-values, see effects()."
 
 
 def _method(view: View) -> Iterator[str]:

@@ -582,7 +582,8 @@ class Results:
 
         Examples
         --------
-        >>> res = penreg.lasso("progression ~ bs(bmi, df=4) + bp", data=penreg.datasets.load("diabetes")).fit()
+        >>> diabetes = penreg.datasets.load("diabetes")
+        >>> res = penreg.lasso("progression ~ bs(bmi, df=4) + bp", data=diabetes).fit()
         >>> res.contrast({"bmi": 30}, {"bmi": 25})["estimate"].round(-1).tolist()
         [40.0]
         """
@@ -600,7 +601,7 @@ class Results:
     ) -> pd.DataFrame:
         """How often each penalized column, or group, is selected on random halves of the rows.
 
-        Each half walks the path until it has selected as many as the bound allows, whatever the lambda in view.
+        Each half walks the path until it has selected as many as the bound allows, whatever is in view.
 
         Parameters
         ----------

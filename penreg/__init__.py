@@ -1,6 +1,6 @@
 """Exact, fast penalized regression from a formula."""
 
-from penreg import datasets, penalties
+from penreg import datasets, families, penalties
 from penreg.api import elastic_net, heaviside, lasso, mcp, ridge, scad
 from penreg.model import Model
 from penreg.results.io.loading import load
@@ -18,6 +18,7 @@ __all__ = [
     "__version__",
     "datasets",
     "elastic_net",
+    "families",
     "heaviside",
     "lasso",
     "load",

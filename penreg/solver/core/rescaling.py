@@ -64,8 +64,9 @@ def reweight(state: State) -> None:
             (step == 0 and not state.follows_guarded)
             or (step > 1 and now > before / 25 and (state.newton or step % JACOBIAN_LIFE == 0)),
         )
-        while not solve_step(state, count, change) and state.newton:  # a saddle is near
-            state.newton = 0
+    # Near a saddle the linearized step points uphill, so less is linearized: v alone, and then nothing.
+    while linearized and not solve_step(state, count, change):
+        linearized, state.newton = state.newton > 0, 0
     for k in range(blocks):
         expected, share = 0.0, 1.0 if state.newton else state.relaxation
         if linearized and slope_derivatives(state, count, k, state.scratch):

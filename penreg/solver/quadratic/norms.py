@@ -10,7 +10,6 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 
 from penreg import parallel
 from penreg.solver.quadratic.model import Model
@@ -30,7 +29,7 @@ class _Trial(NamedTuple):
 
 def patience(width: int) -> tuple[int, int]:
     """The iterations at a lambda before this method repays its cost: at first, and once it was needed."""
-    overhead = int(1e7 / (3 * width**3 + 3000 * width))  # what its calls into NumPy cost, in iterations
+    overhead = int(5e7 / (3 * width**3 + 3000 * width))  # what its calls into NumPy cost, in iterations
     return overhead + 25 + width // 50, overhead
 
 
@@ -102,10 +101,10 @@ class _Problem:
 
     def _newton(self, here: _Trial, slopes: np.ndarray, blocks: np.ndarray) -> np.ndarray:
         """The norms that a quadratic model in these blocks leads to."""
-        weights, ends = self.weights[blocks], np.append(self.firsts, len(slopes))
+        weights, rows = self.weights[blocks], np.repeat(np.arange(len(self.sizes)), self.sizes)
         # A row for each block: how its coefficients would move with its norm, were the others held.
-        moves = sp.diags(1 / weights) @ sp.csr_array((slopes, np.arange(len(slopes)), ends))[blocks]
-        images = moves @ self.matrix + moves.toarray() * self.ridge
+        moves = (rows == blocks[:, None]) * slopes / weights[:, None]
+        images = moves @ self.matrix + moves * self.ridge
         alone, shared = moves @ images.T, images[:, here.active]
         hessian = alone - shared @ np.linalg.solve(here.system, shared.T)
         hessian.flat[:: len(blocks) + 1] += JITTER * alone.diagonal() + 1e-100

@@ -5,8 +5,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from penreg.compiled.lanes import exp, log, minimum
+from penreg.compiled.lanes import exp, log, maximum, minimum
 from penreg.families.base import CALIBRATION, Family, Outcome, Target, log_gamma, x_log_x
+
+# Products of smaller chances are subnormal numbers, which many processors handle a hundred times slower.
+LEAST_LOG_CHANCE = -200.0
 
 ROUNDING = 1e-12  # a response this near to 0 or 1 is a class, and not a proportion
 
@@ -88,8 +91,8 @@ class Binomial(Family):
         return 1 / (1 + np.exp(np.minimum(-eta, 700)))
 
     def pointwise(self, y: Any, eta: Any) -> tuple[Any, Any, Any]:
-        capped = minimum(eta, 700.0)
-        odds = exp(capped)
+        capped = minimum(eta, -LEAST_LOG_CHANCE)
+        odds = exp(maximum(capped, LEAST_LOG_CHANCE))
         failure = 1 / (1 + odds)
         success = odds * failure
         return (1 - y) * success - y * failure, success * failure, log(1 + odds) + ((1 - y) * eta - capped)

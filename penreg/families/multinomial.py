@@ -8,7 +8,7 @@ import numpy as np
 from penreg.compiled.lanes import every_lane, exp, log, maximum
 from penreg.compiled.structs import Address, Failures
 from penreg.families.base import Family, Outcome, Target
-from penreg.families.binomial import labels_of
+from penreg.families.binomial import LEAST_LOG_CHANCE, labels_of
 from penreg.families.predictors import Predictors
 
 MOST_CLASSES = 200
@@ -85,7 +85,7 @@ def _differentiate(_: Address, rows: Predictors) -> None:
             highest = maximum(eta[k], highest)
         for k in range(classes):
             loss -= weight * y[k * rows.n_rows] * (eta[k] - highest)
-            eta[k] = exp(eta[k] - highest)
+            eta[k] = exp(maximum(eta[k] - highest, LEAST_LOG_CHANCE))
             total += eta[k]
         loss, share = loss + weight * log(total), 1 / total
         for k in range(classes):

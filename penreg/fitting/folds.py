@@ -104,5 +104,6 @@ class SampleFolds:
 
     def each(self, function: Callable[[int], Any]) -> Iterable[Any]:
         rows, columns = self.sample.shape
-        each = parallel.each if rows * columns > parallel.SMALL_PROBLEM else map
+        reads = 1 if self.sample.family.quadratic else 10
+        each = parallel.each if reads * rows * columns > parallel.SMALL_PROBLEM else map
         return each(function, range(len(self.names)))

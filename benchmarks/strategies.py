@@ -1,0 +1,103 @@
+"""What each of the solver's strategies pays: CPU time with it switched off, over the time with it on.
+
+Each is tried on a problem of the kind that it is meant for. This reaches into the solver's private parts.
+"""
+
+import time
+import warnings
+from unittest.mock import patch
+
+import numpy as np
+from workloads import dense, workloads
+
+import penreg
+from penreg.penalties import MCP, Lasso
+from penreg.solver import losses, solver
+from penreg.solver.core import driver, workspace
+from penreg.solver.core.workspace import Workspace
+
+
+def after(method, target, **fields):
+    """Set fields of the workspace's state or model whenever `method` has run."""
+    original = getattr(Workspace, method)
+
+    def changed(self, *arguments, **keywords):
+        original(self, *arguments, **keywords)
+        for name, value in fields.items():
+            setattr(getattr(self, target), name, value)
+
+    return patch.object(Workspace, method, changed)
+
+
+def spectra_in_groups():
+    problem = workloads()["spectra"]()
+    return type(problem)(problem.X, problem.y, "gaussian", problem.depth, 5)
+
+
+PROBLEMS = workloads(0.5) | {
+    "spectra in groups": spectra_in_groups,
+    "nearly separated": lambda: dense(150, 30, "binomial", 1e-2, correlation=0.9),
+    "sparse, deep": lambda: type(p := workloads(0.25)["sparse"]())(p.X, p.y, p.family, 0.03),
+}
+STRATEGIES = [
+    ("Screening", "wide", Lasso(), patch.object(driver, "screens", lambda _: False)),
+    ("Batches of lambdas to a check", "wide", Lasso(), patch.object(driver, "QUADRATIC_BATCH", 1)),
+    ("Batches of lambdas to a pass", "logistic", Lasso(), patch.object(driver, "LANES", 1)),
+    ("Newton steps on a shared Hessian", "logistic", Lasso(), after("prepare", "state", postponed=1 << 30)),
+    ("Stored inner products", "tall", Lasso(), patch.object(losses, "prefers_moments", lambda _: False)),
+    ("The updated Cholesky factor", "spectra", Lasso(), patch.object(workspace, "MOST_GRAM", 0)),
+    (
+        "Sweeps on sparse columns",
+        "sparse, deep",
+        Lasso(),
+        patch.object(losses.RowLoss, "prefers_columns", lambda *_: False),
+    ),
+    (
+        "No screening of indicators",
+        "factors",
+        Lasso(),
+        patch.object(losses.RowLoss, "is_cheap_whole", lambda _: False),
+    ),
+    ("Extrapolation along the path", "groups", Lasso(), after("prepare", "state", extrapolates=0)),
+    (
+        "A float32 Hessian for conjugate gradients",
+        "groups",
+        Lasso(),
+        patch.object(Workspace, "_round", lambda *_: None),
+    ),
+    (
+        "Newton steps on the blocks' norms",
+        "spectra in groups",
+        Lasso(),
+        after("prepare", "model", patience=1 << 60),
+    ),
+    ("The Jacobian of the rescaling", "nearly separated", MCP(), after("prepare", "state", has_jacobian=0)),
+    (
+        "Ridge by one decomposition",
+        "ridge",
+        penreg.penalties.Ridge(),
+        patch.object(solver, "ridge_guess", lambda *_: None),
+    ),
+]
+
+
+def seconds(problem, penalty):
+    groups = np.arange(problem.X.shape[1]) // problem.group_size if problem.group_size > 1 else None
+    model = penreg.Model(problem.y, problem.X, penalty=penalty, family=problem.family, groups=groups)
+    times = []
+    while len(times) < 2 or sum(times) < 0.5:  # the first may compile
+        start = time.process_time()
+        result = model.fit(cv=None, lambda_min_ratio=problem.depth, n_jobs=1)
+        times.append(time.process_time() - start)
+    return min(times), len(result.lambdas) == 100 and result._view.fit.solutions.path.converged.all()
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    print("| Strategy | Problem | Time without it |\n|---|---|--:|")
+    for name, workload, penalty, switch in STRATEGIES:
+        problem = PROBLEMS[workload]()
+        on, _ = seconds(problem, penalty)
+        with switch:
+            off, whole = seconds(problem, penalty)
+        print(f"| {name} | {workload} | {off / on:.1f}x{'' if whole else ', and unfinished'} |", flush=True)

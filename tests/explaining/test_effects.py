@@ -217,7 +217,7 @@ def test_a_loaded_fit_explains_as_the_original_does(tmp_path):
     for name in ("effects/means", "effects/points", "effects/shares", "effects/lambdas"):
         altered(file, tmp_path / "damaged", arrays={name: np.zeros(2)})
         with pytest.raises(ValueError, match="damaged"):
-            penreg.load(tmp_path / "damaged")
+            penreg.load(tmp_path / "damaged").explain(data)
 
 
 def test_a_wide_fit_saves_the_tables_that_matter(tmp_path):

@@ -6,9 +6,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
+from penreg import parallel
 from penreg.design.additive.inputs import Inputs
 from penreg.design.additive.products import Product, Terms, subsets
 from penreg.design.base import Design
@@ -16,6 +18,7 @@ from penreg.design.messages import suggestion
 from penreg.design.terms.factors import Factor
 
 MOST_IN_TERM = 12  # predictors, since each subset of them is a component
+MOST_AT_ONCE = 1 << 22  # numbers, for a run of outputs
 RESERVED = ("Baseline", "Offset")
 
 
@@ -112,17 +115,40 @@ class Components(Terms):
 
     def parts(self, coefs: np.ndarray, terms: Iterable[int] | None = None) -> tuple[np.ndarray, Parts]:
         """Split the selected terms, or these. Return the constant left over, and each component's parts."""
-        constant, found = np.zeros(coefs.shape[1]), defaultdict(list)
+        merged: dict[tuple[int, ...], Any] = {(): np.zeros(coefs.shape[1])}
         for term in self.selected(coefs) if terms is None else terms:
             for product in self.products(term, coefs):
-                for part in self.split(product, self.mean):
-                    if not part.positions:
-                        constant += part.coefs
-                    elif part.coefs.any():
-                        found[self._by_variables[frozenset(self._variables(part.positions))]].append(part)
+                for positions, own in self.split(product, self.mean):
+                    merged[positions] = merged.get(positions, 0) + own
+        constant, found = merged.pop(()), defaultdict(list)
+        for positions, own in merged.items():
+            if own.any():
+                found[self._by_variables[frozenset(self._variables(positions))]].append(
+                    Product(positions, own)
+                )
         return constant, dict(found)
 
     def effect(self, parts: Sequence[Product], inputs: Inputs) -> np.ndarray:
         """Return the sum of one or more parts, as rows by outputs."""
         first, *others = (self.evaluate(part, inputs.values, self.mean) for part in parts)
         return sum(others, first)
+
+    def power_sums(self, parts: Sequence[Product], inputs: Inputs, weights: np.ndarray) -> np.ndarray:
+        """Return the weighted sums of `effect` and of its square, for each output."""
+        stacked = np.vstack([own.reshape(-1, own.shape[-1]) for _, own in parts])
+        width, outputs = stacked.shape
+        if width < outputs:  # along a path, the columns' own sums serve all the fits
+            units = np.split(np.eye(width), np.cumsum([own.size // outputs for _, own in parts])[:-1])
+            pairs = zip(parts, units, strict=True)
+            columns = self.effect(
+                [Product(at, unit.reshape(*own.shape[:-1], -1)) for (at, own), unit in pairs], inputs
+            )
+            weighted = columns.T * weights
+            return np.array(
+                [weighted.sum(axis=1) @ stacked, (weighted @ columns @ stacked * stacked).sum(axis=0)]
+            )
+        sums = np.zeros((2, outputs))
+        for run in parallel.spans(outputs, max(MOST_AT_ONCE // len(weights), 1)):
+            effect = self.effect([Product(positions, own[..., run]) for positions, own in parts], inputs)
+            sums[:, run] = weights @ effect, weights @ effect**2
+        return sums

@@ -29,7 +29,7 @@ from penreg.training.in_memory import InMemory
 from penreg.training.partitioned import Partitioned
 from penreg.training.partitioned_rows import Part
 
-MOST_AT_ONCE = 1 << 22  # numbers: the coefficients, or one component's values, of a run of fits
+MOST_AT_ONCE = 1 << 22  # coefficients, for a run of fits
 
 Visit = Callable[[Inputs, np.ndarray], Any]
 
@@ -143,11 +143,10 @@ def _moments(
     width, places = components.starts[-1], {name: place for place, name in enumerate(names)}
     outputs = coefs.shape[1] // width
     sums = np.zeros((len(names), coefs.shape[0], 2, outputs))
-    for run in parallel.spans(coefs.shape[0], max(MOST_AT_ONCE // (outputs * max(width, len(weights))), 1)):
+    for run in parallel.spans(coefs.shape[0], max(MOST_AT_ONCE // coefs.shape[1], 1)):
         stacked = coefs[run].toarray().reshape(-1, width, outputs).transpose(1, 0, 2).reshape(width, -1)
         for component, parts in components.parts(stacked, terms)[1].items():
-            effect = components.effect(parts, inputs)
-            both = np.array([weights @ effect, weights @ np.square(effect, out=effect)])
+            both = components.power_sums(parts, inputs, weights)
             sums[places[component.name], run] = both.reshape(2, -1, outputs).transpose(1, 0, 2)
     return weights.sum(), sums
 

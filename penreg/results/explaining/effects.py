@@ -20,7 +20,8 @@ def background_of(view: View) -> Background:
     """The one that all views of a fit share."""
     shared = view.description.shared
     if "background" not in shared:
-        shared["background"] = Background(view.about.design, view.origin.training if view.origin else None)
+        read, training = shared.get("saved background"), view.origin.training if view.origin else None
+        shared["background"] = read() if read else Background(view.about.design, training)
     return shared["background"]
 
 

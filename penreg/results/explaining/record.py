@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import copy
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from penreg.design import read_levels
+from penreg.design import Design, read_levels
 from penreg.design.additive import Axis, Cells, Component, Components
 from penreg.design.terms.factors import Factor
 from penreg.results.description import Description
@@ -79,10 +81,20 @@ def _axis_record(axis: Axis) -> dict[str, Any]:
 
 
 def read(file: Archive, about: Description) -> None:
-    """Give a loaded fit its background, if the file has one."""
-    if (file.document or {}).get("effects") is None:
-        return
-    background, components = Background(about.design, None), Components(about.design)
+    """Give a loaded fit its background, if the file has one. A wide fit's is slow to read, so that waits."""
+    if (file.document or {}).get("effects") is not None:
+        part = copy.copy(file)
+        part.document = {"effects": file.value("effects", dict)}
+        part.arrays = {
+            name: each
+            for name, each in file.arrays.items()
+            if name.startswith("effects/") or name.endswith("/lambdas")
+        }
+        about.shared["saved background"] = partial(_background, part, about.design, about.outputs)
+
+
+def _background(file: Archive, design: Design, outputs: int) -> Background:
+    background, components = Background(design, None), Components(design)
     kinds, names = file.value("effects.kinds", dict), file.value("effects.moments", list)
     file.require(all(type(kind) is str for kind in kinds.values()), "effects.kinds has the wrong type")
     shared = all(each.shares is not None for each in components.predictors if isinstance(each, Factor))
@@ -91,7 +103,7 @@ def read(file: Archive, about: Description) -> None:
     lambdas = file.array("effects/lambdas", "f", None)
     paths = [file.arrays[name] for name in ("path/lambdas", "off_grid/lambdas") if name in file.arrays]
     file.require(all(np.isin(each, lambdas).all() for each in paths), "effects/lambdas is incomplete")
-    moments = file.array("effects/moments", "f", len(names), len(lambdas), 2, about.outputs)
+    moments = file.array("effects/moments", "f", len(names), len(lambdas), 2, outputs)
     points, shares = (file.array(f"effects/{name}", "f", None) for name in ("points", "shares"))
     tables = file.value("effects.tables", dict)
     try:
@@ -113,4 +125,4 @@ def read(file: Archive, about: Description) -> None:
     for place, lambda_ in enumerate(lambdas.tolist()):
         background.saved_moments[lambda_] = dict(zip(varying, moments[:, place], strict=True))
     background.components, background.kinds = components, kinds
-    about.shared["background"] = background
+    return background

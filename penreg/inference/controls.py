@@ -147,18 +147,21 @@ def _whitening(gram: np.ndarray) -> np.ndarray:
     return vectors[:, roots > DEPENDENT] / np.sqrt(roots[roots > DEPENDENT])
 
 
-def of_response(gram: Gram, lasso: SmallLasso) -> tuple[Unpenalized, Gram]:
-    """The fit of the columns that predict the response, and the Gram matrix under its Hessian."""
+def of_response(gram: Gram, lasso: SmallLasso, noise: float) -> tuple[Unpenalized, Gram]:
+    """The fit of the columns that predict the response, and the Gram matrix under its Hessian.
+
+    `noise` is the dispersion if it is known, or inf. Effects not yet found would otherwise hide each other.
+    """
     study = gram.study
     fit = Unpenalized(study, study.unpenalized, study.null.eta)
     while True:
         at, size = fit.at, len(fit.basis)
         gram = gram if study.family.quadratic else Gram(study, at)
-        if not at.dispersion > DEPENDENT**2 * study.null.dispersion or size >= study.df:
+        if fit.is_exact:
             return fit, gram
         controls = Controls(gram, lasso)
         controls.add(fit.columns)
-        variance = at.dispersion / np.average(fit.residual_share, weights=at.weights)
+        variance = min(fit.dispersion, noise)
         scores = study.tile.cross(at.slope[None])[0] * gram.scale / np.sqrt(variance)
         effects = gram.design_effects(np.square(study.by_cluster(at.slope)).sum() / (at.slope @ at.slope))
         new = controls.next_round(scores, gram.threshold(CHANCE_IN_RESPONSE) * np.sqrt(effects))

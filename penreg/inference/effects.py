@@ -14,11 +14,12 @@ import numpy as np
 from penreg.inference import controls
 from penreg.inference.sandwich import sandwich
 from penreg.inference.study import Study
-from penreg.inference.unpenalized import DEPENDENT, Unpenalized
+from penreg.inference.unpenalized import Unpenalized
 from penreg.solver.quadratic.lasso import SmallLasso
 
 # With this many rows (or, outside the gaussian family, events) to a column, every column is a control.
 ROWS_TO_A_COLUMN, EVENTS_TO_A_COLUMN = 5, 10
+MOST_IN_A_PILOT = 1000  # columns in a fit of them all that serves only to measure the noise
 MOST_ENTRIES = 200_000_000  # of one unpenalized fit, which holds a few dense copies of its columns
 INVOLVED = 1e-4  # a combination with this much of its length in an undetermined direction is undetermined
 
@@ -59,13 +60,19 @@ class DoubleSelection:
     def __init__(self, study: Study) -> None:
         self.study, self.lasso = study, SmallLasso(controls.MOST_CANDIDATES)
         gram, every = controls.Gram(study, study.null), np.flatnonzero(~study.kept_out)
-        room = study.df / ROWS_TO_A_COLUMN
-        room = room if study.family.quadratic else min(room, study.events / EVENTS_TO_A_COLUMN)
-        if gram.clustering[gram.usable].sum() <= room and 4 * len(every) * study.n <= MOST_ENTRIES:
-            self.base, self.gram = Unpenalized(study, every, study.null.eta), gram
-            if self.base.converged and (len(self.base.basis) or not gram.usable.any()):
-                return  # otherwise fewer columns may not separate the rows
-        self.base, self.gram = controls.of_response(gram, self.lasso)
+        load, noise = gram.clustering[gram.usable].sum(), np.inf
+        small = load * ROWS_TO_A_COLUMN <= study.df
+        small &= study.family.quadratic or load * EVENTS_TO_A_COLUMN <= study.events
+        pilot = not study.family.separates and load <= min(gram.room, MOST_IN_A_PILOT)
+        if (small or pilot) and 4 * len(every) * study.n <= MOST_ENTRIES:
+            whole = Unpenalized(study, every, study.null.eta)
+            # If they separate all the rows, fewer columns may not.
+            if whole.converged and (len(whole.basis) or not gram.usable.any()):
+                if small or whole.is_exact:
+                    self.base, self.gram = whole, gram
+                    return
+                noise = whole.dispersion
+        self.base, self.gram = controls.of_response(gram, self.lasso, noise)
 
     @property
     def takes_all(self) -> bool:
@@ -153,7 +160,7 @@ def _estimable(fit: Unpenalized, combinations: np.ndarray) -> tuple[np.ndarray, 
     for directions, reason in (fit.aliased, Reason.ALIASED), (fit.separated, Reason.SEPARATED):
         if directions.size and not len(combinations := _orthogonal(combinations @ directions) @ combinations):
             return combinations, reason
-    if not fit.at.dispersion > DEPENDENT**2 * fit.study.null.dispersion or len(fit.basis) >= fit.study.df:
+    if fit.is_exact:
         return combinations[:0], Reason.NO_RESIDUALS
     return combinations, None
 

@@ -97,6 +97,16 @@ class Unpenalized:
         """Of each row's noise, the share of its variance that is left in its residual."""
         return residual_share(self.leverage, self.factor_leverages)
 
+    @property
+    def dispersion(self) -> float:
+        return self.at.dispersion / float(np.average(self.residual_share, weights=self.at.weights))
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the residuals are only rounding."""
+        study = self.study
+        return not self.at.dispersion > DEPENDENT**2 * study.null.dispersion or len(self.basis) >= study.df
+
     @cached_property
     def unbiased(self) -> np.ndarray:
         """`coefs` less their first-order bias, which grows with the controls (one step of Firth, 1993)."""

@@ -128,6 +128,9 @@ def joint_test(fit: Unpenalized | Reason, columns: np.ndarray) -> JointTest:
         return JointTest(reason=Reason.KEPT_OUT)
     whole = _placed(fit, columns, np.eye(len(columns)))
     combinations, reason = _estimable(fit, whole)
+    # A diverging coefficient is evidence for the term, so a test of the others would mislead.
+    if 0 < len(combinations) < len(_orthogonal(whole @ fit.aliased)):
+        return JointTest(reason=Reason.SEPARATED)
     while count := len(combinations):
         influence = combinations @ fit.whitening @ fit.basis
         covariance, df, lone = sandwich(fit, influence)

@@ -63,7 +63,9 @@ def _completed(view: View, a: Table, b: Table) -> list[pd.DataFrame]:
     given = [name for name in inputs if name in a.positions]
     frames = [pd.DataFrame({name: each.series(name) for name in given}, each.index) for each in (a, b)]
     if absent := set(inputs).difference(given):
-        for name in {*a.names, *b.names}.difference(inputs, known.table.names if known.table else ()):
+        for name in {*a.names, *b.names}.difference(
+            inputs, known.table.names if known.table and given else ()
+        ):
             raise ValueError(f"The model has no variable {name!r}.{suggestion(name, inputs)}")
         moved = {
             name for name in given if pd.concat([each[name] for each in frames]).nunique(dropna=False) > 1

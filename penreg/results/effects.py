@@ -36,7 +36,7 @@ REASONS = {
     Reason.KEPT_OUT: "its penalty_factor of inf keeps it out",
     Reason.CONSTANT: "it is constant{within}",
     Reason.ALIASED: "it is a copy or a combination of {partners}",
-    Reason.SEPARATED: "the data are separated, so that it has no finite value",
+    Reason.SEPARATED: "the data are separated, so that a coefficient has no finite value",
     Reason.UNCONVERGED: "its unpenalized fit did not converge",
     Reason.NO_RESIDUALS: "with its controls it fits exactly, so the noise cannot be measured",
     Reason.LONE: "it rests on a single {unit}, whose noise cannot be measured",

@@ -16,27 +16,26 @@ from penreg.results.plots import canvas, labels
 from penreg.results.wording import response_name
 
 FEWEST_ROWS = 3
+LARGEST_LOG_RATIO = 14  # beyond a ratio of a million, the coefficients are easier to read
 
 
-def effects(about: Description, table: pd.DataFrame, ax: Axes | None, max_rows: int) -> Axes:
+def effects(
+    about: Description, table: pd.DataFrame, ax: Axes | None, max_rows: int, standardized: bool = False
+) -> Axes:
     _check_table(table, ["estimate", "lower", "upper", "pvalue"], "effects() or contrast()")
-    ratios = "ratio" in table and about.family.ratio
-    kept = np.sort(np.argsort(table["pvalue"].to_numpy(), kind="stable")[: _most(ax, max_rows)])
-    shown, neutral = table.iloc[kept], float(bool(ratios))
+    shown = table.iloc[np.sort(np.argsort(table["pvalue"].to_numpy(), kind="stable")[: _most(ax, max_rows)])]
+    limits = shown[["estimate", "lower", "upper"]].to_numpy().T
+    if checks.flag("standardized", standardized):
+        positions = pd.Index(about.design.names).get_indexer(shown.index)
+        if (positions < 0).any():
+            raise ValueError("standardized=True needs a table whose rows are the model's columns.")
+        limits = limits * about.spreads[positions]
+    ratios = None if (np.abs(limits) > LARGEST_LOG_RATIO).any() else about.family.ratio
+    (value, lower, upper), neutral = (np.exp(limits), 1.0) if ratios else (limits, 0.0)
     ax = _rows(ax, shown.index)
-    value, lower, upper = (
-        shown[["ratio", "ratio_lower", "ratio_upper"] if ratios else ["estimate", "lower", "upper"]]
-        .to_numpy()
-        .T
-    )
     rows, clear = np.arange(len(shown)), (lower > neutral) | (upper < neutral)
     ax.axvline(neutral, color=canvas.INK, linewidth=0.8)
-    # An interval that overflows a log axis runs off its edge.
-    ax.hlines(
-        rows,
-        *np.clip([lower, upper], *((1e-12, 1e12) if ratios else (-np.inf, np.inf))),
-        color=canvas.colour(0),
-    )
+    ax.hlines(rows, lower, upper, color=canvas.colour(0))
     ax.scatter(
         value,
         rows,
@@ -62,7 +61,7 @@ def effects(about: Description, table: pd.DataFrame, ax: Axes | None, max_rows: 
         quantity = f"Effect on the {about.family.link} scale"
     level = f", with {100 * table.attrs['level']:g}% interval" if "level" in table.attrs else ""
     cut = f"\n(the {len(shown):,} least p-values of {len(table):,})" * (len(shown) < len(table))
-    ax.set_xlabel(f"{canvas.short(quantity, 50)}{level}{cut}", **canvas.LITERAL)
+    ax.set_xlabel(f"{canvas.short(quantity, 50)}{' per SD' * standardized}{level}{cut}", **canvas.LITERAL)
     return ax
 
 

@@ -45,6 +45,8 @@ nav:
       - results.md
       - validation.md
       - inference.md
+      - explaining.md
+      - deploying.md
   - Beside other tools:
       - migrating.md
       - scikit-learn.md

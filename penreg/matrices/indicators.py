@@ -68,7 +68,7 @@ class Indicators:
 
         They may miss the share `inexact` of what the factors explain.
         """
-        values, weights = (np.require(each, float, "CW") for each in (values, weights))
+        values, weights = (np.require(each, float, ["C", "W"]) for each in (values, weights))
         effects, work = self.zeros(), self.zeros(4)
         target = ACCURACY**2 * _start(self.codes, values, weights, work)
         target = max(target, inexact**2 * (work[1] @ work[2]))

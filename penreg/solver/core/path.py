@@ -77,12 +77,6 @@ def solve_quadratic(state: State) -> int:
     for k in range(0 if model.halted else state.size):
         row = state.first + k
         copy(state.coefs + row * width, state.coefs + (row - 1 if k else START) * width, width)
-        if state.extrapolates and k > 1:  # the gradient is linear in the coefficients, so it follows for free
-            lambdas, here, before = state.lambda_ + row, (row - 1) * width, (row - 2) * width
-            step = min((lambdas[-1] - lambdas[0]) / (lambdas[-2] - lambdas[-1]), 1.0)
-            for j in range(width):
-                state.coefs[row * width + j] += step * (state.coefs[here + j] - state.coefs[before + j])
-                model.gradient[j] += step * (state.gradient[here + j] - state.gradient[before + j])
         state.set_model(state, row, 1.0)
         model.reuse = 1.0 if state.has_ridge else 4.0 * (state.n_lambdas - state.done - k)
         state.descend(state, row, state.margin * state.aims[state.done + k], state.max_iter)

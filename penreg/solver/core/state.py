@@ -46,7 +46,6 @@ class State(Struct):
     last: int  # the place in the batch of the fit that the next one starts from, or -1
     swaps: int
     has_ridge: int  # which changes a Cholesky factor at every lambda
-    extrapolates: int  # along the path, for a start that iterating would take long to reach
     margin: float  # the share of its aim that a quadratic loss is solved to
 
     width: int

@@ -125,8 +125,6 @@ class Workspace:
             model.sweep_cost = width * width
         # Where a factor or a small matrix holds a quadratic loss, more digits cost next to nothing.
         self.state.margin = 0.01 if model.factored or (width <= IN_CACHE and not model.by_columns) else 0.5
-        convex = objective.piecewise and min(objective.terms.shape.quadratic) >= 0
-        self.state.extrapolates = convex and objective.problem.bounds is None and self.state.margin > 0.1
         if model.factored:
             model.use(
                 survey=active_set.survey,

@@ -640,6 +640,7 @@ class Results:
         level: float = 0.95,
         cluster: Any = None,
         max_rows: int = 25,
+        standardized: bool = False,
     ) -> Axes:
         """Draw a forest plot of `effects`, as ratios under a log or logit link.
 
@@ -655,6 +656,8 @@ class Results:
             As in `effects`.
         max_rows : int, default 25
             How many to show, as far as there is room: those with the least p-values.
+        standardized : bool, default False
+            Draw each effect for one standard deviation of its column, which compares across units.
 
         Returns
         -------
@@ -669,7 +672,7 @@ class Results:
         from penreg.results.plots import inference
 
         table = effects.drawn(self._view, terms, level, cluster)
-        return inference.effects(self._view.about, table, ax, max_rows)
+        return inference.effects(self._view.about, table, ax, max_rows, standardized)
 
     def plot_stability(
         self, table: pd.DataFrame | None = None, ax: Axes | None = None, *, max_rows: int = 25

@@ -7,7 +7,7 @@ from typing import Any
 from keras import ops
 
 
-def widened(weights: Any, *settings: float) -> list[Any]:
+def widened(weights: Any, *settings: Any) -> list[Any]:
     """The weights and the settings as tensors of one type, at least float32.
 
     Half precision would overflow in the smooth step, and lose small weights when they are squared.

@@ -9,7 +9,7 @@ import keras
 from keras import ops
 
 from penreg import checks, penalties
-from penreg.keras.norms import checked_axis, norms
+from penreg.keras.norms import Axis, checked_axis, norms
 from penreg.keras.precision import widened
 from penreg.penalties.registry import checked_penalty, penalty_from_record, penalty_to_record
 
@@ -56,16 +56,7 @@ class Proximal(keras.constraints.Constraint):
         self.axis = checked_axis(axis)
 
     def __call__(self, w: Any) -> Any:
-        w = ops.convert_to_tensor(w)
-        weights, lambda_, step = widened(w, self.lambda_, self.step)
-        if self.axis is None:
-            shrunk = self.penalty._prox(ops, weights, lambda_, step)
-        else:
-            sizes = norms(weights, self.axis)
-            # A one-sided cap can push a number below zero, but a norm must stop there.
-            new_sizes = ops.relu(self.penalty._prox(ops, sizes, lambda_, step))
-            shrunk = weights * ops.divide_no_nan(new_sizes, sizes)
-        return ops.cast(shrunk, w.dtype) if keras.backend.is_float_dtype(w.dtype) else shrunk
+        return proximal_step(w, self.penalty, self.lambda_, self.step, self.axis)
 
     def get_config(self) -> dict[str, Any]:
         record = penalty_to_record(self.penalty)
@@ -74,3 +65,17 @@ class Proximal(keras.constraints.Constraint):
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Proximal:
         return cls(**{**config, "penalty": penalty_from_record(config["penalty"])})
+
+
+def proximal_step(w: Any, penalty: penalties.Penalty, lambda_: Any, step: Any, axis: Axis | None) -> Any:
+    """`lambda_` and `step` may be tensors, so that they can change within one compiled function."""
+    w = ops.convert_to_tensor(w)
+    weights, lambda_, step = widened(w, lambda_, step)
+    if axis is None:
+        shrunk = penalty._prox(ops, weights, lambda_, step)
+    else:
+        sizes = norms(weights, axis)
+        # A one-sided cap can push a number below zero, but a norm must stop there.
+        new_sizes = ops.relu(penalty._prox(ops, sizes, lambda_, step))
+        shrunk = weights * ops.divide_no_nan(new_sizes, sizes)
+    return ops.cast(shrunk, w.dtype) if keras.backend.is_float_dtype(w.dtype) else shrunk

@@ -1,0 +1,126 @@
+"""What `select_inputs` returns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from penreg.design.tables.exog import find_gaps
+from penreg.design.tables.table import Table
+from penreg.keras.selection.network import outputs_of
+from penreg.keras.selection.rows import is_table, read_matrix
+from penreg.keras.selection.scaling import Scaling
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class InputSelection:
+    """The inputs that `select_inputs` chose, and a network trained on them.
+
+    Attributes
+    ----------
+    selected : list
+        Column names if `X` was a table, and otherwise positions from 0.
+    model : keras.Model
+        The trained network between layers that do and undo the standardizing. It takes all columns of `X`,
+        raw and in order, and its weights for the dropped ones are exactly zero.
+    path : DataFrame
+        A row for each set of inputs that was refitted, from dense to sparse: the first `lambda_` that left no
+        more than `n_selected`, the held-out `loss` (of the standardized response, if it was standardized),
+        the standard error `se` of its excess over the least, whether it was `chosen`, and its `inputs`.
+    norms : DataFrame
+        The norm of each input's weights at each lambda, before refitting.
+    classes : list or None
+        If `y` held labels, those in the order of the outputs. A single output is for the second.
+    """
+
+    selected: list[Any]
+    model: Any
+    path: pd.DataFrame
+    norms: pd.DataFrame
+    classes: list[Any] | None
+    _names: list[str] | None
+    _network: Any
+    _inputs: Scaling
+    _response: Scaling | None
+
+    def __repr__(self) -> str:
+        shown = ", ".join([*map(repr, self.selected[:20]), *["..."] * (len(self.selected) > 20)])
+        return f"<InputSelection: {len(self.selected)} of {self.norms.shape[1]} inputs [{shown}]>"
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The network's output for raw inputs, in the response's own units.
+
+        Parameters
+        ----------
+        X : array_like or DataFrame
+            A table needs only the selected columns, in any order. An array needs all of them.
+
+        Returns
+        -------
+        ndarray
+            One value for each row, or a column for each output if there are several. A row that lacks a
+            selected input gives NaN.
+        """
+        kept = np.flatnonzero(self._inputs.factor)
+        x = np.tile(self._inputs.centre, (len(values := self._read(X, kept)), 1))
+        complete = np.ones(len(x), bool)
+        for _, rows in find_gaps(values, lambda j: str(self.selected[j]), pd.RangeIndex(len(x))):
+            complete[rows] = False
+        x[:, kept] = values
+        outputs = np.full((len(x), self._network.outputs[0].shape[1]), np.nan)
+        if complete.any():
+            # Scaling in double precision keeps the digits of a column whose mean dwarfs its spread.
+            outputs[complete] = outputs_of(self._network, self._inputs.apply(x[complete]))
+        if self._response is not None:
+            outputs = outputs / self._response.factor + self._response.centre
+        return outputs[:, 0] if outputs.shape[1] == 1 else outputs
+
+    def _read(self, X: Any, kept: np.ndarray) -> np.ndarray:
+        if self._names is not None and is_table(X):
+            table = Table(X)
+            names = [self._names[j] for j in kept]
+            return read_matrix(table.select(names), "X")[0] if names else np.empty((len(table), 0))
+        values = read_matrix(X, "X")[0]
+        if values.shape[1] != self.norms.shape[1]:
+            raise ValueError(
+                f"X must have {self.norms.shape[1]} columns, as in training; its shape is {values.shape}."
+            )
+        return values[:, kept]
+
+    def plot_path(self, ax: Axes | None = None) -> Axes:
+        """Draw the norm of each input's weights against lambda, and name the selected inputs.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. The default is a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+        """
+        from penreg.keras.selection import plots
+
+        return plots.plot_path(self.norms, self.path, ax)
+
+    def plot_loss(self, ax: Axes | None = None) -> Axes:
+        """Draw the held-out loss against the number of inputs, with the standard errors of `path`.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. The default is a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+        """
+        from penreg.keras.selection import plots
+
+        return plots.plot_loss(self.path, ax)

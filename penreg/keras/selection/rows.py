@@ -1,0 +1,131 @@
+"""Rows of inputs, responses and weights: reading, splitting and drawing them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from penreg.design.messages import shown
+from penreg.design.tables.exog import find_gaps, read_exog
+from penreg.design.tables.foreign import is_foreign_table
+from penreg.design.tables.table import Table
+from penreg.design.tables.vectors import check_same_rows, check_weights, finite_numbers, read_vector
+
+LEAST_ROWS = 10
+
+
+class Rows(NamedTuple):
+    x: np.ndarray
+    y: np.ndarray
+    weights: np.ndarray
+
+    def take(self, which: np.ndarray) -> Rows:
+        return Rows(*(part[which] for part in self))
+
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Row numbers in random order, each as often as its weight says, to within one.
+
+        Batches drawn so need no weights, and a few heavy rows do not make their gradients erratic.
+        """
+        ends = np.cumsum(self.weights)
+        marks = (np.arange(count) + rng.random()) * (ends[-1] / count)
+        return rng.permutation(np.searchsorted(ends[:-1], marks))
+
+
+def is_table(data: Any) -> bool:
+    return isinstance(data, pd.DataFrame | Mapping) or is_foreign_table(data)
+
+
+def read_matrix(data: Any, name: str) -> tuple[np.ndarray, list[str] | None, pd.Index | None]:
+    if is_table(data):
+        table = Table(data)
+        for label, column in table.read(table.names).items():
+            if column.kind not in ("number", "bool"):
+                raise ValueError(
+                    f"Column {label!r} of {name} is not numeric: it holds values such as "
+                    f"{column.levels()[:1]}. Convert it to numbers, as pandas.get_dummies does."
+                )
+    matrix, names, index = read_exog(data, name)
+    if sparse.issparse(matrix):
+        raise TypeError(f"{name} is sparse, but standardizing makes it dense. Pass a dense array or table.")
+    return np.asarray(matrix, float), names, index
+
+
+def read_rows(
+    X: Any, y: Any, weights: Any = None, *, classes: Sequence[Any] | None = None, where: str = ""
+) -> tuple[Rows, list[str] | None, Sequence[Any] | None]:
+    """Return the rows of positive weight, X's column names, and the labels that y's codes stand for."""
+    x, names, index = read_matrix(X, f"X{where}")
+    labelled, index = index is not None, pd.RangeIndex(len(x)) if index is None else index
+    _check_complete(x, names, index, f"X{where}")
+
+    name = f"y{where}"
+    if (is_table(y) and np.shape(y)[1:] != (1,)) or (np.ndim(y) > 1 and np.shape(y)[1:] != (1,)):
+        response, y_names, y_index = read_matrix(y, name)
+        if len(response) != len(x):
+            raise ValueError(f"{name} has {len(response)} rows, but X{where} has {len(x)}.")
+        if labelled and y_index is not None:
+            check_same_rows(name, y_index, index)
+        _check_complete(response, y_names, index, name)
+    else:
+        column = _complete_vector(name, y, index, labelled)
+        if column.kind in ("number", "bool") and classes is None:
+            response = finite_numbers(name, column, index)[:, None]
+        else:
+            column = column.as_category()
+            labels = np.array(column.levels(), dtype=object)[column.values]
+            classes = column.levels() if classes is None else classes
+            response = pd.Index(classes).get_indexer(labels).astype(float)[:, None]
+            if response.min() < 0:
+                raise ValueError(f"{name} has the class {labels[response.argmin()]!r}, which y lacks.")
+
+    if weights is None:
+        weights = np.ones(len(x))
+    else:
+        name = f"sample_weight{where}"
+        weights = finite_numbers(name, _complete_vector(name, weights, index, labelled), index)
+        check_weights(weights, index)
+    rows = Rows(x, response, weights)
+    return rows if weights.all() else rows.take(weights > 0), names, classes
+
+
+def _complete_vector(name: str, values: Any, index: pd.Index, labelled: bool) -> Any:
+    column = read_vector(name, values, index, labelled)
+    if column.missing is not None:
+        raise _missing_error(name, index[column.missing.argmax()])
+    return column
+
+
+def _check_complete(matrix: np.ndarray, names: list[str] | None, index: pd.Index, name: str) -> None:
+    for column, rows in find_gaps(matrix, lambda j: names[j] if names else f"{name}[:, {j}]", index):
+        raise _missing_error(column, index[rows[0]])
+
+
+def _missing_error(name: str, row: Any) -> ValueError:
+    return ValueError(f"{name!r} is missing (NaN) in row {shown(row)}. Fill it in, or drop the row.")
+
+
+def split(rows: Rows, share: float, rng: np.random.Generator) -> tuple[Rows, Rows]:
+    """Hold out a share of the rows, spread evenly over the response so that each class has its part."""
+    n = len(rows.x)
+    order = np.lexsort([rng.random(n), *rows.y.T])
+    held = np.zeros(n, bool)
+    if count := round(share * n):
+        held[order[((np.arange(count) + rng.random(count)) * n / count).astype(int)]] = True
+    return rows.take(~held), rows.take(held)
+
+
+def check_enough(training: Rows, held_out: Rows) -> None:
+    if min(len(training.x), len(held_out.x)) < LEAST_ROWS:
+        raise ValueError(
+            f"There are {len(training.x)} rows to train on and {len(held_out.x)} held out, but each part "
+            f"needs at least {LEAST_ROWS}."
+        )
+    if not np.ptp(training.x, axis=0).any():
+        raise ValueError("No column of X varies in the training rows, so there is nothing to select.")
+    if not np.ptp(training.y, axis=0).any():
+        raise ValueError("y is the same in every training row, so no input can predict it.")

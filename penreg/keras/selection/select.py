@@ -1,0 +1,177 @@
+"""The one call that selects a network's inputs."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import keras
+import numpy as np
+import pandas as pd
+
+from penreg import checks
+from penreg.design.tables.table import Table
+from penreg.keras.selection.network import (
+    check_model,
+    compiled_loss,
+    for_raw_data,
+    fresh_copy,
+    last_activation,
+)
+from penreg.keras.selection.path import REFIT_SPEED, choose, compare, walk
+from penreg.keras.selection.response import coded, response_scaling
+from penreg.keras.selection.result import InputSelection
+from penreg.keras.selection.rows import Rows, check_enough, is_table, read_rows, split
+from penreg.keras.selection.scaling import Scaling
+from penreg.keras.selection.trainer import Trainer
+from penreg.penalties import MCP, Penalty
+from penreg.penalties.registry import checked_penalty
+from penreg.progress import Progress
+
+
+def select_inputs(
+    model: Any,
+    X: Any,
+    y: Any,
+    *,
+    penalty: Penalty = MCP(),  # noqa: B008
+    sample_weight: Any = None,
+    validation_data: tuple[Any, ...] | None = None,
+    validation_split: float = 0.2,
+    steps: int | None = None,
+    batch_size: int = 256,
+    learning_rate: float = 0.01,
+    seed: int | None = 0,
+    progress: bool | str = "auto",
+) -> InputSelection:
+    """Find the inputs that a network needs, and train it on those alone.
+
+    A copy of the network is trained while a group penalty on each input's weights rises, until no input is
+    left. The sets of inputs on that path are refitted, and held-out rows choose among them.
+
+    Parameters
+    ----------
+    model : keras.Model
+        A compiled Sequential or functional model whose first layer is `Dense`. It is left unchanged. Its
+        layers and loss are used; its optimizer and trainable weights are not.
+    X : array_like or DataFrame
+        Numeric inputs, in any units. They are standardized.
+    y : array_like
+        What the loss takes, or class labels. It is standardized under ``"mse"`` and its like.
+    penalty : penreg.penalties.Penalty, default MCP()
+        Applied to the norm of each input's weights. It must be one that gives zeros.
+    sample_weight : array_like, optional
+        One weight for each row, at least 0.
+    validation_data : tuple, optional
+        ``(X, y)`` or ``(X, y, sample_weight)`` to choose on. These rows are never trained on.
+    validation_split : float, default 0.2
+        Without `validation_data`, the share of rows to hold out at random. They rejoin the others for the
+        last training of the chosen network.
+    steps : int, optional
+        Batches at each lambda. The default is 100, and rises to 1,000 between 5,000 and 50,000 rows.
+    batch_size : int, default 256
+        Rows in a batch.
+    learning_rate : float, default 0.01
+        As Adam's: about how far a weight moves in a step.
+    seed : int or None, default 0
+        For the split, the starting weights, dropout and the batches. None draws a new one.
+    progress : bool or "auto", default "auto"
+        Whether to show a progress bar. ``"auto"`` does in a terminal or notebook.
+
+    Returns
+    -------
+    InputSelection
+
+    Examples
+    --------
+    >>> import keras
+    >>> from penreg.keras import select_inputs
+    >>> rng = np.random.default_rng(0)
+    >>> X, noise = rng.normal(size=(500, 8)), rng.normal(0, 0.3, size=500)
+    >>> model = keras.Sequential([keras.Input((8,)), keras.layers.Dense(16, "relu"), keras.layers.Dense(1)])
+    >>> model.compile("adam", "mse")
+    >>> select_inputs(model, X, X[:, 2] * X[:, 5] + noise).selected
+    [2, 5]
+    """
+    check_model(model)
+    if not checked_penalty(penalty).l1_ratio * penalty._shape.kink:
+        raise ValueError(
+            f"{penalty!r} sets no weight to zero, so it selects nothing. Use MCP, SCAD or Lasso."
+        )
+    share = checks.number("validation_split", validation_split, above=0, below=1)
+    batch_size = checks.integer("batch_size", batch_size, at_least=1)
+    learning_rate = checks.number("learning_rate", learning_rate, above=0)
+    rng = np.random.default_rng(None if seed is None else checks.integer("seed", seed, at_least=0))
+    bar = Progress(progress)
+
+    rows, names, classes = read_rows(X, y, sample_weight)
+    if steps is None:
+        steps = 50 * int(np.clip(len(rows.x) // 2500, 2, 20))
+    steps = checks.integer("steps", steps, at_least=10)
+    network, loss = fresh_copy(model, rows.x.shape[1], rng), compiled_loss(model)
+    n_outputs = network.outputs[0].shape[1]
+    rows = rows._replace(y=coded(rows.y, classes, loss, n_outputs))
+    if validation_data is None:
+        training, held_out = split(rows, share, rng)
+    else:
+        training, held_out = rows, _read_validation(validation_data, names, classes, rows.x.shape[1])
+        held_out = held_out._replace(y=coded(held_out.y, classes, loss, n_outputs))
+    check_enough(training, held_out)
+
+    inputs = Scaling.of(training.x, training.weights)
+    response = response_scaling(training, loss, n_outputs, last_activation(network))
+
+    def scaled(part: Rows) -> Rows:
+        y = part.y.astype(keras.config.floatx()) if response is None else response.apply(part.y)
+        return Rows(inputs.apply(part.x), y, part.weights)
+
+    training, held_out = scaled(training), scaled(held_out)
+    trainer = Trainer(
+        network, loss, penalty, rng, steps=steps, batch_size=batch_size, learning_rate=learning_rate
+    )
+    with bar:
+        path = walk(trainer, training, bar)
+        size, refits = choose(trainer, path, training, held_out, bar)
+        kept = path.strongest(size)
+        trainer.restore(refits[size].state)
+        if validation_data is None:
+            everything = Rows(*map(np.concatenate, zip(training, held_out, strict=True)))
+            for speed in (REFIT_SPEED, REFIT_SPEED / 4):
+                trainer.train(everything, kept, ridge=refits[size].ridge, speed=speed)
+
+    labels = X.columns if isinstance(X, pd.DataFrame) else pd.Index(names or range(len(kept)))
+    sizes, losses, errors = compare(refits, held_out.weights)
+    table = {
+        "lambda_": [path.lambdas[np.argmax(path.sizes <= each)] for each in sizes],
+        "n_selected": sizes,
+        "loss": losses,
+        "se": errors,
+        "chosen": sizes == size,
+        "inputs": [labels[path.strongest(each)].tolist() for each in sizes],
+    }
+    inputs = inputs._replace(factor=inputs.factor * kept)
+    network.compile()  # lets go of the path's optimizer, which cannot be saved
+    return InputSelection(
+        selected=labels[kept].tolist(),
+        model=for_raw_data(network, model, inputs, response),
+        path=pd.DataFrame(table)[::-1].reset_index(drop=True),
+        norms=pd.DataFrame(path.norms, pd.Index(path.lambdas, name="lambda_"), labels),
+        classes=None if classes is None else list(classes),
+        _names=names,
+        _network=network,
+        _inputs=inputs,
+        _response=response,
+    )
+
+
+def _read_validation(data: Any, names: list[str] | None, classes: Any, n_inputs: int) -> Rows:
+    if not isinstance(data, tuple | list) or len(data) not in (2, 3):
+        raise TypeError("validation_data must be a tuple (X, y) or (X, y, sample_weight).")
+    X = Table(data[0]).select(names) if names and is_table(data[0]) else data[0]
+    rows, _, own_classes = read_rows(X, *data[1:], classes=classes, where=" of validation_data")
+    if rows.x.shape[1] != n_inputs:
+        raise ValueError(f"X of validation_data has {rows.x.shape[1]} columns, but X has {n_inputs}.")
+    if classes is None and own_classes is not None:
+        raise ValueError(
+            f"y of validation_data holds labels such as {own_classes[0]!r}, but y holds numbers."
+        )
+    return rows

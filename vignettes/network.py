@@ -1,7 +1,10 @@
-"""Can the MCP prune a neural network's weights, and pick its inputs, without hurting the fit?
+"""Which inputs does a neural network need, and can the MCP prune its weights without hurting the fit?
 
-Three networks answer: one that ends in a repeated-weight layer, a single linear layer that the exact
+`select_inputs` answers the first question on a table of breast masses. Three simulated networks then show
+the parts that it is made of: one that ends in a repeated-weight layer, a single linear layer that the exact
 solver can check, and a nonlinear network in which only 3 of 50 inputs matter.
+
+The table is Wolberg, Street and Mangasarian's Breast Cancer Wisconsin (Diagnostic), under CC BY 4.0.
 """
 
 import os
@@ -15,11 +18,32 @@ import numpy as np
 import pandas as pd
 
 import penreg
-from penreg.keras import Penalty, Proximal, RepeatedDense
+from penreg.keras import Penalty, Proximal, RepeatedDense, select_inputs
 from penreg.penalties import MCP
 
 FIGURES = Path("figures")
 RATE = 0.01
+
+
+def show_selection():
+    """Diagnose from 30 measurements, beside 30 decoys: the same columns with their rows shuffled."""
+    table = penreg.datasets.load("breast_cancer")
+    diagnosis = table.pop("diagnosis")
+    table = table.join(table.sample(frac=1, random_state=0, ignore_index=True).add_prefix("decoy_"))
+    new = table.index % 4 == 0
+
+    layers = [keras.Input((60,)), keras.layers.Dense(32, "relu"), keras.layers.Dense(1, "sigmoid")]
+    model = keras.Sequential(layers)
+    model.compile("adam", "binary_crossentropy")
+    found = select_inputs(model, table[~new], diagnosis[~new])
+
+    print("Of 30 measurements of a breast mass and 30 decoys, the network keeps:", ", ".join(found.selected))
+    print(found.path.drop(columns="inputs").round(3).to_string(index=False))
+    malignant = found.predict(table.loc[new, found.selected]) > 0.5
+    right = np.mean(malignant == (diagnosis[new] == found.classes[1]))
+    print(f"From those alone it diagnoses {right:.0%} of {new.sum()} new masses rightly.\n")
+    found.plot_path().figure.savefig(FIGURES / "network_path.png", dpi=150)
+    found.plot_loss().figure.savefig(FIGURES / "network_loss.png", dpi=150)
 
 
 def descend(model, x, y, steps):
@@ -142,6 +166,7 @@ def show_nonlinear():
 
 if __name__ == "__main__":
     FIGURES.mkdir(exist_ok=True)
+    show_selection()
     show_repeated()
     show_linear()
     show_nonlinear()

@@ -8,6 +8,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from penreg.design.messages import listing
 from penreg.keras.selection.scaling import Scaling
 
 FASTEST_AVERAGING = 0.9  # batch normalization's statistics must catch up within a round
@@ -40,10 +41,10 @@ def check_model(model: Any) -> None:
     if not first.trainable:
         raise ValueError(f"The first layer, {first.name!r}, is frozen. Set its trainable to True.")
     if not isinstance(model, keras.Sequential):
-        _check_one_reader(model)
+        _check_one_reader(model, first.name)
 
 
-def _check_one_reader(model: Any) -> None:
+def _check_one_reader(model: Any, first: str) -> None:
     config = model.get_config()
     source = model.layers[0].name
     readers = [
@@ -52,10 +53,10 @@ def _check_one_reader(model: Any) -> None:
         for call in layer["inbound_nodes"]
         if source in keras.tree.flatten(call)
     ]
-    if len(readers) > 1:
+    if readers != [first]:
         raise ValueError(
-            f"Only the first layer may read the inputs, but {' and '.join(map(repr, readers))} do. An input "
-            "that one dropped would still reach the output."
+            f"Only the first Dense layer may read the inputs, but they go to {listing(readers)}. Otherwise "
+            "a dropped input could still reach the output."
         )
 
 
@@ -67,9 +68,17 @@ def compiled_loss(model: Any) -> Any:
     return keras.losses.get(keras.tree.flatten(model.loss)[0])
 
 
+def loss_name(loss: Any) -> str:
+    """That of the function, which Keras's loss classes wrap."""
+    return getattr(getattr(loss, "fn", loss), "__name__", "")
+
+
 def last_activation(model: Any) -> str | None:
     """Its name, or None if the last layer is of a kind that has none."""
-    last = model.layers[-1]
+    passive = (keras.layers.Flatten, keras.layers.Reshape, keras.layers.Identity, keras.layers.Dropout)
+    last = [layer for layer in model.layers if not isinstance(layer, passive)][-1]
+    if isinstance(last, keras.layers.ReLU) and last.max_value is None:
+        return "relu"
     if isinstance(last, keras.Model):
         return last_activation(last)
     return getattr(getattr(last, "activation", None), "__name__", None)
@@ -132,6 +141,9 @@ def fresh_copy(model: Any, n_inputs: int, rng: np.random.Generator) -> Any:
 def for_raw_data(network: Any, original: Any, inputs: Scaling, response: Scaling | None) -> Any:
     """The network between layers that do and undo the scaling, compiled as the original is."""
     dtype = keras.config.floatx()
+    # The network itself stays out, since saving it would save the path's optimizer too.
+    is_chain = isinstance(network, keras.Sequential)
+    inner = network.layers if is_chain else [keras.Model(network.inputs[0], network.outputs[0])]
     layers = [
         keras.Input(inputs.centre.shape),
         keras.layers.Rescaling(
@@ -140,7 +152,7 @@ def for_raw_data(network: Any, original: Any, inputs: Scaling, response: Scaling
             dtype=dtype,
             name="penreg_inputs",
         ),
-        *(network.layers if isinstance(network, keras.Sequential) else [network]),
+        *inner,
     ]
     if response is not None:
         scale, offset = (1 / response.factor).tolist(), response.centre.tolist()

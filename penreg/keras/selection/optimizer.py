@@ -12,6 +12,7 @@ from penreg.penalties import Penalty
 
 MOMENTUM = 0.9
 MEMORY = 0.99  # of the mean squared gradient
+FIRST_RIDGE = 6.0  # times that of later layers: small first weights feel a concave penalty sooner
 WIDE = 32  # inputs of a later layer, past which its steps shrink so that their sum does not grow
 
 
@@ -19,7 +20,7 @@ class ProximalAdam(keras.optimizers.Optimizer):
     """Adam with one second moment for each tensor, followed by the proximal steps of the penalties.
 
     All weights of a tensor then share a step size. Unlike with Adam itself, the fixed points are therefore
-    stationary for ``loss / unit + sum(penalty(row norms of first)) + ridge * sum(weights**2) / 2``.
+    stationary for ``loss / unit``, plus the penalty on the norms of the `first` kernel's rows, plus a ridge.
     The rate falls to zero in the second half of each round of `steps`, which averages out the batches' noise.
 
     `lambda_`, `ridge`, `unit` and `kept` are variables, so changing them compiles nothing.
@@ -59,7 +60,7 @@ class ProximalAdam(keras.optimizers.Optimizer):
         step = rate / (ops.sqrt(square) + 1e-8)
         moved = variable.value - step * mean
         if is_kernel or variable.name == "gamma":
-            moved = moved / (1 + step * self.ridge.value)
+            moved = moved / (1 + step * self.ridge.value * (FIRST_RIDGE if position == self.first else 1))
         if position == self.first:
             rows, lambda_ = moved * self.kept.value, self.lambda_.value
             moved = ops.cond(

@@ -15,11 +15,10 @@ FIRST_LAMBDA = 0.25  # over the root of the number of rows: well under the gradi
 GROWTH = 1.3
 MOST_LAMBDAS = 80
 WARM_UP_ROUNDS = 2
-RIDGE = 0.1  # times lambda, on every layer, so that later layers pay for growing
+RIDGE = 0.05  # times lambda, on every layer, so that later layers pay for growing
 RIDGE_DECAY = 2.5  # from one round of a refit to the next
 MOST_REFIT_ROUNDS = 8
-REFIT_SPEED = 2.0
-STANDARD_ERRORS = 1.25
+REFIT_SPEED = 0.5  # times the learning rate
 
 
 class Path(NamedTuple):
@@ -58,15 +57,16 @@ def walk(trainer: Trainer, rows: Rows, progress: Progress) -> Path:
         norms.append(trainer.norms())
         kept = norms[-1] > 0
         states[int(kept.sum())] = trainer.save()
-        # The end is not known ahead. It usually comes near a lambda of 1, and is followed by the refits.
-        progress.total = progress.done + 1 + max(round(-math.log(lambda_ or first, GROWTH)), 0) + len(states)
+        # The end is not known ahead. It usually comes before a lambda of 1, and the refits follow.
+        ahead = max(round(-math.log(lambda_ or first, GROWTH)), 1)
+        progress.total = progress.done + ahead + len(states)
         progress.note(f"{kept.sum()} inputs left")
         progress.advance(1)
         if not kept.any():
             return Path(np.array(lambdas), np.array(norms), states)
     raise ValueError(
-        f"{kept.sum()} inputs are left at a lambda of {lambdas[-1]:.3g}. Does a constraint on the first layer "
-        "keep its weights from zero?"
+        f"{kept.sum()} inputs are left at a lambda of {lambdas[-1]:.3g}. Does a constraint on the first "
+        "layer keep its weights from zero?"
     )
 
 
@@ -99,7 +99,7 @@ def compare(refits: dict[int, Refit], weights: np.ndarray) -> tuple[np.ndarray, 
 
 
 def choose(
-    trainer: Trainer, path: Path, training: Rows, held_out: Rows, progress: Progress
+    trainer: Trainer, path: Path, training: Rows, held_out: Rows, standard_errors: float, progress: Progress
 ) -> tuple[int, dict[int, Refit]]:
     """The fewest inputs that do about as well as the best. Sizes that the path skipped there are bisected."""
     refits: dict[int, Refit] = {}
@@ -111,7 +111,7 @@ def choose(
             refits[size] = refit(trainer, path, size, training, held_out)
             progress.advance(1)
         sizes, means, errors = compare(refits, held_out.weights)
-        at = int(np.argmax(means - means.min() <= STANDARD_ERRORS * errors))
+        at = int(np.argmax(means - means.min() <= standard_errors * errors))
         pending = {int(sizes[at] + other) // 2 for other in sizes[max(at - 1, 0) : at + 2]} - set(refits)
         if not pending:
             return int(sizes[at]), refits

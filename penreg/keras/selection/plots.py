@@ -49,7 +49,11 @@ def plot_loss(path: pd.DataFrame, ax: Axes | None) -> Axes:
     places, chosen = np.arange(len(path)), int(path.chosen.argmax())
     ax.errorbar(places, path.loss, path.se, fmt="o-", markersize=4, linewidth=1, ecolor=canvas.FAINT)
     label = f"Chosen: {path.n_selected[chosen]}"
-    canvas.legend(ax, [ax.axvline(chosen, color=canvas.INK, linewidth=1, linestyle="--", label=label)])
+    canvas.legend(
+        ax,
+        [ax.axvline(chosen, color=canvas.INK, linewidth=1, linestyle="--", label=label)],
+        loc="upper center",
+    )
     every = len(path) // 20 + 1
     ax.set_xticks(places[::every], path.n_selected[::every])
     canvas.name_axes(ax, "Inputs", "Held-out loss after refitting")

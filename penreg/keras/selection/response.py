@@ -8,7 +8,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from penreg.keras.selection.network import row_losses
+from penreg.keras.selection.network import loss_name, row_losses
 from penreg.keras.selection.rows import Rows
 from penreg.keras.selection.scaling import Scaling
 
@@ -17,7 +17,7 @@ POSITIVE = ("relu", "softplus", "exponential")
 
 def coded(y: np.ndarray, classes: Sequence[Any] | None, loss: Any, n_outputs: int) -> np.ndarray:
     """Check y against the model, since Keras would broadcast a wrong shape and accept a wrong label."""
-    name = getattr(getattr(loss, "fn", loss), "__name__", "")
+    name = loss_name(loss)
     takes_codes = "sparse" in name
     if classes is not None:
         if _depends_on_errors_only(loss, n_outputs):
@@ -52,7 +52,7 @@ def response_scaling(rows: Rows, loss: Any, n_outputs: int, activation: str | No
 
 def _depends_on_errors_only(loss: Any, n_outputs: int) -> bool:
     """Whether shifting response and output alike leaves the loss as it is: a test for any loss."""
-    if "crossentropy" in getattr(getattr(loss, "fn", loss), "__name__", ""):
+    if "crossentropy" in loss_name(loss):
         return False
     y, outputs = np.random.default_rng(0).random((2, 4, n_outputs)).astype(keras.config.floatx())
     return np.allclose(row_losses(loss, y, outputs), row_losses(loss, y + 1, outputs + 1), rtol=1e-3, atol=0)

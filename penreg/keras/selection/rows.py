@@ -64,7 +64,7 @@ def read_rows(
     _check_complete(x, names, index, f"X{where}")
 
     name = f"y{where}"
-    if (is_table(y) and np.shape(y)[1:] != (1,)) or (np.ndim(y) > 1 and np.shape(y)[1:] != (1,)):
+    if isinstance(y, Mapping) or np.shape(y)[1:] not in [(), (1,)] or is_foreign_table(y):
         response, y_names, y_index = read_matrix(y, name)
         if len(response) != len(x):
             raise ValueError(f"{name} has {len(response)} rows, but X{where} has {len(x)}.")

@@ -37,9 +37,10 @@ def select_inputs(
     sample_weight: Any = None,
     validation_data: tuple[Any, ...] | None = None,
     validation_split: float = 0.2,
+    standard_errors: float = 1.25,
     steps: int | None = None,
     batch_size: int = 256,
-    learning_rate: float = 0.01,
+    learning_rate: float = 0.05,
     seed: int | None = 0,
     progress: bool | str = "auto",
 ) -> InputSelection:
@@ -66,11 +67,14 @@ def select_inputs(
     validation_split : float, default 0.2
         Without `validation_data`, the share of rows to hold out at random. They rejoin the others for the
         last training of the chosen network.
+    standard_errors : float, default 1.25
+        The choice is the smallest set whose held-out loss is within this many standard errors of the least.
+        0 takes the least, which keeps more of the weak inputs and some useless ones.
     steps : int, optional
         Batches at each lambda. The default is 100, and rises to 1,000 between 5,000 and 50,000 rows.
     batch_size : int, default 256
         Rows in a batch.
-    learning_rate : float, default 0.01
+    learning_rate : float, default 0.05
         As Adam's: about how far a weight moves in a step.
     seed : int or None, default 0
         For the split, the starting weights, dropout and the batches. None draws a new one.
@@ -98,6 +102,7 @@ def select_inputs(
             f"{penalty!r} sets no weight to zero, so it selects nothing. Use MCP, SCAD or Lasso."
         )
     share = checks.number("validation_split", validation_split, above=0, below=1)
+    standard_errors = checks.number("standard_errors", standard_errors, at_least=0)
     batch_size = checks.integer("batch_size", batch_size, at_least=1)
     learning_rate = checks.number("learning_rate", learning_rate, above=0)
     rng = np.random.default_rng(None if seed is None else checks.integer("seed", seed, at_least=0))
@@ -130,7 +135,7 @@ def select_inputs(
     )
     with bar:
         path = walk(trainer, training, bar)
-        size, refits = choose(trainer, path, training, held_out, bar)
+        size, refits = choose(trainer, path, training, held_out, standard_errors, bar)
         kept = path.strongest(size)
         trainer.restore(refits[size].state)
         if validation_data is None:
@@ -149,7 +154,6 @@ def select_inputs(
         "inputs": [labels[path.strongest(each)].tolist() for each in sizes],
     }
     inputs = inputs._replace(factor=inputs.factor * kept)
-    network.compile()  # lets go of the path's optimizer, which cannot be saved
     return InputSelection(
         selected=labels[kept].tolist(),
         model=for_raw_data(network, model, inputs, response),

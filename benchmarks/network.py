@@ -1,0 +1,128 @@
+"""`select_inputs` on simulated tables: the inputs it finds, its error on new rows, and its cost.
+
+Each draw has 1,000 rows and 30 inputs, and the network has 32 ReLU units. Beside it runs an ordinary training
+of the same network (Adam, 100 epochs, batches of 32, standardized data), and with --lassonet that package.
+Times are CPU seconds, compiling included. KERAS_BACKEND chooses the backend.
+"""
+
+import argparse
+import os
+import time
+
+os.environ.setdefault("KERAS_BACKEND", "jax")
+
+import keras
+import numpy as np
+import pandas as pd
+from scipy.special import expit, xlogy
+
+from penreg.keras import select_inputs
+
+ROWS, NEW_ROWS, INPUTS, UNITS = 1000, 2000, 30, 32
+
+
+def uniform(rng):
+    return rng.random((ROWS + NEW_ROWS, INPUTS))
+
+
+def normal(rng):
+    return rng.normal(size=(ROWS + NEW_ROWS, INPUTS))
+
+
+def correlated(rng):
+    """Neighbours in a chain have correlation 0.8. The first five columns are every third link."""
+    chain = np.concatenate([np.arange(start, INPUTS, 3) for start in range(3)])
+    return normal(rng) @ np.linalg.cholesky(0.8 ** np.abs(chain[:, None] - chain)).T
+
+
+def friedman(x):
+    return 10 * np.sin(np.pi * x[0] * x[1]) + 20 * (x[2] - 0.5) ** 2 + 10 * x[3] + 5 * x[4]
+
+
+# The inputs, how many of the first matter, and the mean response (for "classes", the log odds).
+SIGNALS = {
+    "friedman": (uniform, 5, friedman),
+    "products": (normal, 5, lambda x: 1.5 * x[0] * x[1] + x[2] * x[3] * x[4]),
+    "correlated": (correlated, 5, lambda x: x[0] * x[1] + x[2] ** 2 + 2 * np.tanh(x[3]) + x[4]),
+    "classes": (normal, 4, lambda x: 2.5 * x[0] * x[1] + 1.5 * (x[2] ** 2 - 1) + 1.5 * x[3]),
+    "weak": (normal, 5, lambda x: x[:5].T @ [1, 0.7, 0.5, 0.4, 0.3]),
+    "noise": (normal, 0, lambda x: 0 * x[0]),
+}
+
+
+def network(binary):
+    last = keras.layers.Dense(1, "sigmoid" if binary else None)
+    model = keras.Sequential([keras.Input((INPUTS,)), keras.layers.Dense(UNITS, "relu"), last])
+    model.compile("adam", "binary_crossentropy" if binary else "mse")
+    return model
+
+
+def selection(x, y, new, binary):
+    found = select_inputs(network(binary), x, y, progress=False)
+    return found.selected, found.predict(new), found.path.inputs
+
+
+def ordinary(x, y, new, binary):
+    model = network(binary)
+    model.fit(x, y, epochs=100, verbose=0)
+    return range(INPUTS), model.predict(new, len(new), verbose=0).ravel(), []
+
+
+def lassonet(x, y, new, binary):
+    """Its default path, and the network on it with the least loss on a fifth of the rows."""
+    from lassonet import LassoNetClassifier, LassoNetRegressor
+
+    kind = LassoNetClassifier if binary else LassoNetRegressor
+    peer = kind(hidden_dims=(UNITS,), val_size=0.2, verbose=0, random_state=0, torch_seed=0)
+    path = peer.path(x, y.astype(int) if binary else y, return_state_dicts=True)
+    best = min(path, key=lambda step: step.val_loss)
+    peer.load(best.state_dict)
+    predicted = peer.predict_proba(new)[:, 1] if binary else peer.predict(new).ravel()
+    return np.flatnonzero(best.selected), predicted, [np.flatnonzero(step.selected) for step in path]
+
+
+def trial(method, signal, draw):
+    inputs, count, mean = SIGNALS[signal]
+    rng, binary = np.random.default_rng(draw), signal == "classes"
+    x = inputs(rng)
+    y = 1.0 * (rng.random(len(x)) < expit(mean(x.T))) if binary else mean(x.T) + rng.normal(size=len(x))
+    x = (x - x[:ROWS].mean(axis=0)) / x[:ROWS].std(axis=0)
+    centre, spread = (0, 1) if binary else (y[:ROWS].mean(), y[:ROWS].std())
+    keras.utils.set_random_seed(draw)
+    start = time.process_time()
+    selected, predicted, path = method(x[:ROWS], (y[:ROWS] - centre) / spread, x[ROWS:], binary)
+    seconds = time.process_time() - start
+    predicted, y, true = centre + spread * predicted.astype(float), y[ROWS:], set(range(count))
+    if binary:
+        predicted = predicted.clip(1e-7, 1 - 1e-7)
+    errors = -xlogy(y, predicted) - xlogy(1 - y, 1 - predicted) if binary else (y - predicted) ** 2
+    return {
+        "exact": set(selected) == true,
+        "on path": any(set(each) == true for each in path),
+        "missed": len(true - set(selected)),
+        "false": len(set(selected) - true),
+        "error": errors.mean(),
+        "seconds": seconds,
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("signals", nargs="*", default=list(SIGNALS), help=", ".join(SIGNALS))
+    parser.add_argument("--draws", type=int, default=2)
+    parser.add_argument("--lassonet", action="store_true", help="needs `pip install lassonet`")
+    options = parser.parse_args()
+    methods = [ordinary, selection, *[lassonet] * options.lassonet]
+    for signal in options.signals:
+        trials = {
+            method.__name__: pd.DataFrame(trial(method, signal, draw) for draw in range(options.draws)).mean()
+            for method in methods
+        }
+        table = pd.DataFrame(trials).T
+        table["trainings"] = table.seconds / table.seconds["ordinary"]
+        print(f"{signal}: means of {options.draws} draws on {keras.backend.backend()}")
+        print(table.round(2).to_string(), flush=True)
+
+
+if __name__ == "__main__":
+    main()

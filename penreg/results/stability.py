@@ -96,6 +96,6 @@ def _size(allowed: float, threshold: float, candidates: int, pairs: int) -> int:
         least = bound(threshold, 1, candidates, pairs)
         cure = f"false_selections to {least * 1.005:.3g}, or " * bool(np.isfinite(least))
         raise ValueError(
-            f"Among {candidates:,} candidates, no selection meets that bound. Raise {cure}the threshold."
+            f"Among {candidates:,} candidates, no selection meets that bound. Raise {cure}threshold or pairs."
         )
     return size

@@ -113,3 +113,31 @@ def test_models_that_statsmodels_lacks(table, formula, options, message):
 def test_more_columns_than_rows(table):
     with pytest.raises(ValueError, match="more coefficients than rows"):
         penreg.ridge("amount ~ a + b + noise", table[:3]).fit(1).refit()
+
+
+def test_options_reach_statsmodels_with_groups_on_the_rows_used(table):
+    data = table.assign(a=table.a.mask(table.index < 505), clinic=[f"c{i % 15}" for i in range(150)])
+    res, used = penreg.lasso("amount ~ a + b", data).fit(lambda_=0), data.dropna()
+    plain, codes = smf.ols("amount ~ a + b", used), pd.factorize(used.clinic)[0]
+    assert_allclose(res.refit(cov_type="HC3").bse, plain.fit(cov_type="HC3").bse)
+    for groups in "clinic", data.clinic, codes:
+        found = res.refit(cov_type="cluster", cov_kwds={"groups": groups})
+        assert_allclose(found.bse, plain.fit(cov_type="cluster", cov_kwds={"groups": codes}).bse)
+    cox = penreg.lasso("Surv(stop, event) ~ a + b", data, family="cox").fit(lambda_=0)
+    truth = sm.PHReg(used.stop, used[["a", "b"]], used.event, ties="efron").fit(groups=codes)
+    assert_allclose(cox.refit(cov_type="cluster", cov_kwds={"groups": "clinic"}).bse, truth.bse)
+    with pytest.raises(ValueError, match="For a Cox fit, cov_type is"):
+        cox.refit(cov_type="HC3")
+
+
+@pytest.mark.parametrize("cov_type", ["nonrobust", "HC1"])
+def test_absorbed_factors_count_as_their_indicators(table, cov_type):
+    data = table.assign(firm=np.arange(150) % 20, w=table.w + 1)
+    res = penreg.lasso("amount ~ a + b + absorb(firm) + absorb(site)", data, weights="w").fit(lambda_=0)
+    found = res.refit(cov_type=cov_type)
+    truth = smf.wls("amount ~ a + b + C(firm) + site", data, weights=data.w).fit(cov_type=cov_type)
+    assert_allclose(found.conf_int(), truth.conf_int().loc[["a", "b"]])
+    with pytest.raises(ValueError, match="leverage of absorb"):
+        res.refit(cov_type="HC3")
+    with pytest.raises(ValueError, match="cannot pass absorb"):
+        penreg.lasso("count ~ a + absorb(site)", data, family="poisson").fit(lambda_=0).refit()

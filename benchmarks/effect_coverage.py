@@ -154,13 +154,13 @@ def idle_factor(rng, n, levels, family="gaussian", sites=0, uneven=False):
     return fitted(y, x, family, "C(g)", {"g": g}).test_terms("g", cluster=site)["pvalue"].iloc[0]
 
 
-def idle_spline(rng):
+def idle_spline(rng, shape=np.positive):
     x = autoregressive(rng, 300, 100, 0.5)
     fit = fitted(
         response(rng, x[:, :5] @ FIVE, "gaussian"),
         x,
         terms="bs(z, df=5)",
-        more={"z": x[:, 0] + rng.standard_normal(300)},
+        more={"z": shape(x[:, 0] + rng.standard_normal(300))},
     )
     return fit.test_terms("z")["pvalue"].iloc[0]
 
@@ -174,6 +174,7 @@ TERMS = {
     "6 levels, Poisson, 300 rows": partial(idle_factor, n=300, levels=6, family="poisson"),
     "6 levels, Cox, 300 rows": partial(idle_factor, n=300, levels=6, family="cox"),
     "spline of 5 columns, 300 rows": idle_spline,
+    "the same, of a lognormal variable": partial(idle_spline, shape=np.exp),
 }
 
 
@@ -205,10 +206,10 @@ STUDIES = {
         1,
     ),
     "tests": (
-        ["Idle term", "Rejected at 5%"],
+        ["Idle term", "Rejected at 5%", "NaN"],
         TERMS,
         lambda design, rng: design(rng),
-        lambda trials: [f"{np.mean(trials[~np.isnan(trials)] < SIZE):.1%}"],
+        lambda trials: [f"{np.mean(trials[~np.isnan(trials)] < SIZE):.1%}", f"{np.isnan(trials).mean():.0%}"],
         1,
     ),
     "stability": (

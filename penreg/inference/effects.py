@@ -109,7 +109,7 @@ def estimates(fit: Unpenalized | Reason, columns: np.ndarray, weights: np.ndarra
         elif not len((found := _estimable(fit, combination[None] / np.linalg.norm(combination)))[0]):
             yield Estimate(reason=found[1], partners=_partners(fit, combination[None], found[1]))
         else:
-            covariance, df, lone = sandwich(fit, combination[None] @ fit.whitening @ fit.basis)
+            covariance, df, lone, _ = sandwich(fit, combination[None] @ fit.whitening @ fit.basis)
             error = np.sqrt(covariance[0, 0])
             yield (
                 Estimate(reason=Reason.LONE)
@@ -133,7 +133,10 @@ def joint_test(fit: Unpenalized | Reason, columns: np.ndarray) -> JointTest:
         return JointTest(reason=Reason.SEPARATED)
     while count := len(combinations):
         influence = combinations @ fit.whitening @ fit.basis
-        covariance, df, lone = sandwich(fit, influence)
+        covariance, df, lone, leverage = sandwich(fit, influence)
+        # One row's residual is too poor a variance for a joint test, as at the end of a spline in a long tail.
+        if count > 1 and fit.study.clusters is None and leverage.max() > (0.9 if df - count >= 2 else 0.5):
+            lone[leverage.argmax()] = True
         if not lone.any():
             if df - count + 1 < 1 or np.linalg.matrix_rank(covariance, hermitian=True) < count:
                 return JointTest(reason=Reason.FEW_UNITS)

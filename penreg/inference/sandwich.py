@@ -15,13 +15,16 @@ import scipy.sparse as sp
 
 from penreg.inference.unpenalized import Unpenalized, residual_share
 
-LEAST_DF = 0.1  # if one cluster alone holds the degrees of freedom under this, the estimate rests on it
+# An estimate rests on one row, or one cluster, if the share of its noise that the residuals keep is under
+# this multiple of its squared leverage. A cluster's shared noise can vanish before all of its noise does.
+LONE_ROW, LONE_CLUSTER = 0.002, 0.1
 
 
 class Sandwich(NamedTuple):
     covariance: np.ndarray
     df: float
     lone: np.ndarray  # a mask of the rows that the estimates rest on, and whose noise no residual shows
+    leverage: np.ndarray  # on the estimates, by row or cluster
 
 
 def sandwich(fit: Unpenalized, influence: np.ndarray) -> Sandwich:
@@ -36,9 +39,13 @@ def sandwich(fit: Unpenalized, influence: np.ndarray) -> Sandwich:
     traces = squares = np.square(study.by_cluster(np.square(shares).sum(axis=0)))
     if count > 1 and study.clusters is not None:
         squares = sum(np.square(study.by_cluster(each * shares)).sum(axis=0) for each in shares)
-    df = count * (count + 1) / ((traces + squares) / kept).sum()
-    lone = kept < LEAST_DF * traces
-    return Sandwich(scores @ scores.T, max(df, 1.0), lone if study.clusters is None else lone[study.clusters])
+    # Correlated residuals add to the variance: most for a pair of like rows, and little for an isolated one.
+    df = count * (count + 1) / ((traces + squares) / np.maximum(kept, 1 - kept)).sum()
+    df, covariance = max(min(df, study.df - len(fit.basis)), 1.0), scores @ scores.T
+    lone = (
+        kept < LONE_ROW * traces if study.clusters is None else (kept < LONE_CLUSTER * traces)[study.clusters]
+    )
+    return Sandwich(covariance, df, lone, np.sqrt(traces))
 
 
 def _orthonormal(rows: np.ndarray) -> np.ndarray:

@@ -54,6 +54,7 @@ def test_a_small_gaussian_model_is_least_squares_with_hc2():
     assert_allclose(moved.estimate, truth.params["x0"] + 3)
 
 
+@pytest.mark.filterwarnings("ignore:cov_type not fully supported")
 @pytest.mark.parametrize("clustered", [False, True])
 @pytest.mark.parametrize("family", ["gaussian", "binomial", "poisson", "probit"])
 def test_many_rows_approach_statsmodels_robust_errors(family, clustered):
@@ -68,7 +69,8 @@ def test_many_rows_approach_statsmodels_robust_errors(family, clustered):
     truth = smf.glm("y ~ x0 + x1 + g", data, family=source, var_weights=data.w).fit(**robust)
     res = fit("y ~ x0 + x1 + g", data, family=source if family == "probit" else family, weights="w")
     found = res.effects(cluster=site if clustered else None)
-    assert (abs(found.estimate - truth.params[found.index]) < 0.05 * found.se).all()
+    # They differ by the bias correction, which is of the order of columns over rows.
+    assert_allclose(found.estimate, truth.params[found.index], 3 * 6 / 5000, 1 / 5000)
     assert_allclose(found.se, truth.bse[found.index], 0.03 if family == "probit" else 0.01)
     assert ("ratio" in found) == (family in ("binomial", "poisson"))
     if "ratio" in found:
@@ -279,11 +281,9 @@ def test_clusters_and_absorbed_levels_can_hide_an_effect(shape):
     )
     assert "absorbed factor" in reasons(fit("y ~ . + absorb(site)", data), ["x0", "treated"])["treated"]
     assert list(reasons(fit("y ~ x0 + C(site)", data), None, "test_terms", cluster="site")) == ["C(site)"]
-    with pytest.warns(UserWarning, match="only 4 clusters"):
-        assert (
-            "so few clusters"
-            in fit("y ~ bs(x0, df=6)", data).test_terms(cluster="g").attrs["reasons"]["bs(x0, df=6)"]
-        )
+    with pytest.warns(UserWarning) as caught:
+        fit("y ~ bs(x0, df=6)", data).test_terms(cluster="g")
+    assert "only 4 clusters" in str(caught[0].message) and "so few clusters" in str(caught[1].message)
 
 
 @SHAPES

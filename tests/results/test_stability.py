@@ -27,17 +27,19 @@ def test_the_bound_is_shah_and_samworths():
 
 def test_the_real_columns_are_stable(data):
     res = penreg.mcp("y ~ .", data).fit(**QUICK)
-    found = res.stability(pairs=10)
+    found = res.stability(0.3, pairs=10)
     assert set(found.index[found.stable]) == {"x0", "x1", "g[T.b]"}
     assert found.frequency.is_monotonic_decreasing
     assert found.attrs["size"] - 1 < found.frequency.sum() <= found.attrs["size"] + 1e-9
     assert (
         found.bound[found.stable].max()
         <= found.attrs["bound"]
-        <= 1
+        <= 0.3
         < bound(0.75, found.attrs["size"] + 1, 42, 10)
     )
-    assert found.equals(res.stability(pairs=10)) and not found.equals(res.stability(pairs=10, random_state=1))
+    assert found.equals(res.stability(0.3, pairs=10)) and not found.equals(
+        res.stability(0.3, pairs=10, random_state=1)
+    )
     ax = res.plot_stability(found, max_rows=5)
     assert [bar.get_width() for bar in ax.patches] == found.frequency[:5].tolist()
 
@@ -51,7 +53,7 @@ def test_groups_are_candidates_and_free_columns_are_not(data):
 
 def test_an_absorbed_factor_is_in_every_half(data):
     shifted = data.assign(x9=data.x9 / 10 + (data.g == "b"))
-    found = penreg.lasso("y ~ . + absorb(g)", shifted).fit(**QUICK).stability(pairs=5, threshold=0.9)
+    found = penreg.lasso("y ~ . + absorb(g)", shifted).fit(**QUICK).stability(0.1, pairs=5, threshold=0.9)
     assert set(found.index[found.stable]) == {"x0", "x1"}
 
 

@@ -9,7 +9,6 @@ from __future__ import annotations
 import ctypes
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
@@ -127,6 +126,11 @@ class Family(ABC):
         return ()
 
     @property
+    def parameters(self) -> np.ndarray:
+        """NaN where one is not known."""
+        return np.array([getattr(self, name) for name in self.parameter_names], float)
+
+    @property
     def n_estimated(self) -> int:
         """How many parameters it fits together with the coefficients."""
         return 0
@@ -134,10 +138,6 @@ class Family(ABC):
     def learn(self, pilot: Any) -> Self:
         """With all that it must know of the training rows beforehand, from a `solver.pilot.Pilot`."""
         return self
-
-    def estimate(self, target: Any, eta: np.ndarray) -> np.ndarray:
-        """Its parameters, a row for each fit. Only `Estimating` reads the rows."""
-        return np.tile(np.array([getattr(self, name) for name in self.parameter_names], float), (len(eta), 1))
 
     def at(self, parameters: np.ndarray) -> Self:
         """With these parameters fixed. Given a row for each of several fits, it can only score those."""
@@ -280,21 +280,16 @@ class Family(ABC):
             return target.weigh(slope), target.weigh(fisher), target.total(loss)
         fits = eta.reshape(-1, *eta.shape[-2:])
         slope, fisher, loss = np.empty(fits.shape), np.empty(fits.shape), np.empty(len(fits))
-        for some, rows in self._differentiated(target, fits):
-            slope[some], fisher[some] = rows.lanes("eta"), rows.lanes("fisher")
-            loss[some] = rows.array("totals")[: rows.fits]
-        return slope.reshape(eta.shape), fisher.reshape(eta.shape), loss.reshape(eta.shape[:-2])
-
-    def _differentiated(self, target: Any, fits: np.ndarray) -> Iterator[tuple[slice, Predictors]]:
-        """What compiled code makes of each run of LANES fits."""
-        rows = self.predictors(target, fits.shape[-1], Failures())
-        rows.count, rows.wants_fisher = fits.shape[-1], True
+        rows = self.predictors(target, eta.shape[-1], Failures())
+        rows.count, rows.wants_fisher = eta.shape[-1], True
         for first in range(0, len(fits), LANES):
             some = slice(first, first + LANES)
             rows.fits, rows.array("totals")[:] = len(fits[some]), 0.0
             rows.lanes("eta")[:] = fits[some]
             rows.call("differentiate", rows.family, ctypes.addressof(rows))
-            yield some, rows
+            slope[some], fisher[some] = rows.lanes("eta"), rows.lanes("fisher")
+            loss[some] = rows.array("totals")[: rows.fits]
+        return slope.reshape(eta.shape), fisher.reshape(eta.shape), loss.reshape(eta.shape[:-2])
 
     @abstractmethod
     def log_likelihood(self, target: Any, eta: np.ndarray, scale: float) -> float:

@@ -31,16 +31,7 @@ class Estimating(Family):
     def why_in_memory(self) -> str | None:
         return None if self.by_rows else "its own parameters are estimated from all the rows at every step"
 
-    def estimate(self, target: Any, eta: np.ndarray) -> np.ndarray:
-        if self.by_rows:
-            return super().estimate(target, eta)
-        found = [
-            self._estimates(target, rows.array("family"))[: rows.fits]
-            for _, rows in self._differentiated(target, eta)
-        ]
-        return np.concatenate(found)
-
-    def _estimates(self, target: Any, state: Any) -> np.ndarray:
+    def estimates(self, target: Any, state: Any) -> np.ndarray:
         """A copy of what compiled code last found, with a row for each lane."""
         raise NotImplementedError
 

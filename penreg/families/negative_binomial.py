@@ -145,7 +145,7 @@ class NegativeBinomial(Estimating, Poisson):
         rows.point(family=state)
         rows.use(differentiate=_differentiate)
 
-    def _estimates(self, target: Any, state: Any) -> np.ndarray:
+    def estimates(self, target: Any, state: Any) -> np.ndarray:
         alpha = state.array("alpha")[:, None]
         return np.where(alpha > NEGLIGIBLE * state.unit, alpha, 0.0)
 

@@ -57,14 +57,15 @@ class Ordinal(Estimating):
         return tuple(f"{low}|{high}" for low, high in pairwise(self.labels or ()))
 
     @property
+    def parameters(self) -> np.ndarray:
+        return self.cuts
+
+    @property
     def n_estimated(self) -> int:
         return len(self.labels or (0, 1)) - 1 if self.cuts is None else 0
 
     def at(self, parameters: np.ndarray) -> Self:
         return replace(self, cuts=parameters)
-
-    def estimate(self, target: Any, eta: np.ndarray) -> np.ndarray:
-        return super().estimate(target, eta) if self.cuts is None else np.tile(self.cuts, (len(eta), 1))
 
     def classes(self, outcome: Outcome) -> tuple[Any, ...]:
         self.check_shape(outcome)
@@ -136,7 +137,7 @@ class Ordinal(Estimating):
         rows.point(family=state)
         rows.use(differentiate=_differentiate, couple=_couple)
 
-    def _estimates(self, target: Target, state: Any) -> np.ndarray:
+    def estimates(self, target: Target, state: Any) -> np.ndarray:
         """A class with no rows has no width."""
         cuts = state.array("cuts").reshape(-1, LANES)[: state.count].T
         cuts = np.column_stack([np.full(LANES, -np.inf), cuts, np.full(LANES, np.inf)])

@@ -24,9 +24,11 @@ SMOOTHING_COST = 0.01  # the share of the pinball loss that the default bandwidt
 class Noise(NamedTuple):
     """What a pilot fit says about the residuals."""
 
+    response: np.ndarray
     residuals: np.ndarray
     scale: float  # their robust standard deviation
-    exact: float  # the share of rows that a fit could match exactly: by its coefficients, or by ties
+    width: float  # columns for each row
+    tied: float  # the share of the commonest response
 
 
 @dataclass(frozen=True)
@@ -193,17 +195,29 @@ class Quantile(Robust):
         return self.tau * (1 - self.tau) / self.curvature
 
     def _scaled(self, noise: Noise, weights: np.ndarray | None) -> Self:
-        """Smoothing costs at most the duality gap, to which a residual r adds |r| / (1 + exp(|r| / h))."""
-        residuals = noise.residuals - weighted_quantile(noise.residuals, weights, self.tau)
-        residuals = residuals.clip(-6 * noise.scale, 6 * noise.scale)  # or outliers would widen it
+        # Where the response piles up at a bound, a constant can fit this quantile better than the pilot.
+        found = [self._widest(each, noise, weights) for each in (noise.residuals, noise.response)]
+        bandwidth, scale = np.min(found, axis=0).tolist()
+        return replace(self, bandwidth=self.bandwidth or bandwidth, scale=scale)
+
+    def _widest(self, values: np.ndarray, noise: Noise, weights: np.ndarray | None) -> tuple[float, float]:
+        """The bandwidth h that costs SMOOTHING_COST on these residuals, and their scale.
+
+        The cost is at most the duality gap, to which a residual r adds |r| / (1 + exp(|r| / h)).
+        """
+        residuals = values - weighted_quantile(values, weights, self.tau)
+        reach = 6 * max(noise.scale, weighted_quantile(np.abs(residuals), weights, 0.5))
+        residuals = residuals.clip(-reach, reach)  # or outliers would widen it
         density = NORMAL.pdf(NORMAL.inv_cdf(self.tau))
         loss = float(np.average(self.pinball(residuals), weights=weights)) or density * noise.scale
+        # With few rows on the thinner side for each column, the least loss is far below the pilot's.
+        allowed = SMOOTHING_COST * loss / min(1 + noise.width / min(self.tau, 1 - self.tau), 4)
         sizes, bandwidth = np.abs(residuals), loss / density / 16
-        for _ in range(0 if self.bandwidth else 6):
+        for _ in range(0 if self.bandwidth else 5):
             gap = np.average(sizes / (1 + np.exp(np.minimum(sizes / bandwidth, 700))), weights=weights)
-            gap += 0.28 * bandwidth * noise.exact  # the most that a row can add
-            bandwidth *= float(SMOOTHING_COST * loss / gap) ** 0.6  # the gap grows as h to h squared
-        return replace(self, bandwidth=self.bandwidth or bandwidth, scale=loss / density)
+            gap += 0.28 * bandwidth * (min(noise.width, 0.5) + noise.tied)  # at worst, from rows fitted exactly
+            bandwidth *= float(allowed / gap) ** 0.7  # the gap grows as h to h squared
+        return bandwidth, loss / density
 
     def pinball(self, residuals: np.ndarray) -> np.ndarray:
         return np.maximum(self.tau * residuals, (self.tau - 1) * residuals)
@@ -248,10 +262,10 @@ def _noise(pilot: Any, y: np.ndarray) -> Noise:
         sizes, level = np.abs(values - weighted_quantile(values, weights, 0.5)), (1 + tied) / 2
         return weighted_quantile(sizes, weights, level) / NORMAL.inv_cdf((1 + level) / 2)
 
-    exact, centre = min(p / n, 0.5) + tied, weighted_quantile(y, weights, 0.5)
+    centre = weighted_quantile(y, weights, 0.5)
     residuals, scale = y - centre, spread(y)
     if not scale > 0:  # the response is constant, and any scale serves
-        return Noise(residuals, 1.0, exact)
+        return Noise(y, residuals, 1.0, p / n, tied)
     # A clipped residual's SD is 0.84 of the noise's. About sqrt(n) / 2 idle columns pass this threshold.
     threshold = 0.84 * NORMAL.inv_cdf(1 - min(math.sqrt(n) / (4 * p), 0.25)) / math.sqrt(n)
     least = 1e-6 * scale
@@ -263,4 +277,4 @@ def _noise(pilot: Any, y: np.ndarray) -> Noise:
         shrinkage = selected * (threshold * before) ** 2  # what the penalty adds to the residuals' variance
         if scale > 0.9 * before or (scale > before / 2 and shrinkage < 0.1 * scale**2):
             break
-    return Noise(residuals, scale, exact)
+    return Noise(y, residuals, scale, p / n, tied)

@@ -45,7 +45,7 @@ class View:
     @property
     def family_params(self) -> pd.Series:
         family = self.about.family
-        return pd.Series(family.estimate(None, np.zeros(1))[0], list(family.parameter_names), float)
+        return pd.Series(family.parameters.copy(), list(family.parameter_names), float)
 
     @cached_property
     def overdispersion(self) -> float | None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -135,17 +135,16 @@ def with_family_params(path: Path, rows: Rows) -> Path:
     family = rows.family
     if not family.parameter_names or not path.segments:
         return path
-    segments = [each._replace(family_params=None) for each in path.segments]
     if not family.intercept:  # the parameters take up the constant that centred the columns
-        segments = [each._replace(coefs=each.coefs * (each.columns > 0)[:, None]) for each in segments]
-    if family.by_rows:
-        found = family.estimate(None, path.lambdas)
+        shifted = (each._replace(coefs=each.coefs * (each.columns > 0)[:, None]) for each in path.segments)
+        path = replace(path, segments=list(shifted))
+    if family.n_estimated:
+        coefs = path.sparse_coefs(rows.width)
+        used = np.union1d(0, coefs.indices).astype(np.int64)
+        found = RowSums(cast(Sample, rows), Selection.raw(used, 1)).family_params(coefs[:, used].toarray())
     else:
-        found = rows.total(along_path, segments, lambda part, eta: family.estimate(part.target, eta).T).T
-    own = (
-        each._replace(family_params=found[span])
-        for (span, _), each in zip(path.spans(), segments, strict=True)
-    )
+        found = np.tile(family.parameters, (len(path.lambdas), 1))
+    own = (segment._replace(family_params=found[span]) for span, segment in path.spans())
     return replace(path, segments=list(own))
 
 

@@ -145,6 +145,15 @@ class RowSums:
             gradient = self.gradient_from(slopes, everywhere)
         return gradient, diagonal, *sums[2 * fits * width :].reshape(2, fits)
 
+    def family_params(self, coefs: np.ndarray) -> np.ndarray:
+        """What an `Estimating` family finds at each fit. One block holds all of its rows."""
+        family: Any = self.sample.family
+        found, state = [], self.block(self.spans[0]).array("rows").array("family")
+        for some in parallel.spans(len(coefs), LANES):
+            self.evaluate(coefs[some], False)
+            found.append(family.estimates(self.sample.target, state)[: some.stop - some.start])
+        return np.concatenate(found)
+
     def gradient_from(self, slopes: np.ndarray, everywhere: Any) -> np.ndarray:
         """The gradient in all columns, with a row for each coefficient and a lane for each fit."""
         products = self.sample.matrix.cross(slopes.reshape(self.sample.shape[0], -1), *everywhere)

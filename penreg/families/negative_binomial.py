@@ -167,38 +167,41 @@ class Dispersion(Struct):
 
 
 @inner
-def _logarithm(excess: Any) -> tuple[Any, Any, Any]:
-    """log(1 + excess), and its first derivative in alpha times alpha; and 1 / (1 + excess)."""
+def _term(excess: Any, shift: Any) -> tuple[Any, Any, Any, Any]:
+    """log(1 + excess) and 1 / (1 + excess); then `rise` less `shift`, and `shift` less its square."""
     ratio = 1 + excess
     share = 1 / ratio
-    return log(ratio) + (excess - (ratio - 1)) * share, excess * share, share
+    shifted = (excess * (1 - shift) - shift) * share
+    return log(ratio) + (excess - (ratio - 1)) * share, share, shifted, (0 - shifted) * (shifted + 2 * shift)
 
 
 @inner
 def _in_alpha(state: Dispersion, rows: Predictors, alpha: Any) -> tuple[Any, Any, Any]:
     """The loss, less y eta; alpha times its slope in alpha; and alpha squared times its curvature.
 
-    Every term is (c + d / alpha) log(1 + alpha x), so the sums for c and for d are kept apart.
+    Every term is (c + d / alpha) log(1 + alpha x), and `rise` is alpha times that logarithm's slope. The c
+    sum to 0, so a `shift` of all the rises changes nothing. Where they are near 1, it saves their digits.
     """
     c0 = c1 = c2 = d0 = d1 = d2 = every_lane(0.0)
+    shift = minimum(maximum((alpha - state.unit) * 1e100, 0.0), 1.0)
+    mean, y, weights = rows.fisher, rows.y, rows.weights
     for i in range(rows.count):
-        value, rise, _ = _logarithm(alpha * rows.fisher[i])
-        d = rows.weights[i]
-        c, square = d * rows.y[i], rise * rise
-        c0, c1, c2 = c0 + c * value, c1 + c * rise, c2 - c * square
-        d0, d1, d2 = d0 + d * value, d1 + d * (rise - value), d2 - d * square
+        value, _, rise, bend = _term(alpha * mean[i], shift)
+        c, d = weights[i] * y[i], weights[i]
+        c0, c1, c2 = c0 + c * value, c1 + c * rise, c2 + c * bend
+        d0, d1, d2 = d0 + d * value, d1 + d * (rise + shift - value), d2 + d * (bend - shift)
     for k in range(state.n_x):
-        value, rise, _ = _logarithm(alpha * state.x[k])
+        value, _, rise, bend = _term(alpha * state.x[k], shift)
         c = state.x_weights[k]
-        c0, c1, c2 = c0 - c * value, c1 - c * rise, c2 + c * rise * rise
+        c0, c1, c2 = c0 - c * value, c1 - c * rise, c2 - c * bend
     for k in range(state.n_z):
-        value, rise, share = _logarithm(alpha * state.z[k])
+        value, share, rise, bend = _term(alpha * state.z[k], shift)
         d, u = state.z_weights[k], alpha * share
-        c, square, v = d * (state.z[k] - 0.5), rise * rise, u * u
+        c, v = d * (state.z[k] - 0.5), u * u
         c0 -= c * value + d * (u * (1 / 12 - v * (1 / 360 - v * (1 / 1260 - v * (1 / 1680)))) - state.z[k])
         tail = d * u * share * (1 / 12 - v * (1 / 120 - v * (1 / 252 - v * (1 / 240))))
-        c1, c2 = c1 - c * rise - tail, c2 + c * square + 2 * rise * tail + d * u * v * share * share / 60
-        d0, d1, d2 = d0 - d * value, d1 - d * (rise - value), d2 + d * square
+        c1, c2 = c1 - c * rise - tail, c2 - c * bend + 2 * (1 - share) * tail + d * u * v * share * share / 60
+        d0, d1, d2 = d0 - d * value, d1 - d * (rise + shift - value), d2 - d * (bend - shift)
     return c0 + d0 / alpha, c1 + d1 / alpha, c2 + (d2 - 2 * d1) / alpha
 
 

@@ -17,12 +17,12 @@ from penreg.compiled import inner
 from penreg.compiled.lanes import LANES, LaneArray, as_floats, every_lane, exp, log, maximum, minimum
 from penreg.compiled.structs import Failures, Floats, Ints, Struct, struct
 from penreg.families.base import Outcome, Target
-from penreg.families.binomial import labels_of
+from penreg.families.binomial import LEAST_LOG_CHANCE, labels_of
 from penreg.families.estimating import MOST_NEWTON_STEPS, Estimating, settled
 from penreg.families.multinomial import MOST_CLASSES
 from penreg.families.predictors import Predictors
 
-FARTHEST = 300.0  # from a cut, so that a product of two odds is finite
+FARTHEST = -LEAST_LOG_CHANCE  # from a cut
 RESTART = 20  # steps, after which the last call's cuts are judged a worse start than the null model's
 
 

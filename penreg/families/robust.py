@@ -12,6 +12,7 @@ import numpy as np
 from penreg import checks
 from penreg.compiled.lanes import exp, log, maximum, minimum
 from penreg.families.base import CALIBRATION, Family, Target
+from penreg.families.binomial import LEAST_LOG_CHANCE
 
 NORMAL = NormalDist()
 EFFICIENT = 1.345  # standard deviations: the delta that keeps 95% efficiency under normal noise
@@ -58,6 +59,13 @@ class Robust(Family):
 
     def _scaled(self, noise: Noise, weights: np.ndarray | None) -> Self:
         raise NotImplementedError
+
+    def kinds(self, y: np.ndarray) -> np.ndarray:
+        """Outliers are graded by size. Shared out evenly, they add less to the differences between folds."""
+        sizes = np.abs(y[0] - np.median(y[0]))
+        far = sizes > 6 * np.median(sizes)
+        edges = np.quantile(sizes[far], np.linspace(0, 0.9, 10)) if far.any() else []
+        return np.searchsorted(edges, sizes, side="right")
 
     def start(self, mean: np.ndarray) -> np.ndarray:
         return mean if self.centre is None else np.array([self.centre])
@@ -225,8 +233,8 @@ class Quantile(Robust):
     def pointwise(self, y: Any, eta: Any) -> tuple[Any, Any, Any]:
         residual, width = y - eta, self.bandwidth
         inverse = 1 / width  # type: ignore[operator]
-        capped = minimum(residual * inverse, 600.0)
-        odds, distance = exp(capped), maximum(residual, 0 - residual) * inverse + 1
+        capped = minimum(residual * inverse, -LEAST_LOG_CHANCE)
+        odds, distance = exp(maximum(capped, LEAST_LOG_CHANCE)), maximum(residual, 0 - residual) * inverse + 1
         below = 1 / (1 + odds)
         curvature = inverse * maximum(odds * below * below, LEAST_CURVATURE / distance)
         return below - self.tau, curvature, width * (log(1 + odds) - capped) + self.tau * residual

@@ -29,6 +29,8 @@ from penreg.solver.tuning import (
 
 def solve_batch(state: State) -> int:
     solved, state.follows_guarded, state.batched = 0, not state.batched, 1
+    if state.overstates and state.follows_guarded:  # the path has just jumped, and will not go on so
+        state.lambda_[BEFORE], state.postponed = np.inf, 0
     if state.postponed:
         state.postponed -= 1
     else:
@@ -133,7 +135,8 @@ def correct(state: State) -> int:
         if solved == count or round_ == MOST_ROUNDS - 1:
             break
         state.waste += (round_ + 1 >= FEWEST_ROUNDS) * (1.0 + (2 * slow > live))
-        if 2 * slow > live and round_ >= 2 and state.waste >= state.hessian_cost:
+        # A fresh Hessian clears Anderson's history, which alone makes up for one that overstates.
+        if 2 * slow > live and round_ >= 2 and state.waste >= state.hessian_cost and not state.overstates:
             if refreshes == 2:
                 break
             copy(state.coefs + ANCHOR * width, state.coefs + (first + solved + live // 3) * width, width)

@@ -40,8 +40,9 @@ def solve_guarded(state: State) -> int:
         if saturated > SATURATED_STEPS or (step % GRACE == GRACE - 1 and state.diverges(state)):
             break
         model.trace.guarded_steps += 1
-        copy(state.coefs + ANCHOR * width, state.coefs + row * width, width)
-        state.known *= model.exact
+        if not (state.overstates and step % 4):  # a fresh Hessian would be little better
+            copy(state.coefs + ANCHOR * width, state.coefs + row * width, width)
+            state.known *= model.exact
         state.complete_hessian(state)
         if rescales and not model.halted:
             state.step = step
@@ -113,7 +114,7 @@ def step_down(state: State, rescales: bool, target: float) -> bool:
         for j in range(width):
             change[j] = trial[j] - coefs[j]
         rise, along = (state.deviance[TRIAL] - state.deviance[row]) / 2 + added, dot(after, change, width)
-        if abs(rise) < 1e-9 * height:  # the gradients know a small change better
+        if abs(rise) < state.resolution * height:  # the gradients know a small change better
             rise = (dot(gradient, change, width) + along) / 2 + added
         if rise <= 1e-15 * height and abs(along) < np.inf:
             return True

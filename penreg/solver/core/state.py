@@ -23,10 +23,12 @@ class State(Struct):
     outputs: int
     centres_outputs: int  # adding the same to every output changes no loss
     convex: int  # the loss is
+    overstates: int  # the Hessian does, by leaving out that the family's parameters follow the fit
     rescales: int
     max_iter: int
     largest_gradient: float  # at the null model
     largest_l1: float
+    resolution: float  # the least relative change in the loss that its rounding leaves clear
     saturated: float  # a deviance below this ends the path
 
     n_lambdas: int

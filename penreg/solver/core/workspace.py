@@ -37,6 +37,8 @@ class Workspace:
         self.failures = Failures(partial(setattr, model, "halted", 1))
         self.state = state = State(max_iter=max_iter, first=FIRST, size=size, largest_size=size)
         state.outputs, state.convex, state.rescales = objective.outputs, family.convex, objective.rescales
+        state.overstates = family.n_estimated > 0 and not family.coupled
+        state.resolution = 1e-5 if state.overstates else 1e-9  # large counts cancel in the negative binomial
         state.centres_outputs = family.free_outputs(objective.outputs) < objective.outputs
         state.has_ridge, state.factor = objective.problem.penalty.l1_ratio < 1, 1 / loss.weight
         state.saturated, state.largest_gradient, state.largest_l1 = -np.inf, np.inf, objective.terms.l1.max()

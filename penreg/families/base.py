@@ -77,6 +77,7 @@ class Family(ABC):
     estimates_scale: ClassVar[bool] = False
     coupled: ClassVar[bool] = False  # the Hessian in eta is not diagonal
     by_rows: ClassVar[bool] = True  # the loss is a sum over rows, so they can be taken in chunks
+    robust: ClassVar[bool] = False  # an outlier adds much to the loss, but about the same at every fit
     location: ClassVar[bool] = False  # the loss depends on y - eta alone
 
     # What it offers once it is fitted.

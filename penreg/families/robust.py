@@ -38,6 +38,7 @@ class Robust(Family):
     centre: float | None = field(default=None, kw_only=True, repr=False, compare=False)
 
     link = "identity"
+    robust = True
     location = True
     response_range = (-np.inf, np.inf)
 
@@ -223,7 +224,9 @@ class Quantile(Robust):
         sizes, bandwidth = np.abs(residuals), loss / density / 16
         for _ in range(0 if self.bandwidth else 5):
             gap = np.average(sizes / (1 + np.exp(np.minimum(sizes / bandwidth, 700))), weights=weights)
-            gap += 0.28 * bandwidth * (min(noise.width, 0.5) + noise.tied)  # at worst, from rows fitted exactly
+            gap += (
+                0.28 * bandwidth * (min(noise.width, 0.5) + noise.tied)
+            )  # at worst, from rows fitted exactly
             bandwidth *= float(allowed / gap) ** 0.7  # the gap grows as h to h squared
         return bandwidth, loss / density
 

@@ -38,10 +38,15 @@ class Curve:
     by_fold: FoldScores | None = None  # a saved fit has none
 
     @classmethod
-    def of(cls, scoring: str, by_fold: FoldScores, n_folds: int, repeats: int, tol: float) -> Curve:
+    def of(
+        cls, scoring: str, by_fold: FoldScores, n_folds: int, repeats: int, tol: float, robust: bool = False
+    ) -> Curve:
         mean, se = by_fold.mean_and_error()
         sign = -1 if SCORES[scoring].ranks else 1
-        mean = sign * with_level_minimum(sign * mean, min(10 * tol, 1e-6))
+        precision, scored = min(10 * tol, 1e-6), mean[np.isfinite(mean)]
+        if robust and len(scored) and scored.min() > 0:  # outliers can make up all but a trace of the score
+            precision *= min(10 * np.ptp(scored) / scored.min(), 1.0)
+        mean = sign * with_level_minimum(sign * mean, precision)
         return cls(scoring, n_folds, mean, se, repeats, by_fold)
 
     @property

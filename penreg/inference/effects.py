@@ -134,7 +134,7 @@ def joint_test(fit: Unpenalized | Reason, columns: np.ndarray) -> JointTest:
     while count := len(combinations):
         influence = combinations @ fit.whitening @ fit.basis
         covariance, df, lone, leverage = sandwich(fit, influence)
-        # One row's residual is too poor a variance for a joint test, as at the end of a spline in a long tail.
+        # One row's residual is too poor a variance for a joint test, as in a spline's long tail.
         if count > 1 and fit.study.clusters is None and leverage.max() > (0.9 if df - count >= 2 else 0.5):
             lone[leverage.argmax()] = True
         if not lone.any():

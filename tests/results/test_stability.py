@@ -37,11 +37,10 @@ def test_the_real_columns_are_stable(data):
         <= 0.3
         < bound(0.75, found.attrs["size"] + 1, 42, 10)
     )
-    assert found.equals(res.stability(0.3, pairs=10)) and not found.equals(
-        res.stability(0.3, pairs=10, random_state=1)
-    )
-    ax = res.plot_stability(found, max_rows=5)
-    assert [bar.get_width() for bar in ax.patches] == found.frequency[:5].tolist()
+    first, again, other = (res.stability(2, pairs=3, threshold=1, random_state=seed) for seed in (0, 0, 1))
+    assert first.equals(again) and not first.equals(other)
+    ax = res.plot_stability(first, max_rows=5)
+    assert [bar.get_width() for bar in ax.patches] == first.frequency[:5].tolist()
 
 
 def test_groups_are_candidates_and_free_columns_are_not(data):

@@ -98,20 +98,56 @@ def with_defaults(options: Mapping[str, Any], **defaults: Any) -> Any:
 
 
 def make_problem(options: Options, penalty: Penalty, design: Design, family: Family, outputs: int) -> Problem:
+    groups = _groups(options["groups"], design)
     problem = Problem(
         penalty,
         design.intercept,
         design.intercept or not family.intercept,
         checks.flag("standardize", options["standardize"]),
         checks.flag("rescale", options["rescale"]),
-        _factors(options["penalty_factor"], design),
-        _bounds(options["bounds"], design),
-        _groups(options["groups"], design),
+        _with_pilot_factors(_factors(options["penalty_factor"], design), design, groups),
+        _with_signs(_bounds(options["bounds"], design), design, outputs),
+        groups,
         scale_groups=design.scale_groups,
         absorbs=bool(design.absorbed),
+        searched=design.searched,
     )
     _check_blocks(problem, design, outputs)
     return problem
+
+
+def check_suits_search(options: Options, design: Design) -> None:
+    """Each fold makes its own columns for ``s()``, ``pairs()`` and ``fuse()``, so options must go by term."""
+    reason = "since the fit makes the columns of s(), pairs() and fuse()"
+    if not isinstance(options["groups"], str | None):
+        raise ValueError(f'groups can only be "terms" here, {reason}.')
+    shaped = {column for label in design.shaped for column in design.terms[label]}
+    for name, given in {"penalty_factor": options["penalty_factor"], "bounds": options["bounds"]}.items():
+        if given is not None and not _is_named(given, design):
+            raise ValueError(f"{name} must be a dict by term here, {reason}.")
+        for key in () if given is None else given.keys():
+            if str(key).startswith(tuple(f"{label}[" for label in design.shaped)):
+                raise ValueError(f"{name} cannot name the column {key!r}, {reason}. Name its term.")
+    bounds = _bounds(options["bounds"], design)
+    if bounds is not None and np.isfinite(bounds[:, list(shaped)]).any():
+        raise ValueError("bounds cannot hold a term of s() or fuse(). Give that term monotone= instead.")
+
+
+def _with_pilot_factors(given: Any, design: Design, groups: np.ndarray | None) -> np.ndarray | None:
+    if design.penalty_factors is None:
+        return given
+    own = design.penalty_factors
+    if groups is not None:  # a group has one factor
+        own = (np.bincount(groups, own) / np.bincount(groups))[groups]
+    return own if given is None else np.where(np.isinf(given), 1.0, own) * given
+
+
+def _with_signs(bounds: np.ndarray | None, design: Design, outputs: int) -> np.ndarray | None:
+    if (signs := design.signs) is None:
+        return bounds
+    if outputs > 1:
+        raise ValueError("monotone= needs a single response, and not several or classes. Leave it out.")
+    return np.where([signs > 0, signs < 0], 0.0, [[-np.inf], [np.inf]] if bounds is None else bounds)
 
 
 def _by_name(
@@ -189,8 +225,17 @@ def group_names(given: Any, design: Design) -> tuple[str, ...] | None:
     """What to call each group, in the order of the problem's codes."""
     if given is None:
         return None
-    labels = design.terms if isinstance(given, str) else pd.unique(_group_labels(given, design))
+    labels = _whole_terms(design) if isinstance(given, str) else pd.unique(_group_labels(given, design))
     return tuple(str(label) if isinstance(label, str) else f"group {label}" for label in labels)
+
+
+def _whole_terms(design: Design) -> dict[str, range]:
+    """A term whose shape the fit decides must be free to select its columns one by one."""
+    groups: dict[str, range] = {}
+    for label, columns in design.terms.items():
+        apart = label in design.shaped
+        groups |= {design.names[j]: range(j, j + 1) for j in columns} if apart else {label: columns}
+    return groups
 
 
 def _group_labels(given: Any, design: Design) -> np.ndarray:
@@ -209,7 +254,7 @@ def _groups(given: Any, design: Design) -> np.ndarray | None:
     if isinstance(given, str):
         checks.choice("groups", given, ["terms"])
         codes = np.empty(design.n_columns, dtype=np.int64)
-        for code, columns in enumerate(design.terms.values()):
+        for code, columns in enumerate(_whole_terms(design).values()):
             codes[columns.start : columns.stop] = code
         return codes
     codes = pd.factorize(_group_labels(given, design))[0]

@@ -12,9 +12,16 @@ from penreg.design.partitioned import NO_ROWS, ArrayReader, Block, Reader, Table
 from penreg.design.recipe import CODINGS
 from penreg.design.records.fields import read_levels
 from penreg.design.response import Response
+from penreg.design.shaping import Shaping
 from penreg.design.tables.columns import Level, level_order
 from penreg.design.tables.table import Table
 from penreg.design.tables.vectors import as_array, check_same_rows, check_weights, finite_numbers, read_vector
+from penreg.design.terms.contrasts import Contrast
+from penreg.design.terms.curves import Curve
+from penreg.design.terms.factors import Factor
+from penreg.design.terms.fused import Fused
+from penreg.design.terms.layout import Term, arrange
+from penreg.design.terms.variables import Variable
 
 __all__ = [
     "CODINGS",
@@ -22,16 +29,24 @@ __all__ = [
     "ArrayReader",
     "Block",
     "Captured",
+    "Contrast",
+    "Curve",
     "Design",
+    "Factor",
     "FormulaDesign",
+    "Fused",
     "Level",
     "NewRows",
     "Observations",
     "Reader",
     "Response",
+    "Shaping",
     "Table",
     "TableReader",
+    "Term",
     "Total",
+    "Variable",
+    "arrange",
     "as_array",
     "capture",
     "check_same_rows",

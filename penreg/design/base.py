@@ -65,6 +65,12 @@ class Design(ABC):
     formula : str or None
     strata_levels : tuple or None
     absorbed : sequence of Factor
+    searched : bool
+        Whether the response helped to make it, as for ``s()``, ``pairs()`` and ``fuse()``.
+    found : sequence of str
+        The labels of the terms that ``pairs()`` found, which come last.
+    penalty_factors : ndarray or None
+        What a pilot fit gave each column. They multiply the user's, and are saved with those.
     needs_offset : bool
         Whether the offset was given as values, so that `transform` must be given one too.
     weights_column : str or None
@@ -76,6 +82,9 @@ class Design(ABC):
     formula: str | None
     strata_levels: tuple[Level, ...] | None
     absorbed: Sequence[Factor] = ()
+    searched = False
+    found: Sequence[str] = ()
+    penalty_factors: np.ndarray | None = None
     needs_offset: bool
     weights_column: str | None = None
 
@@ -132,6 +141,16 @@ class Design(ABC):
     @property
     def scale_groups(self) -> np.ndarray | None:
         """For each column, a label shared by those that are standardized by one spread, or -1."""
+        return None
+
+    @property
+    def shaped(self) -> Sequence[str]:
+        """The labels of the terms of ``s()``, ``fuse()`` and ``pairs()``."""
+        return ()
+
+    @property
+    def signs(self) -> np.ndarray | None:
+        """For each column, the sign to which ``monotone=`` holds its coefficient, or 0."""
         return None
 
     def per_column(self, values: np.ndarray) -> np.ndarray:

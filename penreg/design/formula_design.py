@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
@@ -22,7 +23,9 @@ from penreg.design.tables.imputation import Fill
 from penreg.design.tables.lags import Lag, check_no_lags, source_of
 from penreg.design.tables.table import Table
 from penreg.design.tables.vectors import check_finite
+from penreg.design.terms.curves import Curve
 from penreg.design.terms.factors import UNSEEN, UNSEEN_OPTIONS, Factor, stratum_codes
+from penreg.design.terms.fused import Fused
 from penreg.design.terms.layout import WHOLE, Term, is_symmetric
 from penreg.design.terms.matrix import fill, stored_per_row
 from penreg.design.terms.model_frame import ModelFrame
@@ -37,7 +40,8 @@ class FormulaDesign(Design):
     """Predictors, and the terms that multiply them.
 
     `offset_column` is the offset option, if that was a name. `fills` has what stands in for a gap, by
-    column. `reading` says how the expressions treat dates and float32: see `READING`.
+    column. `reading` says how the expressions treat dates and float32: see `READING`. `n_found` counts the
+    terms that ``pairs()`` found; it is None if no search made the design.
     """
 
     def __init__(
@@ -57,6 +61,7 @@ class FormulaDesign(Design):
         fills: Mapping[str, Fill],
         reading: int = READING,
         absorbed: Sequence[Factor] = (),
+        n_found: int | None = None,
     ) -> None:
         self.formula = formula
         self.left_side = left_side
@@ -83,6 +88,14 @@ class FormulaDesign(Design):
             labels.append(":".join([predictors[position].expression.label for position in term.variables]))
             self._terms[labels[-1]] = range(start, self.n_columns)
         _check_distinct(labels)
+        self.n_found, self.searched = n_found, n_found is not None
+        self.found = labels[len(labels) - (n_found or 0) :]
+
+    def with_terms(
+        self, predictors: Sequence[Variable], layout: Sequence[Term], n_found: int | None = None
+    ) -> FormulaDesign:
+        kept = {name: getattr(self, name) for name in inspect.signature(FormulaDesign).parameters}
+        return FormulaDesign(**kept | {"predictors": predictors, "layout": layout, "n_found": n_found})
 
     def __repr__(self) -> str:
         return f"<Design of {self.formula!r:.80}: {self.n_columns} columns>"
@@ -125,6 +138,42 @@ class FormulaDesign(Design):
             j if is_symmetric(term.variables, self.predictors) else -1 for j, term in enumerate(self.layout)
         ]
         return np.repeat(np.array(labels, dtype=np.int64), [len(columns) for columns in self._terms.values()])
+
+    @cached_property
+    def shaped(self) -> list[str]:
+        return [
+            label
+            for label, term in zip(self._terms, self.layout, strict=True)
+            if isinstance(self.predictors[term.variables[0]], Curve | Fused) or label in self.found
+        ]
+
+    @cached_property
+    def parents(self) -> list[tuple[range, range]]:
+        """The columns of each pair that was found, with those of each of its variables' own terms."""
+        own = {
+            _unshaped(self.predictors[term.variables[0]]): columns
+            for term, columns in zip(self.layout, self._terms.values(), strict=True)
+            if len(term.variables) == 1
+        }
+        return [
+            (self._terms[label], own[self.predictors[position].expression.label])
+            for label, term in zip(self.found[::-1], self.layout[::-1], strict=False)
+            for position in term.variables
+        ]
+
+    @property
+    def signs(self) -> np.ndarray | None:
+        if not any(getattr(each, "monotone", 0) for each in self.predictors):
+            return None
+        signs = np.zeros(self.n_columns)
+        for term, columns in zip(self.layout, self._terms.values(), strict=True):
+            variable = self.predictors[term.variables[0]]
+            if isinstance(variable, Curve):
+                signs[columns] = variable.monotone
+            elif isinstance(variable, Fused) and variable.contrasts:  # only the steps
+                first, apart = int(term.codings == WHOLE), len(variable.levels) - variable.n_chained
+                signs[columns.start + first : columns.stop - apart] = variable.monotone
+        return signs
 
     def transform(
         self, data: Any, offset: Any = None, strata: Any = None, *, unseen: str = "raise"
@@ -259,10 +308,16 @@ class FormulaDesign(Design):
             "weights_column": self.weights_column,
             "offset_column": self.offset_column,
             "strata": self.strata.record() if self.strata else None,
+            "found": self.n_found,
             "absorbed": [factor.record() for factor in self.absorbed],
             "lags": lags_record(self.lags),
             "imputed": fills_record(self.fills),
         }
+
+
+def _unshaped(variable: Variable) -> str:
+    label = variable.expression.label
+    return label[label.index("(") + 1 : -1] if isinstance(variable, Curve | Fused) else label
 
 
 def _columns(expressions: Iterable[Expression]) -> list[str]:

@@ -84,7 +84,7 @@ def from_formula(
             intercept_absorbed=intercept_absorbed,
             coding=coding,
             imputation=imputation,
-            n_rows=len(frame),
+            frame=frame,
         )
         return recipe.observe(frame)
 

@@ -16,12 +16,20 @@ from penreg.design.records.expressions import Context, Functions, read_expressio
 from penreg.design.records.fields import MalformedRecord, expect, expect_list, expect_numbers, read_levels
 from penreg.design.records.inputs import read_fills, read_lags
 from penreg.design.response import LeftSide
+from penreg.design.terms.curves import Curve
 from penreg.design.terms.factors import Factor
+from penreg.design.terms.fused import Fused
 from penreg.design.terms.layout import Term
 from penreg.design.terms.variables import GapIndicator, Numeric, Variable
 
-# Each kind of variable, by the key that only its record has.
-_KINDS: dict[str, type[Variable]] = {"levels": Factor, "width": Numeric, "indicates": GapIndicator}
+# Each kind of variable, by the first of these keys that its record has.
+_KINDS: dict[str, type[Variable]] = {
+    "knots": Curve,
+    "ordered": Fused,
+    "levels": Factor,
+    "width": Numeric,
+    "indicates": GapIndicator,
+}
 
 
 def design_from_record(record: Any, functions: Functions | None = None) -> Design:
@@ -75,6 +83,7 @@ def design_from_record(record: Any, functions: Functions | None = None) -> Desig
         lags=read_lags(record.get("lags", [])),
         fills=read_fills(record.get("imputed", {})),
         reading=reading,
+        n_found=None if record.get("found") is None else expect(record["found"], int, "found"),
         **flags,
     )
 

@@ -14,6 +14,7 @@ from penreg.design.diagnostics.totals import ColumnSums
 from penreg.design.formula_design import FormulaDesign
 from penreg.design.messages import suggestion
 from penreg.design.response import Response
+from penreg.design.shaping import Shaping
 from penreg.design.tables.columns import Column
 from penreg.design.tables.exog import find_gaps
 from penreg.design.tables.gaps import complete_rows
@@ -57,6 +58,7 @@ class Observations:
     table: Table | None = field(default=None, repr=False)
     columns: Mapping[str, Column] | None = field(default=None, repr=False)  # as read, of a partition only
     absorbed: Indicators | None = None
+    shaping: Shaping | None = field(default=None, repr=False)  # if the design is still to be searched for
 
     def check_finite(self) -> None:
         """Raise a ValueError that names the column and row of a NaN or infinity in `exog`, if it has one."""

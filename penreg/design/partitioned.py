@@ -99,6 +99,11 @@ class TableReader:
         named = {option: name for option, name in found.items() if name is not None}
         parsed = parse_formula(formula, table, environment, named.values())
         check_no_lags(parsed.lags)
+        if parsed.shapes or parsed.paired:
+            raise ValueError(
+                "s(), pairs() and fuse() cannot be fitted on Dask data, since each fold makes its own "
+                "columns from a pilot fit. Call .compute() on the data or a sample, or use ns() and a:b."
+            )
         columns = table.read([*parsed.columns, *named.values()])
         misreads.warn_of_padded_fields(table.names)
         for name in parsed.dotted:

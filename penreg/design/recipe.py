@@ -14,6 +14,7 @@ from penreg.design.formula.parser import Formula
 from penreg.design.formula_design import FormulaDesign
 from penreg.design.observations import Observations
 from penreg.design.response import LeftSide, Response
+from penreg.design.shaping import Shaping, shape
 from penreg.design.tables.imputation import Fill
 from penreg.design.tables.lags import needed_lags
 from penreg.design.terms.factors import Factor, learn_factor
@@ -38,6 +39,7 @@ class Recipe:
 
     design: FormulaDesign
     responses: list[Variable]
+    shaping: Shaping | None = None
 
     def observe(self, frame: ModelFrame) -> Observations:
         coded = self.design.encode(frame)
@@ -58,6 +60,7 @@ class Recipe:
             self.design,
             frame.table,
             absorbed=coded.absorbed,
+            shaping=self.shaping,
         )
 
 
@@ -71,9 +74,12 @@ def learn_recipe(
     intercept_absorbed: bool = False,
     coding: str = "treatment",
     imputation: Imputation | None = None,
-    n_rows: int = 0,
+    frame: ModelFrame | None = None,
 ) -> Recipe:
-    """Return the recipe of a formula. `learn` fixes an expression's state and profiles its values."""
+    """Return the recipe of a formula. `learn` fixes an expression's state and profiles its values.
+
+    `frame` has the rows, if they are in memory.
+    """
 
     def variable_of(
         expression: Expression, coding: str = "treatment", is_predictor: bool = False
@@ -102,8 +108,11 @@ def learn_recipe(
                 f"The response {response.expression.label} has several columns. Join responses with +."
             )
     predictors = [variable_of(expression, coding, True) for expression in formula.predictors]
+    products, absorbed, shaping = list(formula.products), intercept_absorbed or formula.survival, None
+    if frame is not None and (formula.shapes or formula.paired):
+        shaping = shape(formula, predictors, products, variable_of, frame, formula.intercept or absorbed)
     indicators = _indicators(predictors, imputation.incomplete) if imputation else []
-    products = [*formula.products, *((len(predictors) + j,) for j in range(len(indicators)))]
+    products += [(len(predictors) + j,) for j in range(len(indicators))]
     predictors += indicators
     offsets = [_as_numbers(variable_of(expression)).expression for expression in formula.offsets]
     strata = learn_factor(*learn(formula.strata)) if formula.strata else None
@@ -113,7 +122,6 @@ def learn_recipe(
         *offsets,
         *([strata.expression] if strata else []),
     ]
-    absorbed = intercept_absorbed or formula.survival
     design = FormulaDesign(
         formula.text,
         LeftSide([each.expression for each in responses], formula.survival),
@@ -129,9 +137,9 @@ def learn_recipe(
         lags=needed_lags((name for each in expressions for name in each.columns), formula.lags),
         fills=imputation.fills if imputation else {},
     )
-    design.check_size(n_rows)
+    design.check_size(len(frame or ()))
     design.names  # noqa: B018  A clash of labels should be an error now, and not after the fit.
-    return Recipe(design, responses)
+    return Recipe(design, responses, shaping)
 
 
 def _indicators(predictors: list[Variable], incomplete: Collection[str]) -> list[Variable]:

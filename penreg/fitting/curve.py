@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -48,6 +48,11 @@ class Curve:
             precision *= min(10 * np.ptp(scored) / scored.min(), 1.0)
         mean = sign * with_level_minimum(sign * mean, precision)
         return cls(scoring, n_folds, mean, se, repeats, by_fold)
+
+    def head(self, count: int) -> Curve:
+        """That of the first lambdas."""
+        by_fold = self.by_fold and self.by_fold._replace(scores=self.by_fold.scores[:, :count])
+        return replace(self, mean=self.mean[:count], se=self.se[:count], by_fold=by_fold)
 
     @property
     def losses(self) -> np.ndarray:

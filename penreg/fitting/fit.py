@@ -14,12 +14,16 @@ from penreg.fitting.curve import Curve, FoldScores
 from penreg.fitting.engine import Engine, Held, Source, check_reached
 from penreg.fitting.fold_paths import FoldPaths, Report
 from penreg.fitting.folds import SampleFolds, Splits
+from penreg.fitting.hierarchy import with_parents
 from penreg.fitting.meter import Meter
+from penreg.fitting.pilot import useful_ratio
 from penreg.fitting.plan import Plan
+from penreg.fitting.searched import Searched
 from penreg.fitting.solutions import Setting, Solutions
 from penreg.penalties import Penalty
 from penreg.solver.losses import make_loss
 from penreg.solver.problem import Problem
+from penreg.solver.record import Path
 from penreg.solver.sample import Rows
 from penreg.solver.solver import Solver
 
@@ -99,25 +103,31 @@ def fit(
         folds = make_folds(rows, plan) if folds is None else folds
         loss = folds[0].full_loss(problem) if folds else make_loss(rows, problem)
         solver, grid = adaptive.solver(loss, problem, plan), plan.grid
+        if isinstance(rows, Searched) and grid.given is None and grid.ratio is None and problem.selects:
+            grid = replace(grid, ratio=useful_ratio(rows, solver))
         wanted, paths = grid.lambdas(solver, plan.adaptive), 1 + sum(len(each.folds.names) for each in folds)
         meter.expect(len(wanted) * paths)
-        penalized = path = solver.path(
-            wanted, plan.max_df, meter.bar.advance, polish_last=grid.last is not None
-        )
+        polish = grid.last is not None
+        path = solver.path(wanted, plan.max_df, meter.bar.advance, polish)
         if grid.last is not None or not len(path.lambdas):
             check_reached(path, wanted[0] if grid.last is None else grid.last)
 
-        candidates: list[Candidate] = []
-        gammas, winner, converged = plan.gammas or (None,), 0, None
+        gammas, converged = plan.gammas or (None,), None
+        curves: list[Curve] = []
         if folds:
             meter.expect(len(path.lambdas) * paths)
             curves, converged = _cross_validate(folds, problem, plan, path.lambdas, meter.bar.advance)
-            for gamma, curve in zip(gammas, curves, strict=True):
-                at = curve.position("min") if grid.last is None else len(path.lambdas) - 1
-                segment = path.at(at).segments[0]
-                size = np.count_nonzero(segment.coefs[0, 1:].any(axis=1))
-                candidates.append(Candidate(problem.penalty, gamma, path.lambdas, curve, at, int(size)))
-            winner = best(candidates)
+        places = [each.position("min") if grid.last is None else len(path.lambdas) - 1 for each in curves]
+        if isinstance(rows, Searched):
+            last = max(places, default=len(path.lambdas) - 1)
+            solver, path = with_parents(solver, path, last, rows.design.parents, plan.max_df, polish)
+            curves = [each.head(len(path.lambdas)) for each in curves]
+            converged = None if converged is None else converged[: len(path.lambdas)]
+        candidates = [
+            Candidate(problem.penalty, gamma, path.lambdas, curve, at, _size(path, at))
+            for gamma, curve, at in zip(gammas, curves, places, strict=False)
+        ]
+        penalized, winner = path, best(candidates)
         if (gamma := gammas[winner]) is not None and gamma < 1:
             path = relax.with_deviance(relax.blends(solver, path, [gamma])[0], rows)
 
@@ -164,6 +174,10 @@ def _cross_validate(
         Curve.of(plan.scoring, each, len(weights[0]), len(repeats), plan.effort.tol) for each in by_gamma
     ]
     return curves, np.asarray(np.vstack(converged).all(axis=0))
+
+
+def _size(path: Path, position: int) -> int:
+    return int(np.count_nonzero(path.at(position).segments[0].coefs[0, 1:].any(axis=1)))
 
 
 def _spreads(solver: Solver) -> np.ndarray:

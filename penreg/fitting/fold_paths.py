@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import reduce
 from operator import add
 from typing import Any, cast
@@ -13,6 +14,7 @@ from penreg.fitting import adaptive, relax
 from penreg.fitting.folds import Folds, SampleFolds
 from penreg.fitting.plan import Plan
 from penreg.fitting.scores import SCORES
+from penreg.fitting.searched import Searched
 from penreg.matrices import Dense
 from penreg.matrices.moments import ColumnMoments, Moments
 from penreg.solver import passes
@@ -34,17 +36,28 @@ class FoldPaths:
 
     def __init__(self, rows: Rows, folds: Folds, sets: int = 1) -> None:
         self.rows, self.folds = rows, folds
-        # Each fold takes absorbed factors out of the columns in its own way, so nothing can be shared.
-        self.absorbs = isinstance(rows, Sample) and rows.absorbed is not None
-        shares = prefers_moments(rows) and not self.absorbs
+        self.designs: dict[int, Any] = {}  # by fold, where each searches for its own
+        # Nothing is shared if each fold has its own columns, or takes absorbed factors out in its own way.
+        apart = isinstance(rows, Searched) or (isinstance(rows, Sample) and rows.absorbed is not None)
+        shares = prefers_moments(rows) and not apart
         self.cells: Sequence[Moments] = (folds.moments(sets) if shares else None) or ()
         self.whole = reduce(add, self.cells) if self.cells else None
-        self.columns = None if self.cells or self.absorbs else _column_moments(folds)
+        self.columns = None if self.cells or apart else _column_moments(folds)
 
     def full_loss(self, problem: Problem) -> Loss:
         if self.whole is None:
             return make_loss(self.rows, problem, self.columns and self.columns[-1])
         return MomentLoss(self.rows, self.whole, problem)
+
+    def coded(self, fold: int) -> Folds:
+        """The folds, with the columns that this one's training rows choose."""
+        rows, folds = self.rows, self.folds
+        if not isinstance(rows, Searched):
+            return folds
+        assert isinstance(folds, SampleFolds)
+        if fold not in self.designs:
+            self.designs[fold] = rows.chosen_by(folds.splits.training(fold))
+        return replace(folds, sample=rows.under(self.designs[fold]))
 
     def each(
         self,
@@ -55,11 +68,25 @@ class FoldPaths:
         report: Report = None,
     ) -> list[Any]:
         """`visit(fold, paths)` for every fold. There is one path, or one for each of the plan's gammas."""
+        return self.each_coded(problem, plan, lambdas, lambda _, fold, paths: visit(fold, paths), report)
+
+    def each_coded(
+        self,
+        problem: Problem,
+        plan: Plan,
+        lambdas: np.ndarray,
+        visit: Callable[[Any, int, list[Path]], Any],
+        report: Report = None,
+    ) -> list[Any]:
+        """`visit(folds, fold, paths)` for every fold. There is one path, or one for each of the gammas."""
 
         def solve(fold: int) -> Any:
             with np.errstate(all="ignore"):  # a thread does not inherit this
                 try:
-                    solver = adaptive.solver(self._training_loss(fold, problem), problem, plan)
+                    folds = self.coded(fold)
+                    rows = folds.training(fold)
+                    own = rows.problem(problem) if isinstance(rows, Searched) else problem
+                    solver = adaptive.solver(self._training_loss(fold, rows, own), own, plan)
                     path = solver.path(lambdas, None, report)
                     if not len(path.lambdas):
                         raise ValueError(f"No lambda can be fitted, because {path.reason}.")
@@ -70,7 +97,7 @@ class FoldPaths:
                         f"Cross-validation cannot train without fold {self.folds.names[fold]!r}. {error} "
                         "Use other folds, or cv=None."
                     ) from None
-                return visit(fold, relax.blends(solver, path, plan.gammas) if plan.gammas else [path])
+                return visit(folds, fold, relax.blends(solver, path, plan.gammas) if plan.gammas else [path])
 
         return list(self.folds.each(solve))
 
@@ -82,43 +109,43 @@ class FoldPaths:
         scores = np.full((len(plan.gammas or [1]), count, len(lambdas)), np.nan)
         weights, converged = np.zeros(count), np.ones((count, len(lambdas)), dtype=bool)
 
-        def score(fold: int, paths: list[Path]) -> None:
+        def score(folds: Folds, fold: int, paths: list[Path]) -> None:
             for k, path in enumerate(paths):
                 reached = len(path.lambdas)
-                scores[k, fold, :reached], weights[fold] = self._score(fold, path, plan.scoring)
+                scores[k, fold, :reached], weights[fold] = self._score(folds, fold, path, plan.scoring)
                 converged[fold, :reached] &= path.converged
 
-        self.each(problem, plan, lambdas, score, report)
+        self.each_coded(problem, plan, lambdas, score, report)
         return scores, weights, converged
 
-    def _training_loss(self, fold: int, problem: Problem) -> Loss:
+    def _training_loss(self, fold: int, rows: Rows, problem: Problem) -> Loss:
         if self.whole is None:
-            return make_loss(self.folds.training(fold), problem, self.columns and self.columns[fold])
+            return make_loss(rows, problem, self.columns and self.columns[fold])
         others = [cell for k, cell in enumerate(self.cells) if k != fold]
         moments = self.whole.without(self.cells[fold], others)
-        return MomentLoss(self.folds.training(fold), moments, problem)
+        return MomentLoss(rows, moments, problem)
 
-    def _score(self, fold: int, path: Path, scoring: str) -> tuple[np.ndarray, float]:
+    def _score(self, folds: Folds, fold: int, path: Path, scoring: str) -> tuple[np.ndarray, float]:
         """A fold's score at each lambda, and its weight: 0 if it cannot be scored."""
         if self.cells and scoring == "deviance":
             cell = self.cells[fold]
             weight = cell.products[0, 0]
             errors = [cell.squared_errors(segment.columns, segment.coefs) for segment in path.segments]
             return np.concatenate(errors) / (weight or 1.0), weight
-        held_out = self.folds.held_out(fold)
+        held_out = folds.held_out(fold)
         if isinstance(held_out, Sample) and held_out.absorbed:
             # A level with an infinite effect in training has the same prediction at every lambda.
-            infinite = infinite_effects(cast(Sample, self.folds.training(fold)))[0]
+            infinite = infinite_effects(cast(Sample, folds.training(fold)))[0]
             finite = held_out.absorbed.times(np.abs(infinite)) == 0
             if not finite.any():
                 return np.zeros(len(path.lambdas)), 0.0
             held_out = held_out if finite.all() else held_out.subset(np.flatnonzero(finite))
         if scoring == "deviance" and self.rows.family.survival:
             # Verweij and van Houwelingen: what the fold adds to the deviance, so its risk sets are full ones.
-            assert isinstance(self.folds, SampleFolds)
+            assert isinstance(folds, SampleFolds)
             if np.isnan(path.deviance).any():
-                path = relax.with_deviance(path, self.folds.training(fold))
-            whole = passes.along_path(self.folds.both(fold), path.segments, passes.deviance)
+                path = relax.with_deviance(path, folds.training(fold))
+            whole = passes.along_path(folds.both(fold), path.segments, passes.deviance)
             weight = held_out.total(_weight)
             return (whole - path.deviance) / weight, weight
         (totals, divisors), weight = held_out.total(_measure, path.segments, scoring) or (

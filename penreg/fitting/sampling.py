@@ -25,6 +25,8 @@ def why_no_inference(family: Family, problem: Problem, outputs: int) -> str | No
         return f"the {family.name} family with the {family.link} link. Use one of the families {others}"
     if outputs > 1:
         return "several responses. Fit each on its own"
+    if problem.searched:
+        return "s(), pairs() or fuse(), whose columns the response helped to choose. Use validate()"
     if problem.absorbs:
         return "absorb(). Use effects() or stability()"
     if not problem.selects:

@@ -12,6 +12,7 @@ from penreg.fitting.folds import Splits
 from penreg.fitting.meter import Meter
 from penreg.fitting.plan import Plan
 from penreg.fitting.schemes import Given, Made
+from penreg.fitting.searched import Searched
 from penreg.penalties import Penalty
 from penreg.resampling.measures import measure
 from penreg.resampling.predictions import Predictions
@@ -48,9 +49,14 @@ def out_of_fold(
 
     def predict(fold: int) -> None:  # a function, so that each fit is freed before the next
         training, held_out = outer.training(fold), outer.held_out(fold)
-        part, rest = sample.subset(training), sample.subset(held_out)
+        coded, own_problems = sample, problems
+        if isinstance(sample, Searched):
+            coded = sample.under(sample.chosen_by(training))
+            own_problems = [coded.problem(each) for each in problems]
+        part, rest = coded.subset(training), coded.subset(held_out)
         assert plan.cv is None or isinstance(plan.cv, Made | Given)
-        fit = tune(part, problems, replace(plan, cv=plan.cv and plan.cv.within(part, training)), None, meter)
+        inner = replace(plan, cv=plan.cv and plan.cv.within(part, training))
+        fit = tune(part, own_problems, inner, None, meter)
         solutions, at = (
             (fit.solutions, fit.position(fit.rule)) if lambda_ is None else (fit.solutions.solve(lambda_), 0)
         )

@@ -11,6 +11,7 @@ from penreg.training.base import Training
 from penreg.training.in_memory import InMemory
 from penreg.training.partitioned import Partitioned
 from penreg.training.partitions import is_dask
+from penreg.training.search.training import SearchedTraining
 
 BY_ROW = ("weights", "offset", "missing")
 
@@ -30,7 +31,11 @@ def from_formula(
         coding=options["coding"],
         **by_row,
     )
-    return _checked(InMemory(observations, family), observations.offset is not None)
+    if observations.shaping is None:
+        return _checked(InMemory(observations, family), observations.offset is not None)
+    _checked(training := SearchedTraining(observations, family), observations.offset is not None)
+    training.search_design(options)
+    return training
 
 
 def from_arrays(

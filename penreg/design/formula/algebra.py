@@ -6,10 +6,12 @@ import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from itertools import chain, combinations, product
+from typing import NamedTuple
 
 from patsy import Origin, PatsyError
 
 from penreg.design.formula.scanner import Piece
+from penreg.design.formula.shapes import Shape
 from penreg.design.limits import MAX_STORED_NUMBERS, MAX_TERMS, check_size
 from penreg.design.messages import pointing
 from penreg.design.patsy_internals import Operator, ParseNode, Token, infix_parse
@@ -65,16 +67,26 @@ def error_at(node: ParseNode, message: str) -> ValueError:
     return pointing(message, node.origin.code, node.origin.start, node.origin.end)
 
 
+class Paired(NamedTuple):
+    """The variables of one ``pairs()``, and whether they were named or came from the dot."""
+
+    positions: list[int]
+    named: bool
+
+
 @dataclass
 class TermSet:
     """An ordered set of products of factors, each under its factors in sorted order.
 
     `intercept` is None until a 0 or 1 decides it. `specials` are offsets and strata, which can only be added.
+    `shapes` has what ``s()`` and ``fuse()`` ask of a variable's own term.
     """
 
     products: dict[Product, Product] = field(default_factory=dict)
     intercept: bool | None = None
     specials: list[Piece] = field(default_factory=list)
+    shapes: dict[int, list[Shape]] = field(default_factory=dict)
+    paired: list[Paired] = field(default_factory=list)
 
     def add(self, products: Iterable[Iterable[int]]) -> TermSet:
         for factors in products:
@@ -122,12 +134,17 @@ class Expansion:
                 for key, factors in terms.products.items():
                     total.products.setdefault(key, factors)
                 total.specials += terms.specials
+                total.paired += terms.paired
+                for factor, shapes in terms.shapes.items():
+                    total.shapes[factor] = [*total.shapes.get(factor, ()), *shapes]
                 self._check(len(total.products))
             elif terms.specials:
                 raise error_at(
                     part,
                     "offset(), strata() and absorb() can only be added. Write offset(-x) for a negative one.",
                 )
+            elif terms.paired:
+                raise error_at(part, "pairs() can only be added. Name the variables that may interact.")
             elif position == 0 and terms.products:
                 raise error_at(
                     part, "There is nothing to remove this from. Write . - x for every column but x."
@@ -135,6 +152,11 @@ class Expansion:
             else:
                 for key in terms.products:
                     total.products.pop(key, None)
+                gone = {key[0] for key in terms.products if len(key) == 1}
+                total.shapes = {key: each for key, each in total.shapes.items() if key not in gone}
+                total.paired = [
+                    Paired([j for j in each.positions if j not in gone], each.named) for each in total.paired
+                ]
         return total
 
     def _operand(self, node: ParseNode) -> list[Product]:
@@ -143,6 +165,12 @@ class Expansion:
             raise error_at(
                 node,
                 "0, 1, offset(), strata() and absorb() cannot be part of an interaction. Add them alone.",
+            )
+        if terms.shapes or terms.paired:
+            raise error_at(
+                node,
+                "s(), fuse() and pairs() cannot be part of an interaction. Write pairs(x, g) to let the fit "
+                "find one, or s(x) + x:g.",
             )
         return list(terms.products.values())
 

@@ -43,7 +43,8 @@ _FALLBACKS = {
 _FIXED = {"C", "I", "Q", "_range", "_narrow"}
 _CONSTANTS = {"T": True, "F": False, "Inf": math.inf, "NULL": None}
 _MISPLACED = {"Surv": "the whole response", "cbind": "the response"}
-_MISPLACED |= dict.fromkeys(("offset", "strata", "absorb"), "a term")
+_YIELDING = ("absorb", "s", "pairs", "fuse")  # to a function of the caller's
+_MISPLACED |= dict.fromkeys(("offset", "strata", *_YIELDING), "a term")
 _SEE_MISSING = {"fillna", "isna", "isnull", "notna", "notnull", "isnan", "nan_to_num", "ffill", "bfill"}
 
 
@@ -60,7 +61,7 @@ class Binder(ast.NodeTransformer):
         if (name := column_name(tree)) is not None:
             self.table.position(name)
             return Expression.of_column(name)
-        label = re.sub(r"Q\('([^'\\]*)'\)", r"\1", ast.unparse(tree))
+        label = label_of(tree)
         tree = self._resolved(tree)
         if (name := column_name(tree)) is not None:  # a lag
             return Expression.of_column(name)
@@ -204,7 +205,7 @@ class Binder(ast.NodeTransformer):
         return self._lookup(name) if name else self.generic_visit(node)
 
     def _lookup(self, name: str, *, called: bool = False, option: bool = False) -> ast.expr:
-        if name in _MISPLACED and called and not (name == "absorb" and callable(self.environment.get(name))):
+        if name in _MISPLACED and called and not (name in _YIELDING and callable(self.environment.get(name))):
             raise ValueError(f"{name}() must stand alone as {_MISPLACED[name]}.")
         if (
             name in _CONSTANTS
@@ -237,6 +238,10 @@ class Binder(ast.NodeTransformer):
             return ast.parse(ast.unparse(constant), mode="eval").body
         self.captured[name] = value
         return _name(name)
+
+
+def label_of(tree: ast.expr) -> str:
+    return re.sub(r"Q\('([^'\\]*)'\)", r"\1", ast.unparse(tree))
 
 
 def split_contrast(tree: ast.expr, binder: Binder) -> tuple[ast.expr, Any]:

@@ -12,11 +12,13 @@ from typing import Any
 from penreg.design.expressions.environment import check_formula_type
 from penreg.design.expressions.expression import Expression
 from penreg.design.expressions.syntax import call, call_name
-from penreg.design.formula.algebra import Expansion, Product, TermSet, error_at, parse_sides, summands
-from penreg.design.formula.binding import Binder, split_contrast
+from penreg.design.formula.algebra import Expansion, Paired, Product, TermSet, error_at, parse_sides, summands
+from penreg.design.formula.binding import Binder, label_of, split_contrast
 from penreg.design.formula.precedence import parse_term
 from penreg.design.formula.scanner import Piece, scan
+from penreg.design.formula.shapes import SHAPING, Shape, read_call, with_dot_as_value
 from penreg.design.formula.widths import check_widths
+from penreg.design.limits import MAX_PAIRED
 from penreg.design.messages import pointing, warn
 from penreg.design.patsy_internals import ParseNode
 from penreg.design.tables.lags import Lag, source_of
@@ -28,7 +30,7 @@ class Formula:
     """A parsed formula. `products` are its terms, as positions in `predictors`.
 
     `dotted` holds the columns that only the dot brought in, and `contrasts` the coding asked for, by label.
-    An expression reads each of `lags` as a column of that name.
+    An expression reads each of `lags` as a column of that name. `shapes` and `paired` are as in `TermSet`.
     """
 
     text: str
@@ -43,6 +45,8 @@ class Formula:
     dotted: frozenset[str]
     contrasts: dict[str, Any]
     lags: dict[str, Lag]
+    shapes: dict[int, list[Shape]]
+    paired: list[Paired]
 
     @property
     def expressions(self) -> list[Expression]:
@@ -85,6 +89,7 @@ class _Parser:
         self.atoms: dict[int, TermSet] = {}
         self.specials: dict[int, tuple[str, list[Expression]]] = {}
         self.dot = TermSet()
+        self.shaped_dots: list[tuple[TermSet, Shape]] = []
 
     def parse(self, reserved: Collection[str]) -> Formula:
         pieces = list(scan(self.text, self.table.positions))
@@ -109,11 +114,14 @@ class _Parser:
             source_of(name, self.binder.lags) for part in responses for name in part.columns
         }
         n_typed = len(self.variables)
-        if any(piece.kind == "dot" for piece in pieces):
+        if self.shaped_dots or any(piece.kind == "dot" for piece in pieces):
             columns = [(self._plain(name),) for name in self.table.positions if name not in left_out]
             self.dot.products = dict(zip(columns, columns, strict=True))
+            for waiting, shape in self.shaped_dots:
+                _ask(waiting, shape, [position for (position,) in columns])
         terms = Expansion(lambda node: self.atoms[node.token.extra.start], len(self.table)).expand(right)
         self._warn_of_powers(pieces)
+        _add_paired(terms)
 
         used = list(dict.fromkeys(factor for term in terms.products.values() for factor in term))
         renumbered = {old: new for new, old in enumerate(used)}
@@ -140,6 +148,8 @@ class _Parser:
             dotted=frozenset(self.variables[position].columns[0] for position in used if position >= n_typed),
             contrasts=self.contrasts,
             lags=self.binder.lags,
+            shapes={renumbered[position]: shapes for position, shapes in terms.shapes.items()},
+            paired=[Paired([renumbered[j] for j in each.positions], each.named) for each in terms.paired],
         )
 
     def _responses(self, left: ParseNode) -> tuple[list[Expression], bool]:
@@ -177,6 +187,8 @@ class _Parser:
                         "switch."
                     )
                 return TermSet(intercept=float(piece.text) == 1)
+            if self._is_shaping(piece):
+                return self._shaping(piece)
             tree = self._tree(piece)
             if (kind := call_name(tree)) in ("offset", "strata"):
                 if kind == "offset" and len(_arguments(tree)) != 1:
@@ -193,6 +205,25 @@ class _Parser:
             )
         except ValueError as error:
             raise pointing(str(error), self.text, piece.start, piece.end) from None
+
+    def _is_shaping(self, piece: Piece) -> bool:
+        if len(piece.tokens) < 3 or piece.tokens[1].text != "(":
+            return False
+        name = piece.tokens[0].text
+        return name in SHAPING and not callable(self.binder.environment.get(name))
+
+    def _shaping(self, piece: Piece) -> TermSet:
+        tree, terms = parse_term(with_dot_as_value(piece.tokens)), TermSet()
+        shape, arguments = read_call(piece.tokens[0].text, tree, self.binder.constant)
+        if arguments is None:
+            self.shaped_dots.append((terms, shape))
+            return terms
+        positions = [
+            self._variable(label_of(argument) + f"[lag {k}]" * (k is not None), each)
+            for argument in arguments
+            for k, each in self.binder.for_each_lag(argument).items()
+        ]
+        return _ask(terms, shape, positions)
 
     def _absorbed(self, tree: ast.expr) -> Expression:
         """A factor, whatever its type. Here a colon crosses factors, and is not a range."""
@@ -242,6 +273,27 @@ class _Parser:
                     f"In a formula, {power} is {base.text} crossed with itself, so just {base.text}. For "
                     f"the power, write I({power})."
                 )
+
+
+def _ask(terms: TermSet, shape: Shape, positions: list[int]) -> TermSet:
+    if shape.function == "pairs":
+        terms.paired.append(Paired(positions, shape.named))
+        return terms
+    terms.shapes = {position: [shape] for position in positions}
+    return terms.add([position] for position in positions)
+
+
+def _add_paired(terms: TermSet) -> None:
+    """A variable of ``pairs()`` that has no term of its own gets one, as under ``s(.)``."""
+    paired = list(dict.fromkeys(position for each in terms.paired for position in each.positions))
+    if len(paired) > MAX_PAIRED:
+        raise ValueError(
+            f"pairs() searches among at most {MAX_PAIRED} variables, and got {len(paired):,}. Name those "
+            "that may interact, such as the ones that a fit without pairs selects."
+        )
+    lacking = [position for position in paired if (position,) not in terms.products]
+    terms.shapes |= {position: [Shape("s")] for position in lacking}
+    terms.add([position] for position in lacking)
 
 
 def _arguments(tree: ast.expr) -> list[ast.expr]:

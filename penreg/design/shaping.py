@@ -1,0 +1,133 @@
+"""Give variables the shapes that a formula asks for, as far as that needs no response."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from penreg.design.expressions.expression import Expression
+from penreg.design.formula.algebra import Product
+from penreg.design.formula.parser import Formula
+from penreg.design.formula.shapes import Shape
+from penreg.design.terms.curves import Curve
+from penreg.design.terms.factors import Factor
+from penreg.design.terms.fused import Fused
+from penreg.design.terms.model_frame import ModelFrame
+from penreg.design.terms.variables import Numeric, Variable
+
+
+@dataclass(frozen=True, eq=False)
+class Shaping:
+    """What the search for a design starts from, beside the design's own predictors.
+
+    `paired` has the variables that may interact, by position and under their plain labels. `allowed` marks
+    the pairs among them. `has_constant` is whether an intercept or the family makes one level needless.
+    """
+
+    frame: ModelFrame
+    products: Sequence[Product]
+    has_constant: bool
+    paired: dict[int, Curve | Factor]
+    allowed: np.ndarray
+
+
+def shape(
+    formula: Formula,
+    predictors: list[Variable],
+    products: list[Product],
+    variable_of: Callable[[Expression], Variable],
+    frame: ModelFrame,
+    has_constant: bool,
+) -> Shaping:
+    """Change `predictors` and `products` in place. A typed interaction keeps the plain variable."""
+    interacting = {position for product in products if len(product) > 1 for position in product}
+    plain, places = dict(enumerate(predictors)), {}
+    for position, shapes in formula.shapes.items():
+        if (shaped := _shaped(plain[position], shapes, variable_of, frame)) is None:
+            continue
+        if position in interacting:
+            places[position] = len(predictors)
+            products[products.index((position,))] = (len(predictors),)
+            predictors.append(shaped)
+        else:
+            predictors[position] = shaped
+
+    monotone = {
+        name for each in predictors if getattr(each, "monotone", 0) for name in each.expression.columns
+    }
+    paired: dict[int, Curve | Factor] = {}
+    order: dict[int, int] = {}
+    for position in dict.fromkeys(position for each in formula.paired for position in each.positions):
+        label, place = plain[position].expression.label, places.get(position, position)
+        variable = predictors[place]
+        if monotone.intersection(variable.expression.columns):
+            if any(each.named and position in each.positions for each in formula.paired):
+                raise ValueError(
+                    f"{label} is to be monotone, which a pair could undo. Take it out of pairs()."
+                )
+            continue
+        order[position] = len(order)
+        variable = variable if isinstance(variable, Curve | Factor) else _line(variable, frame, "pairs")
+        paired[place] = replace(variable, expression=replace(variable.expression, label=label))
+    allowed = np.zeros((len(order), len(order)), dtype=bool)
+    for each in formula.paired:
+        members = [order[position] for position in each.positions if position in order]
+        allowed[np.ix_(members, members)] = True
+    for product in formula.products:
+        if len(product) == 2 and order.keys() >= set(product):  # it has a term already
+            first, second = (order[position] for position in product)
+            allowed[first, second] = allowed[second, first] = False
+    return Shaping(frame, products, has_constant, paired, np.triu(allowed, 1))
+
+
+def _shaped(
+    variable: Variable,
+    shapes: Sequence[Shape],
+    variable_of: Callable[[Expression], Variable],
+    frame: ModelFrame,
+) -> Variable | None:
+    expression, suited = variable.expression, "fuse" if isinstance(variable, Factor) else "s"
+    asked = {each for each in shapes if each.named} or {each for each in shapes if each.function == suited}
+    if len(asked) > 1:
+        raise ValueError(f"{expression.label} is given two different shapes. Keep one of them.")
+    if not asked:
+        return None
+    function, monotone, named = asked.pop()
+    label = f"{function}({expression.label})"
+    if function == "s":
+        if isinstance(variable, Factor) and str in map(type, variable.levels[:1]):
+            raise ValueError(
+                f"{label} needs numbers, but got {variable.levels[0]!r}. For a factor, use fuse()."
+            )
+        curve = _line(variable, frame, function)
+        return replace(curve, expression=replace(expression, label=label), monotone=monotone)
+    numeric = not isinstance(variable, Factor)
+    if numeric:
+        variable = variable_of(replace(expression, code=f"C({ast.unparse(expression.tree())})"))
+    assert isinstance(variable, Factor)
+    rows = frame.without_gaps(expression.columns)[0]
+    ordered = rows.value(variable.expression).ordered or expression.code.startswith("cut(")
+    if monotone and not (ordered := ordered or numeric or isinstance(variable.levels[0], bool)) and named:
+        raise ValueError(
+            f"{label} can be monotone only if its levels have an order. Make it an ordered Categorical, or "
+            f"write fuse(ordered({expression.label}, levels), ...)."
+        )
+    return Fused(
+        replace(variable.expression, label=label),
+        variable.levels,
+        None,
+        shares=variable.shares,
+        ordered=ordered,
+        monotone=monotone * ordered,
+    )
+
+
+def _line(variable: Variable, frame: ModelFrame, function: str) -> Curve:
+    if isinstance(variable, Numeric) and variable.width > 1:
+        raise ValueError(
+            f"{function}() needs one number for each row, and {variable.expression.label} has more."
+        )
+    return Curve.learn(variable.expression, Numeric(variable.expression).values(frame), frame.weights)

@@ -1,0 +1,59 @@
+"""The columns of ``fuse(g)``: steps along a chain of its levels."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from penreg.design.records.expressions import Context
+from penreg.design.records.fields import expect
+from penreg.design.terms.contrasts import Contrast
+from penreg.design.terms.factors import MISSING_LEVEL, Factor
+
+
+@dataclass(slots=True)
+class Fused(Factor):
+    """Levels between which no step has a coefficient share one effect.
+
+    It has a column for each level until it is given steps. An `ordered` factor's chain is its levels' order,
+    without that for gaps, which has a last column of its own.
+    """
+
+    ordered: bool = False
+    monotone: int = 0
+
+    @property
+    def n_chained(self) -> int:
+        return len(self.levels) - (self.ordered and self.levels[-1] == MISSING_LEVEL)
+
+    def with_steps(self, chain: np.ndarray, starts: np.ndarray) -> Fused:
+        """`chain` lists levels by position, and a step is 1 from each of `starts` on along it."""
+        places = np.full(len(self.levels), -1)
+        places[chain] = np.arange(len(chain))
+        apart = np.flatnonzero(places < 0)
+        matrix = np.hstack([places[:, None] >= starts, np.arange(len(places))[:, None] == apart]) * 1.0
+        suffixes = (
+            *(f"[from {self.levels[level]}]" for level in chain[starts]),
+            *(f"[{self.levels[level]}]" for level in apart),
+        )
+        full = Contrast(np.column_stack([np.ones(len(matrix)), matrix]), ("[all]", *suffixes))
+        return replace(self, reference=0, contrasts=(full, Contrast(matrix, suffixes)))
+
+    def record(self) -> Any:
+        own = {"label": self.expression.label, "ordered": self.ordered, "monotone": self.monotone}
+        return Factor.record(self) | own
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any], context: Context) -> Fused:
+        factor = Factor.from_record(record, context)
+        return cls(
+            replace(factor.expression, label=expect(record.get("label"), str, "label")),
+            factor.levels,
+            factor.reference,
+            factor.contrasts,
+            factor.shares,
+            expect(record["ordered"], bool, "ordered"),
+            expect(record.get("monotone"), int, "monotone"),
+        )

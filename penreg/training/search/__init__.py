@@ -1,0 +1,1 @@
+"""The part of ``s()``, ``pairs()`` and ``fuse()`` that looks at the response."""

@@ -1,0 +1,133 @@
+"""Which pairs interact, by score tests on the pilot fit's residuals. No pair's columns are built for it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from penreg import parallel
+from penreg.design import Contrast, Curve, Factor
+from penreg.fitting.pilot import PilotFit
+
+MOST_PAIRS = 30
+ROWS_PER_PAIR = 8
+MOST_LEVELS = 24  # of a factor, the most frequent, that may interact one by one
+LEAST_ROWS_IN_LEVEL = 10
+FALSE_ALARMS = 0.05  # the chance that noise gives any pair a clear score
+MOST_COLUMNS = 6  # of each margin in a pair
+HEREDITY = 2.0  # the power of a variable's own z statistic in the prior odds that it interacts
+
+
+class Margin(NamedTuple):
+    """A few functions of one variable, given at its knots or levels. A pair multiplies two margins."""
+
+    variable: Curve | Factor
+    inputs: np.ndarray  # its numbers or codes on the training rows
+    columns: Contrast
+    factors: np.ndarray  # of the penalty, by column
+    strength: float  # the z statistic of the variable's own term
+
+    @classmethod
+    def of(cls, variable: Curve | Factor, inputs: np.ndarray, effect: np.ndarray, strength: float) -> Margin:
+        """`effect` is the variable's own in the pilot fit: much of an interaction is a multiple of that."""
+        if isinstance(variable, Curve):
+            # The rank, and a ramp over each quarter of it.
+            ramps, depths = variable.with_ramps(2), [depth for *_, depth in variable.spans(2)]
+            shares, finest = variable.shares, max(depths, default=0)
+            kept = [1 + j for j, depth in enumerate(depths) if depth in (0, finest)] or [0]
+            matrix, suffixes = ramps.matrix[:, kept], [ramps.suffixes[j] for j in kept]
+            factors = [1.0] + [1.15] * (len(kept) - 1)
+        else:
+            counts = np.bincount(inputs, minlength=len(variable.levels))
+            assert variable.shares is not None
+            shares, order = variable.shares, np.argsort(-counts, kind="stable")
+            order = order[1:2] if np.count_nonzero(counts) == 2 else order[:MOST_LEVELS]
+            levels = np.sort(order[counts[order] >= LEAST_ROWS_IN_LEVEL])
+            matrix = 1.0 * (np.arange(len(counts))[:, None] == levels)
+            suffixes, factors = [f"[{variable.levels[j]}]" for j in levels], [1.0] * len(levels)
+        if len(matrix) > 2 and strength > 3 and np.ptp(effect) > 0:
+            matrix = np.column_stack([matrix, effect / np.ptp(effect)])
+            suffixes, factors = [*suffixes, "[own effect]"], [*factors, 1.0]
+        centred = matrix - shares @ matrix
+        return cls(variable, inputs, Contrast(centred, tuple(suffixes)), np.array(factors), strength)
+
+    def keeping(self, columns: np.ndarray) -> Margin:
+        matrix, suffixes = self.columns.matrix[:, columns], tuple(self.columns.suffixes[j] for j in columns)
+        return self._replace(columns=Contrast(matrix, suffixes), factors=self.factors[columns])
+
+    def coded(self) -> Curve | Factor:
+        """The variable, with these columns."""
+        variable, columns = self.variable, self.columns
+        if isinstance(variable, Curve):
+            return replace(variable, matrix=columns.matrix, suffixes=columns.suffixes)
+        return Factor(variable.expression, variable.levels, 0, (columns, columns), variable.shares)
+
+    def standardized(self) -> np.ndarray:
+        """Its columns on the training rows, a row for each."""
+        coded = self.coded()
+        values = (
+            coded.basis(self.inputs).T if isinstance(coded, Curve) else self.columns.matrix.T[:, self.inputs]
+        )
+        spreads = values.std(axis=1, keepdims=True)
+        spreads[spreads <= 1e-9 * np.abs(values).max(axis=1, keepdims=True)] = np.inf
+        return ((values - values.mean(axis=1, keepdims=True)) / spreads).astype(np.float32)
+
+
+class Pair(NamedTuple):
+    margins: tuple[Margin, Margin]
+    strength: float  # a z statistic, less what the search explains
+    factors: np.ndarray  # of the penalty, by column
+
+
+def screen(margins: Sequence[Margin], allowed: np.ndarray, pilot: PilotFit) -> list[Pair]:
+    """The most promising of the `allowed` pairs. Without a clear score, both variables need effects."""
+    sizes = np.array([len(each.factors) for each in margins])
+    firsts, seconds = np.nonzero(allowed & (np.outer(sizes, sizes) > 0))
+    if not len(firsts):
+        return []
+    factors = np.concatenate([each.factors for each in margins])
+    columns = np.vstack([each.standardized() for each in margins])
+    squares = _score_tests(columns, pilot)
+    squares /= np.square(np.outer(factors, factors))
+    starts = np.cumsum(sizes) - sizes
+    edges, place = starts[sizes > 0], np.cumsum(sizes > 0) - 1
+    largest = np.maximum.reduceat(np.maximum.reduceat(squares, edges), edges, axis=1)
+    largest, tests = largest[place[firsts], place[seconds]], sizes[firsts] * sizes[seconds]
+    clear = largest > 2 * np.log(tests.sum() / FALSE_ALARMS)
+    # As log odds: a variable that matters by itself is the likelier to interact.
+    strengths = np.array([each.strength for each in margins])
+    heredity = HEREDITY * np.log((strengths + 2) / (strengths.max() + 2))
+    merits = largest - np.log(tests) + heredity[firsts] + heredity[seconds]
+    order = np.argsort(-merits, kind="stable")
+    order = order[(clear | (np.minimum(strengths[firsts], strengths[seconds]) > 0))[order]]
+    pairs = []
+    for k in order[: min(MOST_PAIRS, pilot.scores.shape[1] // ROWS_PER_PAIR)]:
+        a, b = int(firsts[k]), int(seconds[k])
+        block = squares[starts[a] : starts[a] + sizes[a], starts[b] : starts[b] + sizes[b]]
+        first, second = (
+            np.sort(np.argsort(-block.max(axis=axis), kind="stable")[:MOST_COLUMNS]) for axis in (1, 0)
+        )
+        kept = margins[a].keeping(first), margins[b].keeping(second)
+        # A product that rests on a few rows would only fit outliers.
+        u, v = (np.square(columns[starts[j] + some]) for j, some in ((a, first), (b, second)))
+        rows = (v @ u.T) ** 2 / np.maximum(np.square(v) @ np.square(u).T, 1e-30)
+        factors = np.outer(kept[1].factors, kept[0].factors) * (1 + 4 / np.maximum(rows, 1))
+        pairs.append(Pair(kept, float(np.sqrt(max(merits[k], 0))), factors.ravel()))
+    return pairs
+
+
+def _score_tests(columns: np.ndarray, pilot: PilotFit) -> np.ndarray:
+    """The squared z statistic of the product of every two rows of `columns`; with outputs, their mean."""
+    variances = pilot.dispersion * pilot.information.sum(axis=0)
+    unit = np.sqrt(variances.mean())
+    scores, variances = (pilot.scores / unit).astype(np.float32), (variances / unit**2).astype(np.float32)
+    sums, totals = np.zeros((len(scores), len(columns), len(columns))), np.zeros((len(columns), len(columns)))
+    for rows in parallel.spans(columns.shape[1], 4096):
+        part, squared = columns[:, rows], np.square(columns[:, rows])
+        for total, score in zip(sums, scores, strict=True):
+            total += (part * score[rows]) @ part.T
+        totals += (squared * variances[rows]) @ squared.T
+    return np.asarray(np.square(sums).sum(axis=0) / np.maximum(totals, 1e-6))

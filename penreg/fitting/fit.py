@@ -171,7 +171,10 @@ def _cross_validate(
     weight, held_out = np.concatenate(weights), sum(each.folds.repeats for each in repeats)
     by_gamma = (FoldScores(each[weight > 0], weight[weight > 0], held_out) for each in np.hstack(scores))
     curves = [
-        Curve.of(plan.scoring, each, len(weights[0]), len(repeats), plan.effort.tol) for each in by_gamma
+        Curve.of(
+            plan.scoring, each, len(weights[0]), len(repeats), plan.effort.tol, repeats[0].rows.family.robust
+        )
+        for each in by_gamma
     ]
     return curves, np.asarray(np.vstack(converged).all(axis=0))
 

@@ -18,6 +18,9 @@ class Search(Protocol):
     def design(self, rows: np.ndarray) -> Any:
         """The design that these rows choose."""
 
+    def unsearched(self, depth: int) -> Any:
+        """The design that owes nothing to the response: ramps to this depth, every level apart, no pairs."""
+
     def matrix(self, design: Any) -> Matrix:
         """Its columns, on all the rows."""
 

@@ -46,12 +46,7 @@ class Search:
         self.family, self.outputs = sample.family, sample.outputs
         check_suits_search(options, self.plain)
         self.options: Any = {name: copy.deepcopy(options[name]) for name in _OPTIONS}
-        self.start = start = self._arranged(
-            [
-                each.with_ramps(PILOT_DEPTH) if isinstance(each, Curve) else each
-                for each in self.plain.predictors
-            ]
-        )
+        self.start = start = self.unsearched(PILOT_DEPTH)
         start.penalty_factors = np.ones(start.n_columns)
         for term, columns in zip(start.layout, start.terms.values(), strict=True):
             if isinstance(curve := start.predictors[term.variables[0]], Curve):
@@ -60,6 +55,10 @@ class Search:
         self.sample = replace(sample, matrix=wrap(self.exog, read_often=not self.family.quadratic))
         ungrouped: Any = self.options | {"groups": None, "standardize": True}
         self.pilot_problem = make_problem(ungrouped, Lasso(), start, self.family, self.outputs)
+
+    def unsearched(self, depth: int) -> FormulaDesign:
+        plain = self.plain.predictors
+        return self._arranged([each.with_ramps(depth) if isinstance(each, Curve) else each for each in plain])
 
     def matrix(self, design: FormulaDesign) -> Matrix:
         return wrap(design.encode(self.shaping.frame).exog, read_often=not self.family.quadratic)

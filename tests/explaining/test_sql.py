@@ -139,6 +139,24 @@ def test_families(database, formula, family, kinds):
         check(database, res, unseen="average")
 
 
+@cache
+def shaped():
+    data = mixed(500, gaps=True)
+    data["y"] += 2 * np.sin(2 * data.x.fillna(0)) * (data.year > 2005)
+    model = penreg.lasso(
+        "y ~ s(x) + s(log(z)) + s(k) + s(year) + fuse(g) + fuse(size) + pairs(x, h, year, g)",
+        data,
+        missing="impute",
+    )
+    return model.fit(0.004, n_lambdas=4)
+
+
+def test_curves_pairs_and_merged_levels(database):
+    assert {"x:h", "x:year"} <= set(shaped().importance.index)
+    check(database, shaped())
+    check(database, shaped(), unseen="average")
+
+
 def test_extreme_rows_do_not_overflow(database):
     new = NEW.assign(x=np.resize([1e6, -1e6], len(NEW)))
     check(database, fitted("yes ~ x", family="binomial"), new)

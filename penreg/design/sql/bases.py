@@ -60,6 +60,26 @@ def polynomials(x: Sql, degree: int, shifts: Any = None, norms: Any = None) -> B
     return Basis(degree, combine, [x.is_known()])
 
 
+def interpolation(x: Sql, knots: np.ndarray, columns: np.ndarray) -> Basis:
+    """The `columns` are given at the knots. They are straight between those, and flat beyond."""
+
+    def combine(weights: np.ndarray) -> Sql | float:
+        values = columns @ weights
+        slopes = np.r_[0, np.diff(values) / np.diff(knots), 0]
+        noise = ROUNDING * np.abs(values).max() / np.r_[np.inf, np.diff(knots), np.inf]
+        bends = np.flatnonzero(np.abs(np.diff(slopes)) > noise[1:] + noise[:-1])
+        if len(bends) < 2:
+            return float(values[0])
+        points = list(zip(knots[bends].tolist(), values[bends].tolist(), strict=True))
+        pieces = [
+            (x < end, total([value, scaled((last - value) / (end - start), x.less(start))]))
+            for (start, value), (end, last) in pairwise(points)
+        ]
+        return case([(x < points[0][0], points[0][1]), *pieces], points[-1][1])
+
+    return Basis(columns.shape[1], combine, [x.is_known()])
+
+
 def spline(name: str, x: Sql, **settings: Any) -> Basis:
     low, high = settings["lower_bound"], settings["upper_bound"]
     breaks, defined = np.unique([low, *settings["knots"], high]), [x.is_known()]

@@ -15,9 +15,10 @@ from penreg.design.additive import Terms
 from penreg.design.additive.products import own_column
 from penreg.design.expressions.expression import Expression
 from penreg.design.formula_design import FormulaDesign
-from penreg.design.sql.bases import Basis, contract, single
+from penreg.design.sql.bases import Basis, contract, interpolation, single
 from penreg.design.sql.syntax import Dialect, Inexpressible, Sql, case, chain, total
 from penreg.design.sql.translator import Translator, matches
+from penreg.design.terms.curves import Curve
 from penreg.design.terms.factors import MISSING_LEVEL, Factor
 from penreg.design.terms.variables import GapIndicator, Numeric, Variable
 
@@ -148,7 +149,11 @@ class LinearPredictor:
             if isinstance(predictor, GapIndicator):
                 return single(self._column(expression.columns[0], filled=False).is_null().number())
             translator = self._translate(expression, self._unchecked)
-            basis = translator.basis(translator.translate())
+            value = translator.translate()
+            if isinstance(predictor, Curve):
+                basis = interpolation(translator.number(value), predictor.knots, predictor.matrix)
+            else:
+                basis = translator.basis(value)
             self._complete += self._inputs_known(expression)
             self._complete += [*translator.needed, *basis.defined] if expression.code else []
             return basis

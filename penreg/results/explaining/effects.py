@@ -49,7 +49,7 @@ class Effects:
     def deviations(self) -> dict[Component, np.ndarray]:
         """The standard deviation of each component that is listed, in the design's order.
 
-        Listed are all variables, and the interactions that are selected.
+        Listed are all but the pairs that ``pairs()`` tried and did not select.
         """
         components, about = self.components, self.about
         found = {each: moments[1] for each, moments in self._moments.items()}
@@ -59,10 +59,16 @@ class Effects:
                 spread = np.sqrt(max(about.spreads[column] ** 2 - shift**2, 0))
                 found[each] = np.abs(self.coefs[column]) * spread
         selected = set(components.selected(self.coefs).tolist())
+        tried = (
+            {k for k, label in enumerate(about.design.terms) if label in about.design.found}
+            if about.design.found
+            else set()
+        )
+        idle = tried - selected
         return {
             each: found.get(each, self._zeros[1])
             for each in components.all
-            if len(each.variables) == 1 or not selected.isdisjoint(each.terms)
+            if len(each.variables) == 1 or not idle.issuperset(each.terms)
         }
 
     @cached_property

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from penreg.design import Fused
 from penreg.design.additive import Inputs
 from penreg.results.explaining.effects import Effects
+from penreg.results.explaining.shapes import equal_levels
 from penreg.results.view import View
 from penreg.training.partitions import is_dask
 
@@ -58,6 +60,13 @@ def term_table(view: View, name: Any) -> pd.DataFrame:
     columns = {"effect": effects.by_output(effect, index, "effect")}
     if view.about.family.ratio:
         columns["ratio"] = np.exp(columns["effect"])
+    others = {"share": shares.ravel()}
+    if len(axes) == 1 and any(
+        isinstance(effects.components.predictors[j], Fused) for j in component.predictors
+    ):
+        others["group"] = np.zeros(len(index), dtype=int)
+        for number, levels in enumerate(equal_levels(effect), 1):
+            others["group"][levels] = number
     if view.about.output_labels is None:
-        return pd.DataFrame(columns | {"share": shares.ravel()})
-    return pd.concat(columns | {"share": pd.DataFrame({"": shares.ravel()}, index)}, axis=1)
+        return pd.DataFrame(columns | others)
+    return pd.concat(columns | {key: pd.DataFrame({"": own}, index) for key, own in others.items()}, axis=1)

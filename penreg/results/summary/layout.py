@@ -13,6 +13,7 @@ from penreg.results.wording import printable
 Row = Sequence[str]
 
 WIDTH = 78
+SHAPE = "shape"  # the head of a column of words
 _LATEX = str.maketrans(
     {letter: "\\" + letter for letter in "&%$#_{}"}
     | {letter: "{" + letter + "}" for letter in "[]*"}  # these would be read as part of a line break
@@ -81,7 +82,7 @@ class Summary:
         lines = [r"\begin{center}", rf"\textbf{{{_latex(self._title)}}}\par\medskip"]
         lines += _tabular("lrlr", [self._facts])
         for table in self._tables:
-            lines += _tabular("l" + "r" * (len(table[0]) - 1), [table[:1], table[1:]])
+            lines += _tabular(_sides(table).replace("<", "l").replace(">", "r"), [table[:1], table[1:]])
         lines += [r"\end{center}", *(rf"{{\raggedright {_latex(note)}\par}}" for note in self._notes)]
         return "\n".join(lines)
 
@@ -94,7 +95,7 @@ def _printable(rows: Iterable[Row]) -> list[Row]:
 
 
 def _sides(table: list[Row]) -> str:
-    return "<" + ">" * (len(table[0]) - 1)
+    return "<" + "".join("<" if head == SHAPE else ">" for head in table[0][1:])
 
 
 def _width(text: str) -> int:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from penreg.design import FormulaDesign
+from penreg.design import Design, FormulaDesign
 from penreg.results import family_notes
 from penreg.results.view import View
 from penreg.results.wording import counted
@@ -32,6 +32,14 @@ def listed(names: Sequence[object], most: int = 8) -> str:
     return ", ".join(map(str, names[:most])) + f" and {len(names) - most:,} more" * (len(names) > most)
 
 
+def _plain_columns(design: Design) -> np.ndarray:
+    """A mask of all but those of curves, pairs and merged levels, which a summary never names."""
+    plain = np.ones(design.n_columns, dtype=bool)
+    for label in design.shaped:
+        plain[design.terms[label]] = False
+    return plain
+
+
 def _columns(view: View) -> Iterator[str]:
     about, coefs = view.about, view.coefs[1:]
     problem, names = about.problem, about.design.names
@@ -39,15 +47,18 @@ def _columns(view: View) -> Iterator[str]:
     selected, constant, barred = coefs.any(axis=1), about.spreads == 0, np.isinf(factors)
     within = " within the absorbed factors" * bool(about.design.absorbed)
     kinds = {"Unpenalized": factors == 0, "Kept out": barred, f"Constant{within}, so left out": constant}
-    if problem.groups is None or about.group_names is None:
+    if about.design.shaped:  # its table of variables says which are not selected
+        pass
+    elif problem.groups is None or about.group_names is None:
         kinds = {"Not selected": ~(selected | constant | barred)} | kinds
     elif len(left := np.setdiff1d(problem.groups[~barred], problem.groups[selected])):
         yield f"Not selected: {listed([about.group_names[group] for group in left])}."
     if problem.bounds is not None:
         kinds["At a bound"] = selected & np.isclose(coefs[:, 0], problem.bounds, 1e-12, 0).any(axis=0)
+    plain = _plain_columns(about.design)
     for kind, holds in kinds.items():
-        if holds.any():
-            yield f"{kind}: {listed([names[j] for j in np.flatnonzero(holds)])}."
+        if len(columns := np.flatnonzero(holds & plain)):
+            yield f"{kind}: {listed([names[j] for j in columns])}."
     if not problem.standardize:
         yield "The penalty acts on the coefficients in the data's units (standardize=False)."
     if problem.penalty._rescales and not about.family.quadratic and not problem.rescale:
@@ -62,7 +73,7 @@ def _duplicates(view: View) -> Iterator[str]:
         labels >= 0 if about.problem.factors is None else (labels >= 0) & np.isfinite(about.problem.factors)
     )
     selected, factors, sets = set(view.selected), about.design.scale_groups, defaultdict(list)
-    for j in np.flatnonzero(usable):
+    for j in np.flatnonzero(usable & _plain_columns(about.design)):
         sets[labels[j]].append(j)
     # With a column for each level, those of a factor with two mirror each other by intent.
     found = [
@@ -81,7 +92,7 @@ def _duplicates(view: View) -> Iterator[str]:
 
 
 def _evidence(view: View) -> Iterator[str]:
-    if (rate := view.mfdr) is not None:
+    if not view.about.design.shaped and (rate := view.mfdr) is not None:
         shown = f"{rate:.3f}" if rate >= 0.001 or not len(view.selected) else "< 0.001"
         yield (
             f"Marginal FDR: {shown} (an upper estimate). It treats every column as noise, so it errs high, "

@@ -6,7 +6,7 @@ import re
 
 import numpy as np
 
-from penreg.results.summary import remarks
+from penreg.results.summary import remarks, variables
 from penreg.results.summary.layout import Row, Summary
 from penreg.results.view import View
 from penreg.results.wording import candidate_name, counted, number, penalty_name, response_name
@@ -20,9 +20,10 @@ SCORE_LABELS = {"deviance": "deviance", "mae": "MAE", "class": "error rate", "au
 
 def summarize(view: View, max_rows: int | None) -> Summary:
     about = view.about
-    terms, term_notes = _terms(view, max_rows)
+    shaped = bool(about.design.shaped)
+    terms, term_notes = variables.table(view, max_rows) if shaped else _terms(view, max_rows)
     candidates, candidate_notes = _candidates(view)
-    coefficients, coefficient_notes = _coefficients(view, max_rows)
+    coefficients, coefficient_notes = ([], []) if shaped else _coefficients(view, max_rows)
     formula = re.sub(r"\s*\n\s*", " ", about.design.formula or "").strip()
     notes = [f"Formula: {formula[:LONGEST_FORMULA]}{' ...' * (len(formula) > LONGEST_FORMULA)}"] * bool(
         formula

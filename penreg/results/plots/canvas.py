@@ -65,7 +65,7 @@ def width_in_points(texts: Sequence[str]) -> float:
 def legend(ax: Axes | Figure | SubFigure, handles: Sequence[Any], **options: Any) -> None:
     # The names go in afterwards, since matplotlib drops one that starts with an underscore.
     style: dict[str, Any] = {"fontsize": "small", "title_fontsize": "small", "edgecolor": "0.85"}
-    made = ax.legend(handles, ["-"] * len(handles), **style, **options)
+    made = ax.legend(handles, ["-"] * len(handles), **style | options)
     for text, handle in zip(made.get_texts(), handles, strict=True):
         text.set(text=short(handle.get_label(), 48), **LITERAL)
 

@@ -41,15 +41,19 @@ class Panel(ABC):
 
     def extent(self) -> Extent | None:
         """None for a panel that has a scale of its own."""
-        weights = np.repeat(self.shares.ravel(), self.effect.shape[-1])
-        values = self.effect.ravel()
-        seen = np.isfinite(values) & (weights > 0)
-        if not seen.any():
-            return None
-        order = np.argsort(values[seen])
-        values, below = values[seen][order], np.cumsum(weights[seen][order])
-        low, high = values[np.searchsorted(below, np.array([RARE, 1 - RARE]) * below[-1])]
-        return Extent((low, high), (values[0], values[-1]))
+        return _extent(self.effect, self.shares)
+
+    def groups(self, side: int) -> list[tuple[str, list[int]]]:
+        """The levels of one axis, with those that have the same effects joined under one name."""
+        axis, effect = self.axes[side], np.moveaxis(self.effect, side, 0)
+        names, ordered = _names(axis), _has_order(axis)
+        shares = np.moveaxis(self.shares, side, 0).reshape(len(names), -1).sum(axis=1)
+        if len(names) <= (MOST_NAMED if ordered and len(self.axes) == 1 else 2):
+            return [(canvas.short(name, 20), [level]) for level, name in enumerate(names)]
+        groups = sorted(equal_levels(effect.reshape(len(names), -1), neighbours=ordered))
+        if not ordered:
+            groups = [sorted(group, key=lambda level: -shares[level]) for group in groups]
+        return [(_joined([names[level] for level in group], ordered), group) for group in groups]
 
     def name_scale(self, ax: Axes, quantity: str) -> None:
         (ax.set_xlabel if self.horizontal else ax.set_ylabel)(
@@ -83,13 +87,11 @@ def panel_for(axes: Sequence[Axis], shares: np.ndarray, evaluate: Evaluate) -> P
     def reordered(grid: Sequence[Axis]) -> np.ndarray:
         return evaluate([grid[k] for k in back]).transpose(*order, -1)
 
-    lines = (
-        len(axes) == 2
-        and not is_discrete(ordered[0])
-        and is_discrete(ordered[1])
-        and len(ordered[1]) <= MOST_LINES
-    )
-    return (Curves if lines else Surface)(ordered, shares.transpose(order), reordered)
+    surface = Surface(ordered, shares.transpose(order), reordered)
+    if len(axes) == 2 and not is_discrete(ordered[0]) and is_discrete(ordered[1]):
+        curves = Curves(ordered, surface.shares, reordered)
+        return curves if len(curves.groups(1)) <= MOST_LINES else surface
+    return surface
 
 
 class Curve(Panel):
@@ -157,41 +159,30 @@ class Curve(Panel):
 
 
 class Curves(Curve):
-    """A curve for each level of the second variable, faint where that level has no rows."""
+    """A curve for each level of the second variable, which is faint where that level has no rows."""
+
+    def extent(self) -> Extent | None:
+        """A rare level's curve is kept in view too."""
+        return _extent(self.effect, self.shares / self.shares.sum(axis=0))
 
     def _draw(self, ax: Axes, scale: EffectScale) -> None:
         first, second = self.axes
         fine = replace(first, gap=False).refined(150)
         x, effect, edges = _places(fine), self.evaluate([fine, second])[..., 0], _edges(_places(first))
         lines = []
-        for k, label in enumerate(_names(second)):
-            seen, colour = (
-                np.flatnonzero(self.shares[: len(edges) - 1, k]),
-                canvas.colour(k + self.first_colour),
-            )
+        for rank, (name, levels) in enumerate(self.groups(1), self.first_colour):
+            seen = np.flatnonzero(self.shares[: len(edges) - 1, levels].any(axis=1))
             within = (edges[seen[0]] <= x) & (x <= edges[seen[-1] + 1]) if len(seen) else False
-            ax.plot(x, effect[:, k], color=colour, linewidth=1, alpha=0.3)
-            lines += ax.plot(
-                x,
-                np.where(within, effect[:, k], np.nan),
-                color=colour,
-                linewidth=2,
-                label=canvas.short(label, 16),
-            )
+            own, colour = effect[:, levels[0]], canvas.colour(rank)
+            ax.plot(x, own, color=colour, linewidth=1, alpha=0.3)
+            lines += ax.plot(x, np.where(within, own, np.nan), color=colour, linewidth=2, label=name)
             if first.gap:
-                _mark_gap(ax, self.effect[-1, k, 0], colour)
+                _mark_gap(ax, self.effect[-1, levels[0], 0], colour)
         self._frame(ax, scale, self.shares.sum(axis=1))
         _name(ax.set_xlabel, first.variable)
+        columns = min(max(28 // (4 + max(len(str(line.get_label())) for line in lines)), 1), len(lines))
         tight = {"handlelength": 1.1, "handletextpad": 0.5, "columnspacing": 1.0, "labelspacing": 0.25}
-        canvas.legend(
-            ax,
-            lines,
-            ncols=1 + (len(lines) > 2),
-            frameon=False,
-            title=canvas.short(second.variable, 24),
-            **tight,
-        )
-        ax.get_legend().get_title().set(**canvas.LITERAL)  # type: ignore[union-attr]
+        canvas.legend(ax, lines, ncols=columns, fontsize="x-small", edgecolor="none", **tight)
 
 
 class Bars(Panel):
@@ -236,19 +227,14 @@ class Bars(Panel):
 
     def _rows(self) -> tuple[list[tuple[str, list[int]]], int | None]:
         """Each bar's name and levels; and the place of the one for all between the extremes, if any."""
-        names, ordered = _names(self.axes[0]), _has_order(self.axes[0])
-        groups = equal_levels(self.effect, neighbours=ordered)
-        if len(names) <= (MOST_NAMED if ordered else 2):
-            groups = [[level] for level in range(len(names))]
-        if ordered:
-            return [(_joined([names[level] for level in group], True), group) for group in groups], None
-        groups.sort(key=lambda group: -self.effect[group[0], 0])
-        groups = [sorted(group, key=lambda level: -self.shares[level]) for group in groups]
-        rows = [(_joined([names[level] for level in group], False), group) for group in groups]
+        rows = self.groups(0)
+        if _has_order(self.axes[0]):
+            return rows, None
+        rows.sort(key=lambda row: -self.effect[row[1][0], 0])
         if len(rows) <= MOST_NAMED:
             return rows, None
         ends = (MOST_NAMED - 1) // 2
-        between = [level for group in groups[ends:-ends] for level in group]
+        between = [level for _, levels in rows[ends:-ends] for level in levels]
         return [*rows[:ends], (f"({len(between):,} others)", between), *rows[-ends:]], ends
 
 
@@ -280,14 +266,23 @@ class Surface(Panel):
                 _along(ax, side, self.axes[k], shares.sum(axis=1 - k))
                 fine.append(_edges(_places(grid[k])))
                 continue
-            names = [", ".join(each) for each in product(*map(_names, self.axes[1:] if k else self.axes[:1]))]
-            order = np.arange(len(names))
+            if len(self.axes) == 2 or not k:
+                groups = self.groups(k)
+            else:
+                groups = [
+                    (", ".join(each), [j]) for j, each in enumerate(product(*map(_names, self.axes[1:])))
+                ]
             if len(self.axes) == 2 and not _has_order(self.axes[k]):  # like levels are put together
                 leading = np.linalg.svd(np.nan_to_num(effect), full_matrices=False)
-                order = np.argsort((leading.Vh[0] if k else leading.U[:, 0]).round(9), kind="stable")
-            effect, shares = effect.take(order, k), shares.take(order, k)
+                scores = (leading.Vh[0] if k else leading.U[:, 0]).round(9)
+                groups = [
+                    groups[j] for j in np.argsort([scores[levels[0]] for _, levels in groups], kind="stable")
+                ]
+            names = [name for name, _ in groups]
+            effect = effect.take([levels[0] for _, levels in groups], k)
+            shares = np.stack([shares.take(levels, k).sum(axis=k) for _, levels in groups], k)
             named = _spread_out(len(names), MOST_NAMED if k else 10)
-            texts = [canvas.short(names[order[j]], 18 if k else 12) for j in named]
+            texts = [canvas.short(names[j], 22) for j in named]
             slant: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
             crowded = not k and len(texts) * max(map(len, texts)) > 24
             getattr(ax, f"{side}axis").set_ticks(named, texts, **canvas.LITERAL, **(slant if crowded else {}))
@@ -295,8 +290,8 @@ class Surface(Panel):
                 length=0, labelsize="small" if len(named) <= 8 else "x-small"
             )
             fine.append(np.arange(len(names) + 1) - 0.5)
-        ends = Panel.extent(self)
-        reach = float(np.abs(EffectScale([ends], scale.ratios).limits).max())
+        ends = _extent(self.effect, self.shares)
+        reach = 1.05 * float(np.abs(ends.whole if ends else 0).max()) or 1.0
         mesh = ax.pcolormesh(*fine, effect.T, cmap="RdBu_r", vmin=-reach, vmax=reach, rasterized=True)
         seen = (shares > 0) * 1.0
         for k in np.flatnonzero(smooth).tolist():
@@ -315,6 +310,16 @@ class Surface(Panel):
         self.bar.outline.set_visible(False)
         self.bar.ax.tick_params(labelsize="x-small", length=0, labelcolor="0.25")
         scale.label(self.bar.ax.yaxis)
+
+
+def _extent(effect: np.ndarray, shares: np.ndarray) -> Extent | None:
+    values, weights = effect.ravel(), np.repeat(shares.ravel(), effect.shape[-1])
+    if not (seen := np.isfinite(values) & (weights > 0)).any():
+        return None
+    order = np.argsort(values[seen])
+    values, below = values[seen][order], np.cumsum(weights[seen][order])
+    low, high = values[np.searchsorted(below, np.array([RARE, 1 - RARE]) * below[-1])]
+    return Extent((low, high), (values[0], values[-1]))
 
 
 def _name(setter: Callable[..., Any], text: str) -> None:

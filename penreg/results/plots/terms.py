@@ -111,9 +111,12 @@ def _new_axes(count: int) -> list[Axes]:
 
 
 def _title(ax: Axes, term: _Term) -> None:
-    size = "medium" if len(term.name) <= 18 else "small"
-    ax.set_title(canvas.short(term.name, 25), loc="left", fontsize=size, fontweight="bold", **canvas.LITERAL)
-    ax.set_title(f"SD {brief(term.importance)}", loc="right", fontsize="x-small", color="0.45")
+    size = "medium" if len(term.name) <= 20 else "small"
+    title = ax.set_title(
+        canvas.short(term.name, 30), loc="left", fontsize=size, fontweight="bold", **canvas.LITERAL
+    )
+    style: dict[str, Any] = {"fontsize": "x-small", "color": "0.45", "va": "bottom"}
+    ax.annotate(f"SD {brief(term.importance)}", (1, 0), (6, 0.5), title, "offset points", **style)
 
 
 def _quantity(about: Description, response: Any) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import product
 from typing import Any
 
@@ -95,10 +95,23 @@ def panel_for(axes: Sequence[Axis], shares: np.ndarray, evaluate: Evaluate) -> P
 
 
 class Curve(Panel):
+    @cached_property
+    def line(self) -> tuple[np.ndarray, np.ndarray]:
+        """Many places along the first axis, and the effect at each."""
+        fine = replace(self.axes[0], gap=False).refined(300)
+        return _places(fine), self.evaluate([fine, *self.axes[1:]])
+
+    def extent(self) -> Extent | None:
+        """A rare level's curve, and the effect of a gap, stay in view."""
+        (x, effect), points = self.line, _places(self.axes[0])
+        shares = self.shares[np.searchsorted(_edges(points)[1:-1], x)]
+        shares = shares / np.maximum(shares.sum(axis=0), 1e-300)
+        if self.axes[0].gap:
+            effect, shares = np.r_[effect, self.effect[-1:]], np.r_[shares, 0.1 * (self.shares[-1:] > 0)]
+        return _extent(effect, shares)
+
     def _draw(self, ax: Axes, scale: EffectScale) -> None:
-        axis = self.axes[0]
-        fine = replace(axis, gap=False).refined(300)
-        x, effect, points = _places(fine), self.evaluate([fine]), _places(axis)
+        (axis,), (x, effect), points = self.axes, self.line, _places(self.axes[0])
         for k, own in enumerate(effect.T):
             if axis.levels is None:
                 ax.plot(x, own, color=canvas.colour(k), linewidth=2, solid_joinstyle="round")
@@ -161,19 +174,13 @@ class Curve(Panel):
 class Curves(Curve):
     """A curve for each level of the second variable, which is faint where that level has no rows."""
 
-    def extent(self) -> Extent | None:
-        """A rare level's curve is kept in view too."""
-        return _extent(self.effect, self.shares / self.shares.sum(axis=0))
-
     def _draw(self, ax: Axes, scale: EffectScale) -> None:
-        first, second = self.axes
-        fine = replace(first, gap=False).refined(150)
-        x, effect, edges = _places(fine), self.evaluate([fine, second])[..., 0], _edges(_places(first))
+        first, (x, effect), edges = self.axes[0], self.line, _edges(_places(self.axes[0]))
         lines = []
         for rank, (name, levels) in enumerate(self.groups(1), self.first_colour):
             seen = np.flatnonzero(self.shares[: len(edges) - 1, levels].any(axis=1))
             within = (edges[seen[0]] <= x) & (x <= edges[seen[-1] + 1]) if len(seen) else False
-            own, colour = effect[:, levels[0]], canvas.colour(rank)
+            own, colour = effect[:, levels[0], 0], canvas.colour(rank)
             ax.plot(x, own, color=colour, linewidth=1, alpha=0.3)
             lines += ax.plot(x, np.where(within, own, np.nan), color=colour, linewidth=2, label=name)
             if first.gap:

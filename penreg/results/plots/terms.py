@@ -21,6 +21,7 @@ from penreg.results.view import View
 from penreg.results.wording import response_name
 
 PANEL_SIZE = (3.5, 2.75)  # inches
+LEAST_AXES = (2.5, 1.95)
 MOST_OUTPUTS = 10
 
 
@@ -83,6 +84,7 @@ def plot(view: View, names: Any, max_terms: int, response: Any, ax: Any) -> Figu
         if labels:
             columns = min(len(labels), 2 * min(len(terms), 3))
             canvas.legend(figure, labels, loc="outside lower center", ncols=columns, frameon=False)
+        _make_room(axes)
     elif labels:
         canvas.legend(axes[0], labels)
     return figure
@@ -110,12 +112,21 @@ def _new_axes(count: int) -> list[Axes]:
     return [canvas.axes(each) for each in grid.ravel()]
 
 
+def _make_room(axes: list[Axes]) -> None:
+    """Enlarge the figure by what long names have taken from its panels."""
+    figure: Any = axes[0].figure
+    figure.get_layout_engine().execute(figure)
+    rows, columns = axes[0].get_gridspec().get_geometry()  # type: ignore[union-attr]
+    lacking = np.maximum(np.array(LEAST_AXES) - np.array(axes[0].bbox.size) / figure.dpi, 0)
+    figure.set_size_inches(figure.get_size_inches() + lacking * (columns, rows))
+
+
 def _title(ax: Axes, term: _Term) -> None:
     size = "medium" if len(term.name) <= 20 else "small"
     title = ax.set_title(
         canvas.short(term.name, 30), loc="left", fontsize=size, fontweight="bold", **canvas.LITERAL
     )
-    style: dict[str, Any] = {"fontsize": "x-small", "color": "0.45", "va": "bottom"}
+    style: dict[str, Any] = {"fontsize": "x-small", "color": "0.45", "va": "bottom", "annotation_clip": False}
     ax.annotate(f"SD {brief(term.importance)}", (1, 0), (6, 0.5), title, "offset points", **style)
 
 

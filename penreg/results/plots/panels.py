@@ -291,7 +291,7 @@ class Surface(Panel):
             named = _spread_out(len(names), MOST_NAMED if k else 10)
             texts = [canvas.short(names[j], 22) for j in named]
             slant: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
-            crowded = not k and len(texts) * max(map(len, texts)) > 24
+            crowded = not k and len(texts) * max(map(len, texts)) > 34
             getattr(ax, f"{side}axis").set_ticks(named, texts, **canvas.LITERAL, **(slant if crowded else {}))
             getattr(ax, f"{side}axis").set_tick_params(
                 length=0, labelsize="small" if len(named) <= 8 else "x-small"
@@ -307,6 +307,12 @@ class Surface(Panel):
         veil = np.ones((*seen.T.shape, 4))
         veil[..., 3] = 0.85 * np.clip(1 - 1.6 * seen.T, 0, 1)
         ax.pcolormesh(*fine, veil, rasterized=True)
+        if not any(smooth) and len(effect) <= 4 and effect.shape[1] <= 10:
+            for column, row in np.argwhere(shares > 0).tolist():
+                ink = "white" if abs(value := effect[column, row]) > 0.6 * reach else "0.25"
+                ax.text(
+                    column, row, scale.spelt(value), ha="center", va="center", fontsize="x-small", color=ink
+                )
         if not smooth[1]:
             ax.invert_yaxis()
         ax.spines[:].set_visible(True)

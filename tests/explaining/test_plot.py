@@ -52,6 +52,12 @@ def test_many_levels_show_their_extremes_and_names_stay_text():
     assert (names[0], names[6], names[-1]) == (effect.idxmax(), "(18 others)", effect.idxmin())
 
 
+def test_ordered_levels_keep_their_order():
+    data = DATA.assign(h=DATA.h.astype("category").cat.as_ordered(), y=1.0 * (DATA.h == "v"))
+    (ax,) = ridge("y ~ h", data).plot_terms().axes
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["u", "v", "w"]
+
+
 def test_ticks_are_ratios_under_a_log_link():
     (ax,) = ridge("count ~ x", family="poisson").plot_terms().axes
     ratios = [float(label.get_text()[1:]) for label in ax.get_yticklabels()]

@@ -40,6 +40,7 @@ class Axis:
 
     With both, the levels are those of the predictor at `factor`, and each point is a value that has that
     level. With `gap`, a last entry stands for a missing value. An `exact` grid has every value that was seen.
+    The entries are `ordered` unless they are names in no order but the alphabet's.
     """
 
     variable: str
@@ -49,6 +50,7 @@ class Axis:
     factor: int | None = None
     gap: bool = False
     exact: bool = False
+    ordered: bool = False
 
     def __len__(self) -> int:
         return len(self._entries()) + self.gap
@@ -116,6 +118,7 @@ class Tally:
     levels: Mapping[Level, float] = field(default_factory=dict)
     numbers: np.ndarray = field(default_factory=lambda: np.zeros(0))
     counts: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    ordered: bool = False
 
     @classmethod
     def of(cls, axis: Axis, inputs: Inputs, counted: np.ndarray) -> Tally:
@@ -127,7 +130,8 @@ class Tally:
         named = column.as_category() if axis.factor is None else _levels_of(inputs, axis.factor).take(known)
         codes, rows = np.unique(named.values, return_index=True)
         numbers, levels = rows if axis.factor is None else _numbers(column.take(rows)), named.levels()
-        return cls(gap, {levels[code]: number for code, number in zip(codes, numbers, strict=True)})
+        found = {levels[code]: number for code, number in zip(codes, numbers, strict=True)}
+        return cls(gap, found, ordered=column.ordered)
 
     @classmethod
     def _thinned(cls, gap: bool, numbers: np.ndarray, counts: np.ndarray) -> Tally:
@@ -142,7 +146,9 @@ class Tally:
         numbers, places = np.unique(np.append(self.numbers, other.numbers), return_inverse=True)
         counts = np.bincount(places, np.append(self.counts, other.counts))
         return replace(
-            self._thinned(self.gap or other.gap, numbers, counts), levels={**other.levels, **self.levels}
+            self._thinned(self.gap or other.gap, numbers, counts),
+            levels={**other.levels, **self.levels},
+            ordered=self.ordered,
         )
 
     def settle(self, axis: Axis, n_axes: int) -> Axis:
@@ -153,11 +159,12 @@ class Tally:
             points = (
                 None if axis.factor is None else np.array([self.levels[level] for level in levels], float)
             )
-            return replace(axis, levels=tuple(levels), points=points, gap=self.gap)
+            ordered = self.ordered or axis.kind != "text" or levels != sorted(levels, key=level_order)
+            return replace(axis, levels=tuple(levels), points=points, gap=self.gap, ordered=ordered)
         count, whole = GRID_POINTS[min(n_axes, 3) - 1], not np.any(self.numbers % 1)
         exact = len(self.numbers) <= (MOST_WHOLE_NUMBERS if whole and n_axes == 1 else count)
         points = self.numbers if exact else _grid(self.numbers, self.counts, count, whole)
-        return replace(axis, points=points, gap=self.gap, exact=exact)
+        return replace(axis, points=points, gap=self.gap, exact=exact, ordered=True)
 
 
 def axes_of(components: Components, component: Component, kinds: Mapping[str, str]) -> list[Axis]:

@@ -77,6 +77,7 @@ def _axis_record(axis: Axis) -> dict[str, Any]:
         "factor": axis.factor,
         "gap": axis.gap,
         "exact": axis.exact,
+        "ordered": axis.ordered,
     }
 
 
@@ -115,7 +116,7 @@ def _background(file: Archive, design: Design, outputs: int) -> Background:
                 own = None if count is None else points[:count].reshape(count)
                 points = points[count or 0 :]
                 levels = None if levels is None and count else read_levels(levels)
-                flags = record["factor"], bool(record["gap"]), bool(record["exact"])
+                flags = record["factor"], *(bool(record[key]) for key in ("gap", "exact", "ordered"))
                 axes.append(Axis(variable, kinds.get(variable, "number"), levels, own, *flags))
             size = math.prod(shape := [len(axis) for axis in axes])
             background.known_cells[components.named[name]] = Cells(tuple(axes), shares[:size].reshape(shape))

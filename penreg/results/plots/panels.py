@@ -15,7 +15,6 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 from matplotlib.ticker import FixedLocator, MaxNLocator, NullLocator
 
-from penreg.design import level_order
 from penreg.design.additive import Axis
 from penreg.results.explaining.shapes import equal_levels, is_discrete, is_straight
 from penreg.results.plots import canvas
@@ -46,7 +45,7 @@ class Panel(ABC):
     def groups(self, side: int) -> list[tuple[str, list[int]]]:
         """The levels of one axis, with those that have the same effects joined under one name."""
         axis, effect = self.axes[side], np.moveaxis(self.effect, side, 0)
-        names, ordered = _names(axis), _has_order(axis)
+        names, ordered = _names(axis), axis.ordered
         shares = np.moveaxis(self.shares, side, 0).reshape(len(names), -1).sum(axis=1)
         if len(names) <= (MOST_NAMED if ordered and len(self.axes) == 1 else 2):
             return [(canvas.short(name, 20), [level]) for level, name in enumerate(names)]
@@ -235,7 +234,7 @@ class Bars(Panel):
     def _rows(self) -> tuple[list[tuple[str, list[int]]], int | None]:
         """Each bar's name and levels; and the place of the one for all between the extremes, if any."""
         rows = self.groups(0)
-        if _has_order(self.axes[0]):
+        if self.axes[0].ordered:
             return rows, None
         rows.sort(key=lambda row: -self.effect[row[1][0], 0])
         if len(rows) <= MOST_NAMED:
@@ -279,7 +278,7 @@ class Surface(Panel):
                 groups = [
                     (", ".join(each), [j]) for j, each in enumerate(product(*map(_names, self.axes[1:])))
                 ]
-            if len(self.axes) == 2 and not _has_order(self.axes[k]):  # like levels are put together
+            if len(self.axes) == 2 and not self.axes[k].ordered:  # like levels are put together
                 leading = np.linalg.svd(np.nan_to_num(effect), full_matrices=False)
                 scores = (leading.Vh[0] if k else leading.U[:, 0]).round(9)
                 groups = [
@@ -344,13 +343,6 @@ def _names(axis: Axis) -> list[str]:
     return [f"{each:.6g}" if isinstance(each, float) else str(each) for each in labels] + [
         "(missing)"
     ] * axis.gap
-
-
-def _has_order(axis: Axis) -> bool:
-    levels = list(axis.levels or ())
-    if axis.factor is not None or not any(isinstance(level, str) for level in levels):
-        return True
-    return levels != sorted(levels, key=level_order) or axis.kind != "text"
 
 
 def _joined(names: list[str], ordered: bool) -> str:

@@ -16,6 +16,7 @@ from penreg.design import FormulaDesign
 from penreg.design.additive import Terms
 from penreg.design.sql import DIALECTS, Dialect, LinearPredictor, Sql, case, total
 from penreg.results import prediction
+from penreg.results.description import Description
 from penreg.results.explaining.effects import background_of, with_absorbed
 from penreg.results.view import View
 
@@ -29,50 +30,54 @@ def to_sql(view: View, dialect: str, which: str, offset: Any, unseen: str, all_c
     checks.choice("unseen", unseen, ("raise", "missing", "average"))
     which = prediction.checked_which(about, which)
     _check_offset(view, offset)
-    by_class = about.family.per_class and which != "linear"
-    compared = about.family.multiclass and which != "linear"  # each class's chance then repeats the others'
-    copies = len(about.classes or ()) ** (2 if by_class or which == "class" else 1) if compared else 1
-    if (
-        size := np.count_nonzero(coefs[1:].any(axis=1)) * (copies if compared else about.outputs)
-    ) > MOST_NUMBERS:
-        raise ValueError(
-            f"The SQL would hold up to {size:,} coefficients, and the limit is {MOST_NUMBERS:,}. Choose a "
-            "larger lambda" + ', or use which="linear".' * compared + "." * (not compared)
-        )
+    _check_size(about, coefs, which)
     linear = LinearPredictor(Terms(about.design), sql, background_of(view).kinds, unseen, offset)
+    values, labels = _predictions(view, linear, coefs, which)
+    texts = [value.text() for value in linear.guarded(values, checks.flag("all_columns", all_columns))]
+    return texts[0] if labels is None else dict(zip(labels, texts, strict=True))
+
+
+def _predictions(view: View, linear: LinearPredictor, coefs: np.ndarray, which: str) -> tuple[list[Sql], Any]:
+    """An expression for each column that `predict` gives, and the labels of several."""
+    about = view.about
+    outputs, classes = range(about.outputs), about.classes or ()
 
     def lead(k: int, other: int) -> Sql:
         gap = coefs[:, k] - coefs[:, other]
         return linear.of(gap[0], gap[1:], offset=False)
 
-    outputs, labels, classes = range(about.outputs), about.output_labels, about.classes or ()
-    if by_class and which == "class":
-        values, labels = [_first_best(classes, lambda k, later: lead(k, later) >= 0)], None
-    elif by_class:
-        values = [1 / sql.of(total([1, *(_exp(lead(j, k)) for j in outputs if j != k)])) for k in outputs]
-    else:
-        values = [linear.of(coefs[0, k], coefs[1:, k]) for k in outputs]
-        if which != "linear" and about.family.multiclass:
-            below: list[Any] = [
-                0,
-                *(
-                    _logistic(-values[0].less(cut))
-                    for cut in np.ravel(view.family_params).clip(-1e300, 1e300).tolist()
-                ),
-                1,
-            ]
-            values, labels = [high - low for low, high in pairwise(below)], classes
-        elif which != "linear":
-            values = [_mean(view)(eta) for eta in values]
-        if which == "class" and about.family.multiclass:
-            values, labels = (
-                [_first_best(classes, lambda k, later, chances=values: chances[k] >= chances[later])],
-                None,
-            )
-        elif which == "class":
-            values = [case([(values[0] > 0.5, classes[1])], classes[0])]
-    texts = [value.text() for value in linear.guarded(values, checks.flag("all_columns", all_columns))]
-    return texts[0] if labels is None else dict(zip(labels, texts, strict=True))
+    if about.family.per_class and which == "class":
+        return [_first_best(classes, lambda k, later: lead(k, later) >= 0)], None
+    if about.family.per_class and which == "mean":
+        sums = (total([1, *(_exp(lead(j, k)) for j in outputs if j != k)]) for k in outputs)
+        return [1 / linear.dialect.of(each) for each in sums], classes
+    etas = [linear.of(coefs[0, k], coefs[1:, k]) for k in outputs]
+    if which == "linear":
+        return etas, about.output_labels
+    if about.family.multiclass:  # ordered classes; one that had no rows may have an infinite cut
+        cuts = view.family_params.clip(-1e300, 1e300).tolist()
+        below: list[Any] = [0, *(_logistic(-etas[0].less(cut)) for cut in cuts), 1]
+        chances = [high - low for low, high in pairwise(below)]
+        if which == "mean":
+            return chances, classes
+        return [_first_best(classes, lambda k, later: chances[k] >= chances[later])], None
+    means = list(map(_mean(view), etas))
+    if which == "mean":
+        return means, about.output_labels
+    return [case([(means[0] > 0.5, classes[1])], classes[0])], None
+
+
+def _check_size(about: Description, coefs: np.ndarray, which: str) -> None:
+    """Where classes are compared, each one's expression repeats the others'."""
+    compared = about.family.multiclass and which != "linear"
+    copies = len(about.classes or ()) ** (2 if about.family.per_class or which == "class" else 1)
+    size = np.count_nonzero(coefs[1:].any(axis=1)) * (copies if compared else about.outputs)
+    if size > MOST_NUMBERS:
+        other = ', or use which="linear"' * compared
+        raise ValueError(
+            f"The SQL would hold up to {size:,} coefficients, and the limit is {MOST_NUMBERS:,}. Choose a "
+            f"larger lambda{other}."
+        )
 
 
 def _check_offset(view: View, offset: Any) -> None:

@@ -87,7 +87,7 @@ def test_terms(database, terms):
     check(database, of_terms(terms))
 
 
-@pytest.mark.parametrize("terms", [TERMS[k] for k in (0, 1, 3, 10, 12, 13)])
+@pytest.mark.parametrize("terms", [TERMS[k] for k in (0, 1, 3, 5, 10, 12, 13)])
 def test_imputed_values_and_average_levels(database, terms):
     new = NEW.assign(
         h=NEW.h.mask(NEW.index % 7 == 0), flag=NEW.flag.astype("boolean").mask(NEW.index % 9 == 0)
@@ -239,6 +239,7 @@ def test_integers_time_zones_durations_and_float32(database):
         fitted("y ~ C(id) + k + I(k / 2) + I(at >= '2021-01-01') + scale(at) + C(month)", data),
         data,
     )
+    check(database, fitted("y ~ as.numeric(as.Date(day))", text := data.astype({"day": str})), text)
     data = data.assign(stay=data.day - data.day.min())
     for terms in (
         "as.numeric(stay, units='hours') + I(stay > 30)",
@@ -287,6 +288,10 @@ def test_a_term_without_sql_is_refused_by_name(terms, named):
 
 
 def test_other_refusals():
+    with pytest.raises(ValueError, match="takes text for a number"):
+        fitted("y ~ as.numeric(k)", DATA.astype({"k": str})).to_sql("sqlite")
+    with pytest.raises(ValueError, match="the limit is 100,000"):
+        fitted("C(k + 6 * count) ~ C(day)", family="multinomial").to_sql()
     with pytest.raises(ValueError, match="'x' and 'X' for the same column"):
         fitted("y ~ x + X", DATA.assign(X=DATA.z)).to_sql("sqlite")
     with pytest.raises(ValueError, match="probit link"):

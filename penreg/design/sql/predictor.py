@@ -17,7 +17,7 @@ from penreg.design.expressions.expression import Expression
 from penreg.design.formula_design import FormulaDesign
 from penreg.design.sql.bases import Basis, contract, interpolation, single
 from penreg.design.sql.syntax import Dialect, Inexpressible, Sql, case, chain, total
-from penreg.design.sql.translator import Translator, matches
+from penreg.design.sql.translator import Crossed, Translator, matches
 from penreg.design.terms.curves import Curve
 from penreg.design.terms.factors import MISSING_LEVEL, Factor
 from penreg.design.terms.variables import GapIndicator, Numeric, Variable
@@ -28,12 +28,26 @@ class TermRefused(ValueError):
 
 
 class Levels(NamedTuple):
-    """A factor. `gap` tells where it was imputed, and `has` whether a value is among some levels."""
+    """A factor, with its place among the predictors. `gap` tells where it was imputed."""
 
     factor: Factor
-    has: Callable[[Sequence[Any]], Sql]
-    gap: Sql | None
     position: int
+    value: Sql | Crossed
+    gap: Sql | None
+
+    def has(self, levels: Sequence[Any]) -> Sql:
+        """Whether a row has one of these levels."""
+        # Only a column of text can hold the name that the level of gaps has.
+        is_text = (
+            isinstance(self.value, Sql) and self.value.kind == "text" and MISSING_LEVEL in self.factor.levels
+        )
+        own = [level for level in levels if is_text or level != MISSING_LEVEL]
+        if self.gap is None:
+            return matches(self.value, own)
+        if MISSING_LEVEL in levels:
+            return self.gap | matches(self.value, own) if own else self.gap
+        # A function of several columns may have a value although one of them has a gap.
+        return matches(self.value, own) if own_column(self.factor) else ~self.gap & matches(self.value, own)
 
 
 class LinearPredictor:
@@ -55,7 +69,7 @@ class LinearPredictor:
             *([] if offset is None else [Expression.of_column(offset)]),
             *(formula.offsets if formula else ()),
         ]
-        required = [*self._offsets, *([self.strata.expression] if self.strata else [])]
+        required = [*self._offsets, *(each.expression for each in [*design.absorbed, self.strata] if each)]
         self.fills = {
             name: fill
             for name, fill in terms.fills.items()
@@ -96,7 +110,7 @@ class LinearPredictor:
             self._levels(self.strata, -1, "raise" if self.unseen == "raise" else "missing")
         raising = self.unseen == "raise"
         tests = [*self._complete, *(test for _, _, test in ([] if raising else self._seen))]
-        tests = list({test.node: test for test in tests}.values())
+        tests = list({test.text(): test for test in tests}.values())
         errors = [
             (
                 ~test.call("COALESCE", False),
@@ -161,43 +175,28 @@ class LinearPredictor:
     def _levels(self, factor: Factor, position: int, unseen: str) -> Levels:
         expression = factor.expression
         with _naming(expression.label):
-            gaps_are_level = (
-                not expression.code or expression.names_levels
-            ) and self.fills.keys() & expression.columns
-            translator = self._translate(expression, partial(self._column, filled=not gaps_are_level))
+            imputed = [name for name in expression.columns if name in self.fills]
+            gap = None
+            if imputed and (not expression.code or expression.names_levels):  # a gap is then a level
+                gap = chain(operator.or_, [self._column(name, filled=False).is_null() for name in imputed])
+            translator = self._translate(expression, partial(self._column, filled=gap is None))
             value = translator.translate()
-            parts = (
-                value
-                if isinstance(value, tuple)
-                else (translator.scalar(value) if isinstance(value, Basis) else value,)
-            )
-            value = value if isinstance(value, tuple) else parts[0]
-            gaps = [
-                self._column(name, filled=False).is_null()
-                for name in expression.columns
-                if name in self.fills
-            ]
-            gap = chain(operator.or_, gaps) if gaps_are_level else None
-            needed = [*translator.needed, *(part.is_known() for part in parts if not part.may_lack_level)]
-            # The level of gaps is no value of a column that holds something other than text.
-            spelt = isinstance(value, Sql) and value.kind == "text"
-
-            def has(levels: Sequence[Any]) -> Sql:
-                own = [level for level in levels if spelt or level != MISSING_LEVEL]
-                tests = [matches(value, own)] if own else []
-                return chain(
-                    operator.or_, [gap, *tests] if gap is not None and MISSING_LEVEL in levels else tests
-                )
-
-            def unless_gap(test: Sql) -> Sql:
-                return test if gap is None else gap | test
-
-            seen = unless_gap(has([level for level in factor.levels if spelt or level != MISSING_LEVEL]))
+            value = translator.scalar(value) if isinstance(value, Basis) else value
+            found = Levels(factor, position, value, gap)
             if unseen != "missing" or not own_column(factor):  # else being a level says it all
-                self._complete += [*self._inputs_known(expression), *map(unless_gap, needed)]
+                parts = value if isinstance(value, tuple) else [value]
+                needed = [*translator.needed, *(each.is_known() for each in parts if not each.may_lack_level)]
+                self._complete += self._inputs_known(expression)
+                self._complete += [test if gap is None else gap | test for test in needed]
             if unseen != "average":
+                seen = found.has(
+                    [
+                        *factor.levels,
+                        *[MISSING_LEVEL] * (gap is not None and MISSING_LEVEL not in factor.levels),
+                    ]
+                )
                 self._seen.append((expression.label, self.dialect.name_of(expression.columns[0]), seen))
-            return Levels(factor, has, gap, position)
+            return found
 
     def _product(self, parts: Sequence[Basis | Levels], coefs: np.ndarray) -> Sql | float:
         """Factors come first, and each picks what the others are multiplied by."""

@@ -102,7 +102,7 @@ class Sql:
 
     def number(self) -> Sql:
         if self.kind == "text":
-            raise Inexpressible("it computes with text")
+            raise Inexpressible("it takes text for a number. Convert the column")
         if self.kind == "bool":
             return self.cast("INTEGER", "number").double()
         return replace(self, kind="number", order=None)

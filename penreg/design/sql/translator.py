@@ -101,7 +101,7 @@ class Translator:
         return replace(value, may_lack_level=False)
 
     def number(self, value: Any) -> Sql:
-        """Return a double. Text is taken for a date, as the functions that count days take it."""
+        """Return a double. A constant that is spelled like a date counts its days."""
         if isinstance(value, Sql) or not isinstance(value, int | float):
             return self.scalar(times.days(value) if times.is_iso_text(value) else value).number()
         return self.dialect.of(float(value))
@@ -149,6 +149,8 @@ class Translator:
         x, y = (self._like(subject, each) for each in (left, right))
         if x.kind != y.kind and "bool" in (x.kind, y.kind):
             x, y = x.number(), y.number()
+        if (x.kind == "text") != (y.kind == "text"):
+            raise Inexpressible("it compares text with a time. Convert the text with as.Date")
         return _COMPARISONS[type(symbol)](x, y)
 
     def _like(self, subject: Sql, value: Any) -> Sql:
@@ -189,7 +191,7 @@ class Translator:
             keeps_time = name in ("pmin", "pmax") and is_time(arguments[0])
             return replace(result, kind=arguments[0].kind) if keeps_time else result
         if name in ("bs", "ns", "cr", "cc"):
-            return bases.spline(name, self._days(arguments[0]).number(), **keywords)
+            return bases.spline(name, self.number(arguments[0]), **keywords)
         if (method := getattr(self, f"_call_{name}", None)) is None:
             raise Inexpressible(f"SQL has nothing for {name}()")
         return method(*arguments, **keywords)
@@ -212,7 +214,7 @@ class Translator:
         return replace(self.number(x).cast("REAL", "number").double(), kind="float32")
 
     def _call_numeric(self, x: Any, units: str = "days") -> Sql:
-        days = self._days(x).number()
+        days = self.number(x)
         return days if units == "days" else days / 7 if units == "weeks" else days * _PER_DAY[units]
 
     def _call_difftime(self, time1: Any, time2: Any, units: str = "days") -> Sql:
@@ -224,11 +226,11 @@ class Translator:
         return replace(days.call("FLOOR"), kind="date")
 
     def _call_standardize(self, x: Any, mean: float, sd: float = 1.0) -> Sql:
-        centred = self._days(x).number().less(mean)
+        centred = self.number(x).less(mean)
         return centred if sd == 1 else centred / sd
 
     def _call_poly(self, x: Any, **settings: Any) -> Basis:
-        return bases.polynomials(self._days(x).number(), **settings)
+        return bases.polynomials(self.number(x), **settings)
 
     def _call_te(self, *parts: Any, constraints: Any = None) -> Basis:
         return bases.tensor_product(*map(self.basis, parts), constraints=constraints)

@@ -51,7 +51,7 @@ def _predictions(view: View, linear: LinearPredictor, coefs: np.ndarray, which: 
     if about.family.per_class and which == "mean":
         sums = (total([1, *(_exp(lead(j, k)) for j in outputs if j != k)]) for k in outputs)
         return [1 / linear.dialect.of(each) for each in sums], classes
-    etas = [linear.of(coefs[0, k], coefs[1:, k]) for k in outputs]
+    etas = [linear.of(coefs[0, k], coefs[1:, k]).written() for k in outputs]
     if which == "linear":
         return etas, about.output_labels
     if about.family.multiclass:  # ordered classes; one that had no rows may have an infinite cut

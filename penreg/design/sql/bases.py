@@ -34,6 +34,8 @@ def contract(bases: Sequence[Basis], weights: np.ndarray) -> Sql | float:
     """The weighted sum of all products of a column from each basis. `weights` has an axis for each."""
     if not bases or not weights.any():
         return float(weights.sum())
+    if len(bases) == 2 and weights.any(axis=0).sum() < weights.any(axis=1).sum():  # the shorter way round
+        bases, weights = bases[::-1], weights.T
     first, *others = bases
     if not others:
         return first.combine(weights)
@@ -62,6 +64,7 @@ def polynomials(x: Sql, degree: int, shifts: Any = None, norms: Any = None) -> B
 
 def interpolation(x: Sql, knots: np.ndarray, columns: np.ndarray) -> Basis:
     """The `columns` are given at the knots. They are straight between those, and flat beyond."""
+    x = x.written()
 
     def combine(weights: np.ndarray) -> Sql | float:
         values = columns @ weights
@@ -103,6 +106,7 @@ def piecewise(
 
     Each piece is found from its values at a few points. If `beyond` is None, the outer pieces go on.
     """
+    x = x.written()
     span = float(breaks[-1] - breaks[0]) or 1.0
     pieces = [(low, high - low, degree, x < high) for low, high in pairwise(breaks.tolist())]
     if beyond is not None:

@@ -110,7 +110,7 @@ class LinearPredictor:
             self._levels(self.strata, -1, "raise" if self.unseen == "raise" else "missing")
         raising = self.unseen == "raise"
         tests = [*self._complete, *(test for _, _, test in ([] if raising else self._seen))]
-        tests = list({test.text(): test for test in tests}.values())
+        tests = list({test.node.this: test for test in map(Sql.written, tests)}.values())
         errors = [
             (
                 ~test.call("COALESCE", False),

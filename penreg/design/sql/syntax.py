@@ -116,6 +116,15 @@ class Sql:
     def text(self) -> str:
         return str(self.node.sql(self.dialect.name))
 
+    def written(self) -> Sql:
+        """The same, turned into text once, for a value that is to be used many times.
+
+        A condition may then only be joined by AND or OR.
+        """
+        return replace(
+            self, node=exp.Var(this=replace(self, node=self.within(4 if self.kind == "bool" else 9)).text())
+        )
+
 
 class Dialect:
     def __init__(self, name: str) -> None:

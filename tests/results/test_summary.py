@@ -198,7 +198,7 @@ def test_summarizing_and_saving_load_no_heavy_library(tmp_path):
 import sys, penreg
 penreg.mcp("sepal_length ~ .", penreg.datasets.load("iris")).fit().save(sys.argv[1])
 penreg.load(sys.argv[1]).summary().as_html()
-print(penreg.__version__, sorted({"matplotlib", "statsmodels"} & set(sys.modules)))
+print(penreg.__version__, sorted({"matplotlib", "sqlglot", "statsmodels"} & set(sys.modules)))
 """
     shown = subprocess.check_output([sys.executable, "-c", script, tmp_path / "fit"], text=True)
     assert shown.split() == [penreg.__version__, "[]"]

@@ -46,3 +46,7 @@ def test_merged_levels_share_a_group_and_idle_pairs_have_no_column(res):
     assert res.term_table("g")["group"].tolist() == [2, 2, 1, 1, 1, 1]
     assert [name for name in res.explain(DATA[:1]) if ":" in name] == ["line:flag"]
     check_parts(res, DATA[:50].assign(up=lambda rows: 3 * rows.up), DATA.w)
+
+
+def test_the_path_names_terms(res):
+    assert {"s(up)", "s(bowl)"} <= {text.get_text() for text in res.plot_path().texts}

@@ -37,9 +37,13 @@ def plot(view: View, ax: Axes | None, max_labels: int, standardized: bool, respo
     columns = entered[:MOST_CURVES]
     curves = values[:, columns].toarray().T * (about.spreads[columns, None] if standardized else 1)
 
-    owners = columns if about.problem.groups is None else about.problem.groups[columns]
+    groups, owner_names = about.problem.groups, about.group_names or about.design.names
+    if groups is None and about.design.shaped:  # a curve's columns mean little one by one
+        terms = about.design.terms
+        groups, owner_names = np.repeat(np.arange(len(terms)), list(map(len, terms.values()))), list(terms)
+    owners = columns if groups is None else groups[columns]
     named = _worth_naming(owners, np.abs(curves).max(axis=1), min(max_labels, labels.capacity(ax)))
-    names = [canvas.short((about.group_names or about.design.names)[owner]) for owner in named]
+    names = [canvas.short(owner_names[owner]) for owner in named]
     axis = LambdaAxis(ax, view, labels.share_of_width(ax, names))
     x, marker = axis.place(view.lambdas), "o" if len(view.lambdas) == 1 else None
 

@@ -4,6 +4,7 @@ import pickle
 
 import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 from hypothesis import given, settings
@@ -174,6 +175,11 @@ def test_a_table_agrees_with_explain_on_its_own_rows(terms, name):
     parts = res.explain(table.index.to_frame(index=False), unseen="missing")
     assert_allclose(parts[":".join(table.index.names)], table["effect"], atol=1e-10)
     assert table["share"].sum() == pytest.approx(1)
+
+
+def test_a_grid_of_times_keeps_its_ends_to_the_nanosecond():
+    at = DATA.day.min() + pd.to_timedelta(DATA.w, "D")
+    assert ridge("bs(at, df=4)", DATA.assign(at=at)).term_table("at")["effect"].notna().all()
 
 
 def test_a_table_is_nan_where_a_term_is_undefined():

@@ -237,6 +237,8 @@ def test_integers_time_zones_durations_and_float32(database):
         data,
     )
     check(database, fitted("y ~ as.numeric(as.Date(day))", text := data.astype({"day": str})), text)
+    quarters = data.assign(day=data.day.dt.to_period("Q"))
+    check(database, fitted("y ~ C(day)", quarters), quarters.astype({"day": str}))
     data = data.assign(stay=data.day - data.day.min())
     for terms in (
         "as.numeric(stay, units='hours') + I(stay > 30)",

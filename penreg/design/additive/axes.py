@@ -22,6 +22,7 @@ GRID_POINTS = (21, 11, 5)  # for one variable, for two, and for more
 MOST_WHOLE_NUMBERS = 101  # a variable on its own lists each of so many, such as ages
 MOST_TALLIED = 1000
 MOST_CELLS = 1_000_000
+_NANOSECONDS = 86_400 * 10**9  # in a day
 
 
 def kind_of(column: Column) -> str:
@@ -61,6 +62,11 @@ class Axis:
         if self.kind == "number":
             return pd.Index(self.points)
         spans = pd.to_timedelta(np.round(self.points * 86_400e6).astype("timedelta64[us]"))
+        if (times.days(spans[[0, -1]]) != self.points[[0, -1]]).any() and np.abs(self.points).max() < 1e5:
+            whole, rest = np.divmod(self.points, 1)  # rounded, an end could fall outside a spline's range
+            spans = pd.to_timedelta(
+                whole.astype(int) * _NANOSECONDS + np.round(rest * _NANOSECONDS).astype(int)
+            )
         if self.kind == "duration":
             return spans
         dates, zone = pd.Timestamp(0, unit="us") + spans, self.kind.removeprefix("date").strip()

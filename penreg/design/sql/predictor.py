@@ -18,6 +18,7 @@ from penreg.design.formula_design import FormulaDesign
 from penreg.design.sql.bases import Basis, contract, interpolation, single
 from penreg.design.sql.syntax import Dialect, Inexpressible, Sql, case, chain, total
 from penreg.design.sql.translator import Crossed, Translator, matches
+from penreg.design.tables import times
 from penreg.design.terms.curves import Curve
 from penreg.design.terms.factors import MISSING_LEVEL, Factor
 from penreg.design.terms.variables import GapIndicator, Numeric, Variable
@@ -76,8 +77,10 @@ class LinearPredictor:
             if all(name not in each.columns for each in required)
         }
         for each in [*terms.predictors, self.strata]:
-            if isinstance(each, Factor) and (name := own_column(each)) and name not in self.kinds:
-                self.kinds[name] = _kind_of_levels(each.levels)
+            if isinstance(each, Factor) and (name := own_column(each)):
+                is_period = self.kinds.get(name) == "date" and not times.is_iso_text(each.levels)  # as 2024Q1
+                if is_period or name not in self.kinds:
+                    self.kinds[name] = _kind_of_levels(each.levels)
         self._read: dict[int, Basis | Levels] = {}
         self._complete: list[Sql] = []  # conditions for a row to have a prediction
         self._seen: list[tuple[str, Sql, Sql]] = []  # a factor's label, its first column, and a condition

@@ -70,7 +70,7 @@ def test_names_outputs_and_axes_can_be_chosen():
     assert list(panels(res.plot_terms(["z", "x"], response="r", ax=axes))) == ["z", "x"]
     x, effect = axes[0].lines[0].get_data()
     assert_allclose(np.diff(effect) / np.diff(x), res.params.loc["z", "r"])
-    assert "2 of 5 selected" in (figure := res.plot_terms(max_terms=2)).get_suptitle()
+    assert "the largest 2 of 5" in (figure := res.plot_terms(max_terms=2)).get_suptitle()
     assert [text.get_text() for text in figure.legends[0].get_texts()] == ["p", "q'", "r"]
     with pytest.raises(ValueError, match="an Axes for each of the 2 names"):
         res.plot_terms(["x", "z"], ax=axes[0])

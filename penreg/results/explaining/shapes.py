@@ -11,17 +11,17 @@ from penreg.results.explaining.effects import Effects
 from penreg.results.wording import counted, number
 
 ROUNDING = 1e-9  # of an effect's range: a smaller difference is none
-SLIGHT = 0.05  # of an effect's range: a smaller reversal is not counted as a turn
+SLIGHT = 0.05  # of an effect's range: a smaller reversal or bend is not worth a word
 
 
 def is_discrete(axis: Axis) -> bool:
     return axis.levels is not None or len(axis) - axis.gap <= 2
 
 
-def is_straight(x: np.ndarray, effect: np.ndarray) -> bool:
-    """`effect` has a first axis along `x`."""
+def is_straight(x: np.ndarray, effect: np.ndarray, within: float = 1e-6) -> bool:
+    """`effect` has a first axis along `x`. `within` is a share of its range."""
     line = effect[0] + np.multiply.outer((x - x[0]) / (x[-1] - x[0]), effect[-1] - effect[0])
-    return bool(np.abs(effect - line).max() <= 1e-6 * np.ptp(effect))
+    return bool(np.abs(effect - line).max() <= within * np.ptp(effect))
 
 
 def equal_levels(effect: np.ndarray, *, neighbours: bool = False) -> list[list[int]]:
@@ -61,7 +61,8 @@ def _of_curve(effects: Effects, component: Component, axis: Axis) -> str:
     if len(slopes) > 1:
         return "curved"
     moves = ["rises" if move > 0 else "falls" for move in _moves(effect[:, 0], SLIGHT * size)]
-    return "curved, " + (" then ".join(moves) if len(moves) <= 2 else f"{len(moves) - 1} turns")
+    kind = "nearly straight" if is_straight(x, effect, SLIGHT) else "curved"
+    return f"{kind}, " + (" then ".join(moves) if len(moves) <= 2 else f"{len(moves) - 1} turns")
 
 
 def _moves(values: np.ndarray, least: float) -> list[int]:

@@ -58,11 +58,14 @@ def brief(value: float, digits: int = 2) -> str:
 class _RatioLocator(Locator):
     def __call__(self) -> Any:
         low, high = np.clip(self.axis.get_view_interval(), -300, 300)  # type: ignore[union-attr]
-        if high - low < 1.4:
+        if high - low < 1.0:
             ratios = np.asarray(
                 MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]).tick_values(np.exp(low), np.exp(high))
             )
             return np.log(ratios[ratios > 0])
+        if high - low < 2.2:
+            ratios = np.outer(10.0 ** (np.arange(2) + low // np.log(10)), [1, 1.5, 2, 3, 5, 7])
+            return np.log(ratios.ravel())
         bases = [2.0, 3.0, *10.0 ** np.arange(1, 100)]
         base = next(each for each in bases if (high - low) / np.log(each) < 6)
         powers = np.arange(np.ceil(low / np.log(base)), high / np.log(base))

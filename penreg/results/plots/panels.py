@@ -131,7 +131,7 @@ class Curve(Panel):
             "color": WEIGHT,
             "linewidth": 0,
             "transform": ax.get_xaxis_transform(),
-            "zorder": 0.4,
+            "zorder": 0.6,
         }
         if len(points) > 1 and (axis.exact or axis.levels is not None):
             half = max(0.42 * np.diff(shown).min(), np.ptp(shown) / 300)

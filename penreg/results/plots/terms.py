@@ -77,7 +77,7 @@ def plot(view: View, names: Any, max_terms: int, response: Any, ax: Any) -> Figu
         if about.output_labels and len(outputs) > 1
     ]
     if given is None:
-        cut = f" ({len(terms):,} of {len(ranked):,} selected)" * (len(terms) < len(ranked))
+        cut = f" (the largest {len(terms):,} of {len(ranked):,})" * (len(terms) < len(ranked))
         figure.suptitle(
             canvas.short(quantity, 36 * min(len(terms), 3)) + cut, x=0.008, ha="left", **canvas.LITERAL
         )

@@ -34,7 +34,14 @@ class Case:
 
     @property
     def intercept(self):
-        return self.wants_intercept and not self.family.survival
+        return self.wants_intercept and self.family.intercept
+
+    def given(self, res, lambda_=None):
+        """With the family's parameters as a fit found them."""
+        if self.family.make is None:
+            return self
+        params = tuple((res if lambda_ is None else res.at(lambda_)).family_params)
+        return self.but(family=self.family._replace(likelihood=self.family.make(*params), example=params))
 
     def rows(self, which):
         by_row = {name: getattr(self, name) for name in ("X", "y", "weights", "offset", "strata")}

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import gammaln, ndtr, ndtri
 
 
 def x_log_ratio(a, b):
@@ -16,6 +16,8 @@ def x_log_ratio(a, b):
 
 
 class Likelihood:
+    curvature = None  # a constant that stands in for the information, in rescaling
+
     def hessian(self, rows, eta):
         return np.diag(self.information(rows, eta).ravel())
 
@@ -77,15 +79,29 @@ class PartialLikelihood(Likelihood):
     efron: bool
     mean = staticmethod(np.exp)
 
+    def _lingering(self, rows, time, same):
+        """Fine and Gray's weight, at each event, of the rows that a competing event (status 2) has ended."""
+        stop, status = rows.y[:, -2:].T
+        if not (status == 2).any():
+            return 0.0
+        strata = np.zeros(len(stop)) if rows.strata is None else rows.strata
+        alike = strata[:, None] == strata
+        lost = (alike & (stop == stop[:, None])) @ (rows.w * (status == 0))
+        stays = 1 - lost / np.maximum((alike & (stop >= stop[:, None])) @ rows.w, 1e-300)
+        first = ~np.tril(alike & (stop == stop[:, None]), -1).any(axis=1)
+        followed = np.where(alike & first & (stop < stop[:, None]), stays, 1).prod(axis=1)
+        at_event = followed[(status == 1) * rows.w > 0, None]
+        return (same & (status == 2) & (stop < time)) * at_event / np.maximum(followed, 1e-300)
+
     def _shares(self, rows, eta):
         """For each event: its weight, each row's share of its denominator, and that denominator's log."""
-        stop, event = rows.y[:, -2], rows.y[:, -1] * rows.w > 0
+        stop, event = rows.y[:, -2], (rows.y[:, -1] == 1) * rows.w > 0
         start = rows.y[:, 0] if rows.y.shape[1] == 3 else np.full(len(stop), -np.inf)
         strata = np.zeros(len(stop)) if rows.strata is None else rows.strata
         time, same = stop[event, None], strata[event, None] == strata
         at_risk, tied = same & (start < time) & (time <= stop), same & event & (stop == time)
         count, earlier = tied.sum(axis=1), np.tril(tied[:, event], -1).sum(axis=1)
-        present = at_risk - self.efron * (earlier / count)[:, None] * tied
+        present = at_risk + self._lingering(rows, time, same) - self.efron * (earlier / count)[:, None] * tied
         logs = np.where(present * rows.w > 0, eta[:, 0], -np.inf)
         largest = logs.max(axis=1)
         risks = present * rows.w * np.exp(logs - largest[:, None])
@@ -94,11 +110,11 @@ class PartialLikelihood(Likelihood):
 
     def loss(self, rows, eta):
         masses, _, logs = self._shares(rows, eta)
-        return masses @ logs - (rows.w * rows.y[:, -1]) @ eta[:, 0]
+        return masses @ logs - (rows.w * (rows.y[:, -1] == 1)) @ eta[:, 0]
 
     def slope(self, rows, eta):
         masses, shares, _ = self._shares(rows, eta)
-        return (masses @ shares - rows.w * rows.y[:, -1])[:, None]
+        return (masses @ shares - rows.w * (rows.y[:, -1] == 1))[:, None]
 
     def information(self, rows, eta):
         masses, shares, _ = self._shares(rows, eta)
@@ -134,6 +150,75 @@ def negative_binomial(alpha):
         return x_log_ratio(y, mu) - x_log_ratio(y + 1 / alpha, mu + 1 / alpha)
 
     return Counts(np.exp, np.exp, lambda mu: 1 + alpha * mu, half_deviance)
+
+
+def full_negative_binomial(alpha):
+    """With the terms in alpha, and measured from Poisson's saturated fit."""
+    if alpha < 1e-7:
+        return POISSON
+
+    def half_deviance(y, mu):
+        own = gammaln(y + 1 / alpha) - gammaln(1 / alpha) + y * np.log(alpha)
+        return x_log_ratio(y, mu) - y - own + (y + 1 / alpha) * np.log1p(alpha * mu)
+
+    return Counts(np.exp, np.exp, lambda mu: 1 + alpha * mu, half_deviance)
+
+
+@dataclass(frozen=True)
+class OfResiduals(Likelihood):
+    """The functions are of y - eta."""
+
+    value: Callable
+    rise: Callable
+    curvature: float
+    mean = staticmethod(np.positive)
+
+    def loss(self, rows, eta):
+        return rows.w @ self.value(rows.y - eta[:, 0])
+
+    def slope(self, rows, eta):
+        return -(rows.w * self.rise(rows.y - eta[:, 0]))[:, None]
+
+    def information(self, rows, eta):
+        return self.curvature * rows.w[:, None]
+
+
+def huber(delta, scale):
+    def value(r):
+        return np.where(abs(r) <= delta, r**2 / 2, delta * abs(r) - delta**2 / 2)
+
+    return OfResiduals(value, lambda r: np.clip(r, -delta, delta), 1.0)
+
+
+def quantile(tau, bandwidth, scale):
+    return OfResiduals(
+        lambda r: tau * r + bandwidth * np.logaddexp(0, -r / bandwidth),
+        lambda r: tau - logistic(-r / bandwidth),
+        np.exp(-(ndtri(tau) ** 2) / 2) / np.sqrt(2 * np.pi) / scale,
+    )
+
+
+class CumulativeLogit(Likelihood):
+    """y holds the classes 0, 1, and so on."""
+
+    def __init__(self, *cuts):
+        self.cuts = np.array([-np.inf, *cuts, np.inf])
+
+    def mean(self, eta):
+        return np.diff(logistic(self.cuts - eta), axis=1)
+
+    def _ends(self, rows, eta):
+        return logistic(self.cuts[rows.y] - eta[:, 0]), logistic(self.cuts[rows.y + 1] - eta[:, 0])
+
+    def loss(self, rows, eta):
+        low, high = self._ends(rows, eta)
+        return -rows.w @ np.log(np.where(rows.w > 0, high - low, 1))
+
+    def slope(self, rows, eta):
+        return (rows.w * (1 - np.add(*self._ends(rows, eta))))[:, None]
+
+    def information(self, rows, eta):
+        return (rows.w * sum(end * (1 - end) for end in self._ends(rows, eta)))[:, None]
 
 
 def tweedie(power):

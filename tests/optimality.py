@@ -29,7 +29,7 @@ class Block(NamedTuple):
 def blocks_of(case):
     """The blocks that can be nonzero. The rest are constant, or kept out."""
     w, p = case.w / case.w.sum(), case.X.shape[1]
-    X = case.X - (w @ case.X if case.intercept or case.family.survival else 0)
+    X = case.X - (w @ case.X if case.intercept or not case.family.intercept else 0)
     spreads = np.sqrt(w @ X**2)
     varies = spreads > 1e-13 * np.sqrt(w @ case.X**2)
     labels = np.arange(p) if case.groups is None else np.asarray(case.groups)
@@ -73,7 +73,7 @@ def stretch_of(case, block, information):
     """Adaptive rescaling's v."""
     if not case.rescale or case.family.options["family"] == "gaussian":
         return 1.0
-    return (block.basis.T**2 @ information).mean()
+    return case.family.likelihood.curvature or (block.basis.T**2 @ information).mean()
 
 
 def block_residual(case, block, raw, gradient, stretch, lambda_):
@@ -124,19 +124,37 @@ def coefficient_path(case, res):
     return path if case.intercept else np.pad(path, [(0, 0), (1, 0), (0, 0)])
 
 
-def kkt_residuals(case, lambdas, path):
-    """At each lambda, the worst violation over the largest gradient at the null model."""
-    blocks, likelihood, weight = list(blocks_of(case)), case.family.likelihood, case.w.sum()
+def slope_in_params(case, eta):
+    """The largest of the loss's, in the family's estimated parameters. One that is 0 is at its bound."""
+    make, params, slopes = case.family.make, np.array(case.family.example), [0.0]
+    for step in np.eye(len(params)) if case.family.estimates else ():
+        losses = [
+            make(*(params + k * 1e-4 * step)).loss(case, eta)
+            for k in ((-2, -1, 1, 2) if params @ step else (0, 1))
+        ]
+        slopes.append(abs(np.dot([1, -8, 8, -1], losses)) / 12 if params @ step else losses[0] - losses[1])
+    return max(slopes) / 1e-4 / case.w.sum()
+
+
+def kkt_residuals(case, lambdas, path, res=None):
+    """At each lambda, the worst violation over the largest gradient at the null model.
+
+    A family's own parameters are read from `res`.
+    """
+    case = case if res is None else case.given(res, res.lambdas[0])
+    blocks, weight = list(blocks_of(case)), case.w.sum()
     unused = np.setdiff1d(np.arange(case.X.shape[1]), [j for block in blocks for j in block.columns])
     spreads = [block.spread for block in blocks]
     scale = max(null_gradients(case, blocks) / spreads)
     if scale < 1e-9:  # every column is free
         scale = max(null_gradients(case, [block._replace(factor=1) for block in blocks]) / spreads)
     worst = []
-    for lambda_, coefs in zip(lambdas, path, strict=True):
-        eta = linear_predictor(case, coefs)
+    for k, (lambda_, coefs) in enumerate(zip(lambdas, path, strict=True)):
+        case = case.given(res, res.lambdas[k]) if case.family.estimates else case
+        eta, likelihood = linear_predictor(case, coefs), case.family.likelihood
         slope, information = likelihood.slope(case, eta) / weight, likelihood.information(case, eta) / weight
         found = [np.linalg.norm(slope.sum(axis=0)) * case.intercept, np.inf if coefs[1 + unused].any() else 0]
+        found.append(slope_in_params(case, eta) / 10)  # differences keep fewer digits
         for block in blocks:
             raw, stretch = coefs[1 + block.columns], stretch_of(case, block, information)
             found.append(block_residual(case, block, raw, block.basis.T @ slope, stretch, lambda_))
@@ -145,5 +163,5 @@ def kkt_residuals(case, lambdas, path):
 
 
 def assert_optimal(case, res):
-    residuals = kkt_residuals(case, res.lambdas, coefficient_path(case, res))
+    residuals = kkt_residuals(case, res.lambdas, coefficient_path(case, res), res)
     assert residuals.max() <= CERTIFIED, f"KKT residuals by lambda: {residuals}"

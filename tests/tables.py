@@ -1,11 +1,13 @@
 """The tables that drive the shared tests. A new class gets those tests by adding a row here."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from statsmodels.genmod import families
 
+from penreg.families import FineGray, Quantile, Tweedie
 from penreg.penalties import MCP, SCAD, ElasticNet, Heaviside, Lasso, Ridge
 from tests import likelihoods
 
@@ -34,10 +36,21 @@ class FamilyRow(NamedTuple):
     outputs: int = 1
     takes_offset: bool = True
     stratified: bool = False
+    make: Callable | None = None  # the likelihood from `family_params`, for a family that has them
+    example: tuple = ()  # those of `likelihood`
+    estimates: bool = False  # they minimize the loss at each lambda
+
+    @classmethod
+    def with_params(cls, name, family, make, example, draw, **more):
+        return cls(name, {"family": family}, make(*example), draw, make=make, example=example, **more)
 
     @property
     def survival(self):
-        return self.options["family"] == "cox"
+        return isinstance(self.likelihood, likelihoods.PartialLikelihood)
+
+    @property
+    def intercept(self):
+        return not isinstance(self.likelihood, likelihoods.PartialLikelihood | likelihoods.CumulativeLogit)
 
     def __repr__(self):
         return self.name
@@ -45,6 +58,18 @@ class FamilyRow(NamedTuple):
 
 def measurements(rng, eta):
     return 2 + rng.normal(eta)
+
+
+def with_outliers(rng, eta):
+    return 2 + eta + rng.standard_t(3, len(eta))
+
+
+def ratings(rng, eta):
+    return np.digitize(rng.logistic(eta), [-1, 0, 1.2])
+
+
+def overdispersed_counts(rng, eta):
+    return rng.poisson(rng.gamma(2, np.exp(eta))).astype(float)
 
 
 def coin_flips(rng, eta):
@@ -80,6 +105,11 @@ def late_entries(rng, eta):
     return np.column_stack([start, start + duration, event])
 
 
+def competing_times(rng, eta):
+    times, event = tied_times(rng, eta).T
+    return np.column_stack([times, event * rng.choice([1, 1, 2], len(eta))])
+
+
 EFRON, BRESLOW = likelihoods.PartialLikelihood(efron=True), likelihoods.PartialLikelihood(efron=False)
 
 FAMILIES = [
@@ -102,5 +132,22 @@ FAMILIES = [
         "negbin", {"family": families.NegativeBinomial(alpha=0.5)}, likelihoods.negative_binomial(0.5), counts
     ),
     FamilyRow("tweedie", {"family": families.Tweedie(var_power=1.5)}, likelihoods.tweedie(1.5), claims),
+    FamilyRow("compiled-tweedie", {"family": Tweedie(1.3)}, likelihoods.tweedie(1.3), claims),
+    FamilyRow("fine-gray", {"family": FineGray(1), "ties": "breslow"}, BRESLOW, competing_times),
+    FamilyRow.with_params("huber", "huber", likelihoods.huber, (1.2, 1.0), with_outliers),
+    FamilyRow.with_params(
+        "quantile", Quantile(0.6), partial(likelihoods.quantile, 0.6), (0.3, 1.0), with_outliers
+    ),
+    FamilyRow.with_params(
+        "overdispersed",
+        "negative_binomial",
+        likelihoods.full_negative_binomial,
+        (0.5,),
+        overdispersed_counts,
+        estimates=True,
+    ),
+    FamilyRow.with_params(
+        "ordinal", "ordinal", likelihoods.CumulativeLogit, (-1.0, 0.0, 1.2), ratings, estimates=True
+    ),
 ]
 FAMILY_NAMED = {row.name: row for row in FAMILIES}

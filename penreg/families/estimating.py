@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -22,6 +22,11 @@ class Estimating(Family):
     Its slope in eta is that with the parameters held at their best, so the certificate covers both.
     Finding them takes all the rows. Once `at` has fixed them, the loss is by rows again.
     """
+
+    unfixed: Family | None = field(default=None, kw_only=True, repr=False, compare=False)  # before `at`
+
+    def _fixed(self, **parameters: Any) -> Self:
+        return replace(self, unfixed=self if self.n_estimated else self.unfixed, **parameters)
 
     @property
     def by_rows(self) -> bool:  # type: ignore[override]

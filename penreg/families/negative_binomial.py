@@ -7,7 +7,7 @@ log(1 + alpha j) over j < y. Written so, it is accurate down to alpha = 0, where
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -104,7 +104,9 @@ class NegativeBinomial(Estimating, Poisson):
         return f"alpha {self.alpha:.4g}"
 
     def at(self, parameters: np.ndarray) -> Self:
-        return replace(self, alpha=parameters[:, :, None] if parameters.ndim > 1 else parameters[0])
+        if not self.n_estimated:
+            return self
+        return self._fixed(alpha=parameters[:, :, None] if parameters.ndim > 1 else parameters[0])
 
     def variance(self, mean: np.ndarray) -> np.ndarray:
         return mean + self.alpha * mean * mean

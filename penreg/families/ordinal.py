@@ -7,7 +7,7 @@ is two logistic losses and a term in the gap alone, and the Hessian in the cuts 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any, Self
 
@@ -65,7 +65,7 @@ class Ordinal(Estimating):
         return len(self.labels or (0, 1)) - 1 if self.cuts is None else 0
 
     def at(self, parameters: np.ndarray) -> Self:
-        return replace(self, cuts=parameters)
+        return self._fixed(cuts=parameters)
 
     def classes(self, outcome: Outcome) -> tuple[Any, ...]:
         self.check_shape(outcome)

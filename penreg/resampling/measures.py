@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import cast
 
 import numpy as np
 
-from penreg.families import Ordinal, Quantile
+from penreg.families import Quantile
 from penreg.fitting.ranking import concordant_pairs, ordered_pairs
 from penreg.matrices import wrap
 from penreg.penalties import Lasso
@@ -125,7 +124,7 @@ def _calibration_slope(found: Predictions) -> float:
 def _regression(found: Predictions, column: np.ndarray | None, offset: np.ndarray | None) -> Path | None:
     """The unpenalized fit on an intercept and at most one column; None if there is no finite one."""
     values = np.zeros(len(found.weights)) if column is None else column
-    family = replace(found.family, cuts=None) if isinstance(found.family, Ordinal) else found.family
+    family = getattr(found.family, "unfixed", None) or found.family  # its parameters are estimated again
     sample = Sample(family, wrap(values[:, None].copy()), found.y, found.weights, offset, found.strata)
     problem = Problem(Lasso(), intercept=found.family.intercept)
     try:

@@ -21,7 +21,7 @@ def deviance(case, coefs):
 
 
 def concordance(case, eta):
-    stop, event = case.y[:, -2], case.y[:, -1] > 0
+    stop, event = np.where(case.y[:, -1] == 2, np.inf, case.y[:, -2]), case.y[:, -1] == 1
     start = case.y[:, 0] if case.y.shape[1] == 3 else np.full(len(stop), -np.inf)
     time, strata = stop[:, None], np.zeros(len(stop)) if case.strata is None else case.strata
     outlasts = (stop > time) | (stop == time) & ~event
@@ -37,10 +37,10 @@ def score(case, scoring, coefs):
         return roc_auc_score(case.y, eta[:, 0], sample_weight=case.w)
     if scoring == "concordance":
         return concordance(case, eta)
-    mean, several = case.family.likelihood.mean(eta), case.family.name == "multinomial"
+    mean, several = case.family.likelihood.mean(eta), case.family.name in ("multinomial", "ordinal")
     if scoring == "class":
         return np.average((mean.argmax(axis=1) if several else mean[:, 0] > 0.5) != case.y, weights=case.w)
-    observed = np.eye(3)[case.y] if several else case.y.reshape(mean.shape)
+    observed = np.eye(mean.shape[1])[case.y] if several else case.y.reshape(mean.shape)
     return np.average(abs(observed - mean).sum(axis=1), weights=case.w)
 
 
@@ -56,7 +56,8 @@ def looped(case, splits, lambdas, scoring="deviance", repeats=1):
             added = [deviance(both, coefs) + saturated for coefs in coefficient_path(case, fit)]
             scores.append((added - fit.path["deviance"].to_numpy()) / held.w.sum())
         else:
-            scores.append([score(held, scoring, coefs) for coefs in coefficient_path(case, fit)])
+            fits = zip(fit.lambdas, coefficient_path(case, fit), strict=True)
+            scores.append([score(held.given(fit, lambda_), scoring, coefs) for lambda_, coefs in fits])
         weights.append(held.w.sum())
     mean = np.average(scores, axis=0, weights=weights)
     return mean, np.sqrt(
@@ -75,10 +76,10 @@ def assert_same_curve(res, curve):
 SCORED = [(family, "deviance") for family in FAMILIES] + [
     (name, scoring)
     for scoring, names in {
-        "mae": "gaussian responses binomial poisson multinomial tweedie",
-        "class": "binomial probit multinomial",
+        "mae": "gaussian responses binomial poisson multinomial tweedie ordinal",
+        "class": "binomial probit multinomial ordinal",
         "auc": "binomial probit",
-        "concordance": "cox late-entry",
+        "concordance": "cox late-entry fine-gray",
     }.items()
     for name in names.split()
 ]

@@ -29,6 +29,7 @@ def test_derivatives_are_those_of_the_deviance(family):
     case, plain = simulate(family, n=30, weighted=True), family.likelihood
     eta = np.random.default_rng(1).normal(size=(30, family.outputs))
     own = checked_family(family.options["family"], family.options.get("ties"))
+    own = own.at(np.array(family.example))
     target = own.prepare(case.model()._training.y, case.weights, case.strata)
     slope, information = own.derivatives(target, eta.T[None].copy(), True)
 
@@ -37,10 +38,14 @@ def test_derivatives_are_those_of_the_deviance(family):
         slope[0].T.ravel(), differences(lambda at: own.deviance(target, at.T) / 2, eta), atol=1e-7
     )
     assert_allclose(slope[0].T, plain.slope(case, eta), atol=1e-12)
+    if plain.curvature:  # it is the loss's own, but for a floor
+        curvature = differences(lambda at: plain.slope(case, at).ravel(), eta).diagonal()
+        assert_allclose(information[0, 0], curvature, atol=1e-2)
+        return
     assert_allclose(information[0].T, plain.information(case, eta), atol=1e-12)
 
     # The information is the curvature where the response equals its mean, or anywhere if it ignores y.
-    expected = case if family.survival or family.name == "multinomial" else case.but(y=plain.mean(eta))
+    expected = case if family.survival or own.multiclass else case.but(y=plain.mean(eta))
     curvature = differences(lambda at: plain.slope(expected, at).ravel(), eta)
     assert_allclose(plain.hessian(case, eta), curvature, atol=1e-7)
     assert_allclose(information[0].T.ravel(), curvature.diagonal(), atol=1e-7)
@@ -87,5 +92,5 @@ def test_the_check_notices_a_small_error(family, penalty):
     case = simulate(family, penalty=penalty)
     res = case.fit(n_lambdas=5)
     path = coefficient_path(case, res)
-    assert kkt_residuals(case, res.lambdas * 0.999, path)[0] > 1e-6
-    assert kkt_residuals(case, res.lambdas, path * 1.001)[1:].min() > 1e-6
+    assert kkt_residuals(case, res.lambdas * 0.999, path, res)[0] > 1e-6
+    assert kkt_residuals(case, res.lambdas, path * 1.001, res)[1:].min() > 1e-6

@@ -7,12 +7,13 @@ where those are installed. Times are CPU seconds on one thread, the best of thre
 import argparse
 import time
 from functools import partial
+from itertools import product
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 import penreg
-from penreg.families import FineGray
+from penreg.families import FineGray, Quantile
 from penreg.penalties import MCP, Lasso
 
 SHAPES = [(1000, 20), (10_000, 100), (50_000, 20), (300, 3000)]
@@ -119,6 +120,39 @@ def against_glum():
         )
 
 
+def outliers(draws=20):
+    print("MCP on 300 x 50 with 10 effects: mean effects found, false selections, and coefficient error")
+    truth = np.append(np.tile([0.35, -0.35], 5), np.zeros(40))
+    for family, share, rule in product(["gaussian", "huber"], [0, 0.1], ["min", "1se"]):
+        found = []
+        for seed in range(draws):
+            X, rng = simulate(300, 50, seed)[0], np.random.default_rng([seed, 1])
+            y = X @ truth + rng.normal(size=300) + rng.uniform(20, 60, 300) * (rng.random(300) < share)
+            res = penreg.Model(y, X, penalty=MCP(), family=family).fit(
+                cv=5, select=rule, n_lambdas=40, lambda_min_ratio=0.05, n_jobs=1
+            )
+            slopes = res.params.to_numpy()[1:]
+            found.append(
+                [np.count_nonzero(slopes[:10]), np.count_nonzero(slopes[10:]), np.linalg.norm(slopes - truth)]
+            )
+        print(f"  {family:<9} {share:>4.0%} outliers, {rule}: {np.mean(found, axis=0).round(2)}")
+
+
+def levels(draws=8):
+    print("Share of new responses under a lasso's fitted quantile; skewed noise whose spread varies")
+    for (n, p), tau in product([(2000, 20), (200, 20), (200, 100)], [0.1, 0.5, 0.9]):
+        shares = []
+        for seed in range(draws):
+            rng = np.random.default_rng(seed)
+            X = rng.uniform(size=(n + 5000, p))
+            y = 2 * X[:, 0] - 2 * X[:, 1] + (0.5 + X[:, 2]) * rng.exponential(size=len(X))
+            res = penreg.Model(y[:n], X[:n], penalty=Lasso(), family=Quantile(tau)).fit(
+                cv=5, n_lambdas=20, lambda_min_ratio=0.1, n_jobs=1
+            )
+            shares.append((y[n:] <= res.predict(X[n:])).mean())
+        print(f"  {n:>5} x {p:<4} tau {tau}: {np.mean(shares):.3f}")
+
+
 if __name__ == "__main__":
     parts = {
         "lasso": partial(against_relatives, Lasso()),
@@ -126,10 +160,15 @@ if __name__ == "__main__":
         "growth": growth,
         "scikit-learn": against_scikit_learn,
         "glum": against_glum,
+        "outliers": outliers,
+        "levels": levels,
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--parts", nargs="+", choices=parts, default=[name for name in parts if name != "mcp"]
+        "--parts",
+        nargs="+",
+        choices=parts,
+        default=[name for name in parts if name not in ("mcp", "outliers", "levels")],
     )
     with threadpool_limits(1):
         for name in parser.parse_args().parts:

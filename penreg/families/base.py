@@ -201,7 +201,7 @@ class Family(ABC):
 
     def check_shape(self, outcome: Outcome, several: bool = False) -> None:
         if outcome.survival:
-            raise ValueError(f'A Surv(...) response needs family="cox", not {self.name}.')
+            raise ValueError(f'A Surv(...) response needs family="cox" or FineGray, not {self.name}.')
         if outcome.values.shape[1] > 1 and not several:
             raise ValueError(
                 f"The {self.name} family takes one response, but got {outcome.name}. Fit each on its own; "

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from penreg import checks
+from penreg.families import FineGray
 from penreg.fitting.solutions import Solutions
 from penreg.resampling import conformal
 from penreg.results import prediction
@@ -26,9 +27,8 @@ def residual_quantiles(view: View, solutions: Solutions) -> np.ndarray | None:
 def table(view: View, data: Any, level: float, offset: Any, unseen: str) -> pd.DataFrame:
     about, level = view.about, checks.number("level", level, above=0, below=1)
     if about.family.response_range is None:
-        instead = (
-            "predict_survival()" if about.family.survival else "predict(), which gives each class's chance"
-        )
+        curves = "predict_incidence()" if isinstance(about.family, FineGray) else "predict_survival()"
+        instead = curves if about.family.survival else "predict(), which gives each class's chance"
         raise ValueError(
             f"predict_interval() is for a measured response, not {about.family.name}. Use {instead}."
         )

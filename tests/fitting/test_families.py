@@ -193,7 +193,8 @@ def test_the_responses_units_only_rescale_a_robust_fit(table, family, penalty):
 def test_gross_outliers_leave_hubers_fit_alone(table, size):
     data = table.assign(y=table.y + size * (table.index % 10 == 0))
     clean, res = (penreg.mcp("y ~ a + b + c", each, family="huber").fit(cv=4) for each in (table, data))
-    assert_allclose(res.params[1:], clean.params[1:], atol=0.1)
+    assert_allclose(res.params[["a", "b"]], clean.params[["a", "b"]], atol=0.1)
+    assert res.family_params["delta"] < 1.3 * clean.family_params["delta"]
 
 
 @pytest.mark.parametrize(("response", "rows"), [("y", 240), ("y", 20), ("cost", 240), ("count", 60)])

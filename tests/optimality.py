@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from penreg.penalties import MCP, SCAD, Heaviside
+from penreg.penalties import MCP, SCAD, Heaviside, Lasso
 from tests.likelihoods import logistic
 
 CERTIFIED = 1e-6
@@ -141,7 +141,7 @@ def kkt_residuals(case, lambdas, path, res=None):
 
     A family's own parameters are read from `res`.
     """
-    case = case if res is None else case.given(res, res.lambdas[0])
+    case = case.given(case.but(penalty=Lasso()).fit(n_lambdas=1) if case.family.estimates else res)
     blocks, weight = list(blocks_of(case)), case.w.sum()
     unused = np.setdiff1d(np.arange(case.X.shape[1]), [j for block in blocks for j in block.columns])
     spreads = [block.spread for block in blocks]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -40,7 +39,10 @@ def residual_quantiles(fit: Fit, solutions: Solutions) -> np.ndarray:
     def visit(folds: SampleFolds, fold: int, paths: list[Path]) -> tuple[np.ndarray, np.ndarray]:
         rows = folds.splits.held_out(fold)
         rows = rows[np.linspace(0, len(rows) - 1, int(np.ceil(share * len(rows)))).astype(int)]
-        part, residuals = sample.subset(rows), np.full((len(lambdas), setting.outputs, len(rows)), np.nan)
+        part, residuals = (
+            folds.sample.subset(rows),
+            np.full((len(lambdas), setting.outputs, len(rows)), np.nan),
+        )
         family = part.family.at(paths[0].family_params)
         mean = family.mean(np.concatenate(list(passes.linear_predictors(part, paths[0].segments))))
         residuals[: len(mean)] = np.nan_to_num((part.y - mean) / np.sqrt(family.variance(mean)))
@@ -49,8 +51,9 @@ def residual_quantiles(fit: Fit, solutions: Solutions) -> np.ndarray:
     found = []
     with parallel.threads(plan.threads):
         for splits in run.splits:
-            folds = SampleFolds(sample, splits)
-            found += FoldPaths(sample, folds).each(run.problem, plan, lambdas, partial(visit, folds))
+            found += FoldPaths(sample, SampleFolds(sample, splits)).each_coded(
+                run.problem, plan, lambdas, visit
+            )
     residuals, rows = (np.concatenate(parts, axis=-1) for parts in zip(*found, strict=True))
     weights = np.ones(len(rows)) if sample.weights is None else sample.weights[rows]
     count = len(np.unique(rows))

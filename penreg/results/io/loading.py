@@ -165,6 +165,7 @@ def _description(file: Archive, design: Design) -> Description:
         bounds=optional("columns/bounds", "f", 2),
         groups=groups,
         scale_groups=design.scale_groups,
+        searched=design.searched,
         absorbs=bool(design.absorbed),
         swaps=file.newer("options.swaps", False, bool),
     )

@@ -104,6 +104,17 @@ def panel(rng, firms, years, family="gaussian"):
     return fitted(response(rng, eta, family), x, family, "absorb(firm) + absorb(year)", more), FIVE, firm
 
 
+def curved(rng):
+    """The treatment and the response both bend with z."""
+    x, z = autoregressive(rng, 400, 100, 0.3), rng.uniform(-2, 2, 400)
+    x[:, 0] += 1.5 * np.cos(2 * z)
+    return (
+        fitted(response(rng, 0.5 * x[:, 0] + np.cos(2 * z), "gaussian"), x, terms="s(z)", more={"z": z}),
+        [0.5],
+        None,
+    )
+
+
 DESIGNS = {
     "gaussian, 200 x 50": partial(neighbours, n=200, p=50),
     "gaussian, 200 x 400": partial(neighbours, n=200, p=400),
@@ -122,6 +133,7 @@ DESIGNS = {
     "treatment, 5 confounders": treatment,
     "treatment, 40 unequal clusters": partial(treatment, sites=40),
     "treatment given by cluster, 10 unequal clusters": partial(treatment, sites=10, dose_within=0),
+    "treatment, confounded through s(z)": curved,
     "gaussian panel, 100 x 4, serial noise": partial(panel, firms=100, years=4),
     "Poisson panel, 100 x 4": partial(panel, firms=100, years=4, family="poisson"),
     "binomial panel, 60 x 12": partial(panel, firms=60, years=12, family="binomial"),
@@ -154,12 +166,12 @@ def idle_factor(rng, n, levels, family="gaussian", sites=0, uneven=False):
     return fitted(y, x, family, "C(g)", {"g": g}).test_terms("g", cluster=site)["pvalue"].iloc[0]
 
 
-def idle_spline(rng, shape=np.positive):
+def idle_spline(rng, shape=np.positive, term="bs(z, df=5)"):
     x = autoregressive(rng, 300, 100, 0.5)
     fit = fitted(
         response(rng, x[:, :5] @ FIVE, "gaussian"),
         x,
-        terms="bs(z, df=5)",
+        terms=term,
         more={"z": shape(x[:, 0] + rng.standard_normal(300))},
     )
     return fit.test_terms("z")["pvalue"].iloc[0]
@@ -175,6 +187,7 @@ TERMS = {
     "6 levels, Cox, 300 rows": partial(idle_factor, n=300, levels=6, family="cox"),
     "spline of 5 columns, 300 rows": idle_spline,
     "the same, of a lognormal variable": partial(idle_spline, shape=np.exp),
+    "s(z), 300 rows": partial(idle_spline, term="s(z)"),
 }
 
 

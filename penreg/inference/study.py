@@ -47,7 +47,7 @@ class Study:
         levels = (
             sample.absorbed.rank() + 1 if sample.absorbed else sum(each.max() + 1 for each in self.factors)
         )
-        self.df = self.n - int(levels)
+        self.df, self.events = self.n - int(levels), count_events(sample)
         offset = np.zeros(self.n) if sample.offset is None else sample.offset
         self.null = self.curvature(offset + (loss.origin + loss.start)[0])
 
@@ -69,12 +69,11 @@ class Study:
         return self.tile.values[columns]
 
     @cached_property
-    def events(self) -> int:
-        """The rows that limit the size of a model: events, the rarer class, or positive responses."""
-        kinds = self.family.kinds(self.sample.y)
-        return min(
-            int(np.count_nonzero(kinds)) or self.n, self.n - int(np.count_nonzero(kinds == 2)) or self.n
-        )
+    def means(self) -> np.ndarray:
+        """Of the columns, in the data's units."""
+        sample = self.sample
+        weights = np.ones(self.n) if sample.weights is None else sample.weights
+        return sample.matrix.column_sums(weights, np.zeros(self.p + 1))[0, 1:] / sample.weight
 
     @cached_property
     def members(self) -> sp.csr_array:
@@ -91,6 +90,12 @@ class Study:
     def by_cluster(self, values: np.ndarray) -> np.ndarray:
         """Sums over the last axis. Without clusters, each row is its own."""
         return values if self.clusters is None else (self.members @ values.T).T
+
+
+def count_events(sample: Sample) -> int:
+    """The rows that limit the size of a model: events, the rarer class, positive counts, or else all."""
+    kinds = sample.family.kinds(sample.y)
+    return min(int(np.count_nonzero(each)) or len(kinds) for each in (kinds, kinds != 2))
 
 
 def _renumbered(codes: np.ndarray) -> np.ndarray:

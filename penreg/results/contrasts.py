@@ -9,16 +9,16 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from penreg.design import FormulaDesign, NewRows, Table, listing, suggestion
-from penreg.results.view import View
+from penreg.design import Design, FormulaDesign, NewRows, Observations, Table, listing, suggestion
 
 
-def differences(view: View, a: Any, b: Any) -> tuple[pd.Index, np.ndarray, np.ndarray, np.ndarray]:
+def differences(
+    design: Design, known: Observations, a: Any, b: Any
+) -> tuple[pd.Index, np.ndarray, np.ndarray, np.ndarray]:
     """The pairs' labels; the columns that differ; a less b in those, by pair; and a's offset less b's."""
-    design = view.about.design
     if isinstance(design, FormulaDesign) or (isinstance(a, Mapping) and isinstance(b, Mapping)):
-        a, b = _completed(view, Table(a), Table(b))
-    first, second = _coded(view, "a", a), _coded(view, "b", b)
+        a, b = _completed(design, known, Table(a), Table(b))
+    first, second = _coded(design, "a", a), _coded(design, "b", b)
     sizes = len(first.index), len(second.index)
     if not min(sizes) or (sizes[0] != sizes[1] and min(sizes) > 1):
         raise ValueError(
@@ -34,25 +34,22 @@ def differences(view: View, a: Any, b: Any) -> tuple[pd.Index, np.ndarray, np.nd
         *(each.exog.toarray() if sp.issparse(each.exog) else each.exog for each in (first, second)),
         dtype=float,
     )
-    columns, known = np.flatnonzero(gaps.any(axis=0)), np.zeros(len(gaps))
+    columns, offsets = np.flatnonzero(gaps.any(axis=0)), np.zeros(len(gaps))
     if first.offset is not None:
-        known += first.offset - second.offset
-    return (first if sizes[0] >= sizes[1] else second).index, columns, gaps[:, columns], known
+        offsets += first.offset - second.offset
+    return (first if sizes[0] >= sizes[1] else second).index, columns, gaps[:, columns], offsets
 
 
-def _coded(view: View, name: str, rows: Any) -> NewRows:
-    design, offset = view.about.design, None
-    if design.needs_offset:
-        offset = np.zeros(len(rows) if np.ndim(rows) == 2 else 1)
+def _coded(design: Design, name: str, rows: Any) -> NewRows:
+    offset = np.zeros(len(rows) if np.ndim(rows) == 2 else 1) if design.needs_offset else None
     coded = design.transform(rows, offset)
     if not coded.complete.all():
         raise ValueError(f"{name} has a missing value in row {coded.index[np.argmin(coded.complete)]}.")
     return coded
 
 
-def _completed(view: View, a: Table, b: Table) -> list[pd.DataFrame]:
+def _completed(design: Design, known: Observations, a: Table, b: Table) -> list[pd.DataFrame]:
     """Both tables, with one value for each variable that they leave out. It cancels, so any will do."""
-    design, known = view.about.design, view.training_rows("contrast()").observations
     inputs = list(design.variables)
     if isinstance(design, FormulaDesign):
         if design.lags:

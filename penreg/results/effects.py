@@ -3,52 +3,34 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
-from functools import cached_property
-from itertools import combinations
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from penreg import checks, parallel
-from penreg.design import listing, warn
+from penreg import checks
+from penreg.design import Design, listing
 from penreg.inference.effects import (
-    MOST_ENTRIES,
-    DoubleSelection,
     Estimate,
     JointTest,
-    Reason,
     estimates,
     joint_test,
 )
-from penreg.inference.study import Study
 from penreg.inference.unpenalized import Unpenalized
-from penreg.progress import Progress
+from penreg.results.analysis import analysed, qvalues
 from penreg.results.contrasts import differences
 from penreg.results.view import View
 
-FEW_CLUSTERS = 20
-FEW_IN_A_LEVEL = 8
-REASONS = {
-    Reason.KEPT_OUT: "its penalty_factor of inf keeps it out",
-    Reason.CONSTANT: "it is constant{within}",
-    Reason.ALIASED: "it is a copy or a combination of {partners}",
-    Reason.SEPARATED: "the data are separated, so that a coefficient has no finite value",
-    Reason.UNCONVERGED: "its unpenalized fit did not converge",
-    Reason.NO_RESIDUALS: "with its controls it fits exactly, so the noise cannot be measured",
-    Reason.LONE: "it rests on a single {unit}, whose noise cannot be measured",
-    Reason.FEW_UNITS: "it has too many columns for so few {unit}s",
-    Reason.TOO_LARGE: f"with its controls it has over {MOST_ENTRIES:,} entries",
-}
-
 
 def effects(view: View, terms: Any, level: float, cluster: Any, progress: Any) -> pd.DataFrame:
-    design, level = view.about.design, checks.number("level", level, above=0, below=1)
-    wanted = _named(view, terms)
-    with _analysis(view, "effects()", cluster, progress) as analysis:
+    level = checks.number("level", level, above=0, below=1)
+    with analysed(view, "effects()", cluster, progress) as analysis:
+        design, curves = analysis.design, analysis.curves
+        asked = _named(design, terms)
+        wanted = [j for j in asked if analysis.term_of[j] not in curves]
+        if len(wanted) < len(asked) and (terms is not None or not wanted):
+            named = listing(dict.fromkeys(term for term in analysis.term_of[asked] if term in curves))
+            raise ValueError(f"A curve has no single effect: {named}. Use contrast() or test_terms().")
         by_term, used = defaultdict(list), {}
         found: dict[int, Estimate] = {}
         for j in wanted:
@@ -76,20 +58,19 @@ def drawn(view: View, terms: Any, level: float, cluster: Any) -> pd.DataFrame:
 
 
 def test_terms(view: View, terms: Any, cluster: Any, progress: Any) -> pd.DataFrame:
-    spans, wanted = view.about.design.terms, _named(view, terms)
-    with _analysis(view, "test_terms()", cluster, progress) as analysis:
+    with analysed(view, "test_terms()", cluster, progress) as analysis:
+        spans, wanted = analysis.design.terms, _named(analysis.design, terms)
         labels = list(dict.fromkeys(analysis.term_of[wanted]))
         fits = analysis.models([[each] for each in labels])
         found = [joint_test(fit, np.array(spans[each])) for each, fit in zip(labels, fits, strict=True)]
     table = pd.DataFrame([each[:3] for each in found], pd.Index(labels), JointTest._fields[:3], dtype=float)
-    return analysis.explained(table.assign(qvalue=_qvalues(table["pvalue"].to_numpy())), found)
+    return analysis.explained(table.assign(qvalue=qvalues(table["pvalue"].to_numpy())), found)
 
 
 def contrast(view: View, a: Any, b: Any, level: float, cluster: Any) -> pd.DataFrame:
     level = checks.number("level", level, above=0, below=1)
-    check_available(view, "contrast()")
-    index, columns, weights, known = differences(view, a, b)
-    with _analysis(view, "contrast()", cluster, False) as analysis:
+    with analysed(view, "contrast()", cluster, False) as analysis:
+        index, columns, weights, known = differences(analysis.design, analysis.observations, a, b)
         by_terms = defaultdict(list)
         for k, row in enumerate(weights):
             by_terms[tuple(dict.fromkeys(analysis.term_of[columns[row != 0]]))].append(k)
@@ -100,153 +81,10 @@ def contrast(view: View, a: Any, b: Any, level: float, cluster: Any) -> pd.DataF
     return analysis.table(shifted, index, level)
 
 
-def check_available(view: View, purpose: str) -> None:
-    view.training_rows(purpose)
-    family, reason = view.about.family, None
-    if family.multiclass:
-        reason = f'the {family.title} family. Fit one class against the others, with family="binomial"'
-    elif view.about.outputs > 1:
-        reason = "several responses. Fit each on its own"
-    elif family.location and not family.quadratic:
-        reason = (
-            f"the {family.title} family, whose errors depend on the density of the noise. See stability()"
-        )
-    elif family.survival and not family.has_inference:
-        reason = f'the {family.title} family, whose weights are estimated. Fit each cause with family="cox"'
-    if reason:
-        raise ValueError(f"{purpose} is not available for {reason}.")
-
-
-def _named(view: View, terms: Any) -> list[int]:
-    design = view.about.design
+def _named(design: Design, terms: Any) -> list[int]:
     if terms is None:
         return list(range(design.n_columns))
     keys = [terms] if isinstance(terms, str) or not np.iterable(terms) else list(terms)
     if any(isinstance(key, str) and key == "Intercept" and key not in design.names for key in keys):
         raise ValueError("The intercept is not an effect, and has no interval here. Name terms or columns.")
     return list(dict.fromkeys(j for key in keys for j in design.columns_of(key)))
-
-
-@contextmanager
-def _analysis(view: View, purpose: str, cluster: Any, progress: Any) -> Iterator[Analysis]:
-    check_available(view, purpose)
-    with Progress(progress, "terms") as bar, parallel.threads(view.place[0].needs_data(purpose).threads):
-        yield Analysis(view, purpose, cluster, bar)
-
-
-class Analysis:
-    """Double selection, in the design's terms."""
-
-    def __init__(self, view: View, purpose: str, cluster: Any, bar: Progress) -> None:
-        training, self.about, self.bar = view.training_rows(purpose), view.about, bar
-        clusters = None if cluster is None else _clusters(*training.codes("cluster", "cluster", cluster))
-        assert view.fit.run is not None
-        self.study = Study(replace(training.rows(), family=view.about.family), view.fit.run.problem, clusters)
-        if self.study.absorbs and view.about.family.separates:
-            _warn_of_short_levels(self.study)
-        spans, self.known = self.about.design.terms, training.observations
-        self.term_of = np.repeat(np.array(list(spans), dtype=object), [len(span) for span in spans.values()])
-
-    @cached_property
-    def _by_variables(self) -> dict[frozenset[str], list[int]]:
-        design = self.about.design
-        found: dict[frozenset[str], list[int]] = defaultdict(list)
-        for term, variables in design.term_variables.items():
-            found[frozenset(variables)] += design.terms[term]
-        return found
-
-    def _marginal(self, term: str) -> Iterator[int]:
-        """The columns made from a term's variables alone. Its coefficients' meaning depends on them."""
-        variables = self.about.design.term_variables[term]
-        for size in {*range(1, min(len(variables), 3)), len(variables)}:
-            for some in combinations(variables, size):
-                yield from self._by_variables.get(frozenset(some), ())
-
-    def models(self, targets: Sequence[Sequence[str]]) -> Iterator[Unpenalized | Reason]:
-        """A fit for each set of terms."""
-        spans, self.bar.total = self.about.design.terms, len(targets)
-        columns = [np.concatenate([spans[term] for term in terms]) for terms in targets]
-        self.bar.note("selecting controls")
-        selection = DoubleSelection(self.study)
-        if columns and not selection.takes_all:
-            selection.gram.expect(np.unique(np.concatenate(columns)))
-        for terms, own in zip(targets, columns, strict=True):
-            yield selection.model(
-                own, np.array([j for term in terms for j in self._marginal(term)], dtype=int)
-            )
-            self.bar.advance(1)
-
-    def level_shares(self, columns: np.ndarray) -> np.ndarray:
-        """Where a factor has a column for each level, their shares of the weight; otherwise zeros.
-
-        Only differences between such levels can be estimated, so each is compared with their mean.
-        """
-        study, labels = self.study, self.about.design.scale_groups
-        if labels is None or labels[columns[0]] < 0 or not study.factors:
-            return np.zeros(len(columns))
-        values, weights = self.known.exog[:, columns], self.known.weights
-        weights = np.ones(values.shape[0]) if weights is None else weights
-        shares = weights @ values / weights.sum()
-        return shares * np.isclose(shares.sum(), 1, 1e-9)
-
-    def table(self, found: Sequence[Estimate], index: pd.Index, level: float) -> pd.DataFrame:
-        from scipy.special import stdtr, stdtrit
-
-        value, error, df = np.array([each[:3] for each in found], dtype=float).reshape(-1, 3).T
-        margin = -stdtrit(df, (1 - level) / 2) * error
-        pvalue = 2 * stdtr(df, -np.abs(value) / np.where(error > 0, error, np.nan))
-        columns = {"estimate": value, "se": error, "lower": value - margin, "upper": value + margin}
-        columns |= {"pvalue": pvalue, "qvalue": _qvalues(pvalue)}
-        if self.about.family.ratio:
-            names = {"ratio": "estimate", "ratio_lower": "lower", "ratio_upper": "upper"}
-            columns |= {name: np.exp(columns[source]) for name, source in names.items()}
-        table = pd.DataFrame(columns, index)
-        table.attrs["level"] = level
-        return self.explained(table, found)
-
-    def explained(self, table: pd.DataFrame, found: Sequence[Estimate | JointTest]) -> pd.DataFrame:
-        """Record why rows are NaN, and say so in one warning."""
-        study, names = self.study, self.about.design.names
-        within = " within each stratum" if study.sample.strata is not None else ""
-        within = " within the levels of an absorbed factor" if study.absorbs else within
-        unit, reasons, labels = "row" if study.clusters is None else "cluster", {}, defaultdict(list)
-        for label, each in zip(table.index, found, strict=True):
-            if each.reason:
-                partners = listing((names[j] for j in each.partners), 4) or "other columns"
-                reasons[label] = REASONS[each.reason].format(within=within, unit=unit, partners=partners)
-                labels[reasons[label]].append(label)
-        if labels:
-            lines = [f"{listing(each, 4)}: {reason}." for reason, each in list(labels.items())[:5]]
-            head = (
-                f"{len(reasons):,} of {len(table):,} cannot be estimated, and are NaN (see attrs['reasons'])."
-            )
-            warn("\n  ".join([head, *lines]))
-        table.attrs["reasons"] = reasons
-        return table
-
-
-def _clusters(codes: np.ndarray, names: list[Any]) -> np.ndarray:
-    if len(names) < 2:
-        raise ValueError("cluster puts every row in the same cluster; at least two are needed.")
-    if len(names) < FEW_CLUSTERS:
-        warn(
-            f"There are only {len(names)} clusters. The intervals allow for that, but with fewer than "
-            f"{FEW_CLUSTERS} they are wide, and may cover less often than stated."
-        )
-    return codes
-
-
-def _warn_of_short_levels(study: Study) -> None:
-    if (rows := study.n / (study.n - study.df)) < FEW_IN_A_LEVEL:
-        warn(
-            f"The absorbed levels have only {rows:.1f} rows each. Estimates for a binary response "
-            "are then biased, and intervals can miss. A gaussian or Poisson fit has no such bias."
-        )
-
-
-def _qvalues(pvalues: np.ndarray) -> np.ndarray:
-    """Benjamini and Hochberg's, among those that are not NaN."""
-    order = np.argsort(pvalues)[: np.count_nonzero(~np.isnan(pvalues))]
-    scaled, found = pvalues[order] * len(order) / np.arange(1, len(order) + 1), np.full(len(pvalues), np.nan)
-    found[order] = np.minimum.accumulate(scaled[::-1])[::-1]
-    return found

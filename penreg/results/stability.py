@@ -8,8 +8,10 @@ import numpy as np
 import pandas as pd
 
 from penreg import checks
+from penreg.fitting.searched import Searched
 from penreg.progress import Progress
 from penreg.resampling.stability import bound, first_selected, halves
+from penreg.results.analysis import check_no_pairs
 from penreg.results.notices import naming_columns
 from penreg.results.view import View
 from penreg.solver.problem import CollinearError
@@ -35,6 +37,7 @@ def table(
             f"stability() is not available for {run.problem.penalty}, which selects no columns. "
             "Use the lasso, the elastic net, MCP or SCAD."
         )
+    check_no_pairs(view, "stability()")
     labels, names = _candidates(view)
     size = _size(allowed, threshold, len(names), pairs)
     clusters = view.needs_data("stability()").groups
@@ -48,7 +51,12 @@ def table(
         bar.total = 2 * pairs
         for rows in halves(sample, clusters, pairs, np.random.default_rng(folding.seed)):
             try:
-                counts[first_selected(sample.subset(rows), run.problem, run.plan, labels, size)] += 1
+                coded, problem = sample, run.problem
+                if isinstance(sample, Searched):
+                    coded = searched = sample.under(sample.chosen_by(rows))
+                    problem, terms = searched.problem(problem), searched.design.terms
+                    labels = pd.Index(names).get_indexer(list(terms)).repeat([*map(len, terms.values())])
+                counts[first_selected(coded.subset(rows), problem, run.plan, labels, size)] += 1
             except CollinearError:
                 raise
             except ValueError as error:
@@ -77,7 +85,10 @@ def _candidates(view: View) -> tuple[np.ndarray, list[str]]:
     factors, groups = about.problem.factors, about.problem.groups
     usable = (about.spreads > 0) & (True if factors is None else (factors > 0) & np.isfinite(factors))
     labels, names = np.full(len(usable), -1), about.design.names
-    if groups is not None and about.group_names is not None:
+    if about.design.searched:  # each half makes columns of its own
+        names = list(about.design.terms)
+        groups = np.arange(len(names)).repeat([*map(len, about.design.terms.values())])
+    elif groups is not None and about.group_names is not None:
         names = list(about.group_names)
     else:
         groups = np.arange(len(usable))

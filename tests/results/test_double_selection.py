@@ -381,3 +381,22 @@ def test_the_forest_plot_draws_the_table():
     assert_allclose(ax.collections[1].get_offsets()[0, 0], found.ratio[name] ** spread)
     with pytest.raises(ValueError, match="drawn as it is"):
         res.plot_effects(found, cluster="site")
+
+
+def test_curves_and_merged_levels_use_columns_that_the_response_did_not_choose():
+    data = table(600, 3).assign(age=np.random.default_rng(1).uniform(20, 80, 600))
+    data["y"] += ((data.age - 40) / 20) ** 2
+    res = fit("y ~ x0 + s(age) + fuse(g)", data)
+    gap = res.contrast({"age": 60}, {"age": 40}).iloc[0]
+    assert gap.lower < 1 < gap.upper < gap.lower + 1
+    # With columns that ignore the response the estimate is linear in it, which no search would be.
+    parts = [fit("y ~ x0 + s(age) + fuse(g)", data.assign(y=y)) for y in (data.x2, data.y - data.x2)]
+    for method, arguments in ("contrast", [{"age": 60}, {"age": 40}]), ("effects", []):
+        whole, *summands = (getattr(each, method)(*arguments).estimate for each in (res, *parts))
+        assert_allclose(whole, sum(summands))
+    assert list(res.effects().index) == [*(f"fuse(g)[{level}]" for level in "abcd"), "x0"]
+    assert res.test_terms().df.to_dict() == {"fuse(g)": 3, "x0": 1, "s(age)": 9}
+    with pytest.raises(ValueError, match="curve has no single effect"):
+        res.effects("age")
+    with pytest.raises(ValueError, match="not available under pairs"):
+        fit("y ~ pairs(x0, x1, x2)", data).effects()

@@ -81,3 +81,9 @@ def test_refusals(data, tmp_path):
     ]:
         with pytest.raises(ValueError, match=message):
             call()
+
+
+def test_searched_terms_count_whole(data):
+    bent = data[["x0", "x2", "x3", "x4", "x5", "g"]].assign(y=data.y + data.x1 - data.x0 + data.x0**2)
+    found = penreg.lasso("y ~ s(.) + fuse(.)", bent).fit(**QUICK).stability(0.5, pairs=3, threshold=1)
+    assert set(found.index[:2]) == {"s(x0)", "fuse(g)"} and len(found) == 6

@@ -129,9 +129,9 @@ def test_each_family_has_its_own_statistics(family):
         "cox",
     )
     assert ("Marginal FDR" in text) == counts_false
-    assert ("Intercept" in text) != family.survival
+    assert ("Intercept" in text) == family.intercept
     if family.survival:
-        assert figure(text, "Events:") == case.y[:, -1].sum()
+        assert figure(text, "Events:") == (case.y[:, -1] == 1).sum()
         assert f" {np.exp(res.params['x1']):.3f} " in text
 
 

@@ -52,11 +52,13 @@ def test_gamma_zero_is_the_unpenalized_fit_of_the_selected_columns(family):
     res = path.at(path.lambdas[0] / 1.5)
     kept = np.isin([f"x{j}" for j in range(1, 7)], res.selected)
     assert 0 < kept.sum() < 6
+    if family.likelihood.curvature:  # the refit keeps the scale that was learned with all the columns
+        case = case.but(family=family._replace(options={"family": res._view.about.family}))
     expected = case.but(penalty=Lasso(), penalty_factor=np.where(kept, 1, np.inf)).fit(0)
     assert_allclose(res.params, expected.params, atol=1e-5)
     assert_allclose([res.deviance, res.aic], [expected.deviance, expected.aic], rtol=1e-6)
     if family.survival:
-        assert_allclose(res.predict_survival(), expected.predict_survival(), atol=1e-5)
+        assert_allclose(res.predict_incidence(), expected.predict_incidence(), atol=1e-5)
 
 
 def test_a_refit_keeps_bounds_and_groups_and_is_skipped_where_there_is_none():

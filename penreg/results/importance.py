@@ -7,7 +7,6 @@ from collections import defaultdict
 import numpy as np
 import pandas as pd
 
-from penreg.design.tables.lags import source_of
 from penreg.results.explaining.effects import Effects
 from penreg.results.view import View
 
@@ -21,8 +20,8 @@ def by_component(view: View) -> pd.Series | pd.DataFrame:
 
 def by_variable(view: View) -> dict[str, float]:
     """For each column of the data. Outputs add their variances, and variables share an interaction's."""
-    variances, lags = defaultdict[str, float](float), getattr(view.about.design, "lags", {})
-    for each, deviations in Effects(view).deviations.items():
+    variances, effects = defaultdict[str, float](float), Effects(view)
+    for each, deviations in effects.deviations.items():
         for name in each.variables:
-            variances[source_of(name, lags)] += deviations @ deviations / len(each.variables)
+            variances[effects.components.source(name)] += deviations @ deviations / len(each.variables)
     return {name: float(np.sqrt(variance)) for name, variance in variances.items()}

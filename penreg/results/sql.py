@@ -116,7 +116,7 @@ def _logistic(x: Sql) -> Sql:
     return 1 / (1 + _exp(-x))
 
 
-_INVERSE_LINKS: dict[str, Callable[[Sql], Sql]] = {
+INVERSE_LINKS: dict[str, Callable[[Sql], Sql]] = {
     "identity": lambda eta: eta,
     "log": _exp,
     "logit": _logistic,
@@ -132,6 +132,6 @@ _INVERSE_LINKS: dict[str, Callable[[Sql], Sql]] = {
 
 def _mean(view: View) -> Callable[[Sql], Sql]:
     family = view.about.family
-    if family.link not in _INVERSE_LINKS:
+    if family.link not in INVERSE_LINKS:
         raise ValueError(f'The {family.link} link cannot be written in SQL. Use which="linear".')
-    return _INVERSE_LINKS[family.link]
+    return INVERSE_LINKS[family.link]

@@ -12,7 +12,9 @@ from statsmodels.genmod import families
 
 import penreg
 from penreg.design.expressions.functions import BUILT_IN
+from penreg.design.sql import Dialect
 from penreg.penalties import Ridge
+from penreg.results.sql import INVERSE_LINKS
 from tests.explaining.databases import connect
 from tests.explaining.tables import mixed
 from tests.results.test_saving import KEPT
@@ -135,6 +137,14 @@ def test_families(database, formula, family, kinds):
         check(database, res, which=which)
     if family != "cox":
         check(database, res, unseen="average")
+
+
+@pytest.mark.parametrize("link", ["LogLog", "LogC", "Cauchy", "Sqrt", "InversePower", "InverseSquared"])
+def test_links(database, link):
+    inverse = getattr(families.links, link)().inverse
+    eta = Dialect(database.dialect).column("z", "number")
+    found = database.select(INVERSE_LINKS[link.lower()](eta).text(), DATA[:9])
+    assert_allclose(found, inverse(DATA.z[:9]), rtol=1e-12)
 
 
 @cache

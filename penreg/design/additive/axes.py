@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -13,8 +14,11 @@ import pandas as pd
 from penreg.design.additive.components import Component, Components
 from penreg.design.additive.inputs import Inputs
 from penreg.design.additive.products import own_column
+from penreg.design.formula_design import FormulaDesign
+from penreg.design.observations import Observations
 from penreg.design.tables import times
 from penreg.design.tables.columns import Column, Level, level_order
+from penreg.design.tables.lags import read_lagged
 from penreg.design.terms.factors import MISSING_LEVEL, Factor, LevelCodes
 from penreg.design.terms.variables import GapIndicator
 
@@ -25,7 +29,14 @@ MOST_CELLS = 1_000_000
 _NANOSECONDS = 86_400 * 10**9  # in a day
 
 
-def kind_of(column: Column) -> str:
+def input_kinds(known: Observations) -> Counter[tuple[str, str]]:
+    """Return the name and kind of each of a formula's inputs that is not a number. Partitions' add up."""
+    assert known.table is not None and isinstance(known.design, FormulaDesign)
+    columns = read_lagged(known.table, known.design.inputs, known.design.lags)[0]
+    return Counter((name, kind) for name, each in columns.items() if (kind := _kind(each)) != "number")
+
+
+def _kind(column: Column) -> str:
     """Return "number", "bool", "text", "duration", or "date" and then any time zone."""
     if column.kind in ("number", "bool"):
         return column.kind

@@ -15,6 +15,7 @@ from penreg.design.base import Design
 from penreg.design.expressions.expression import Expression
 from penreg.design.formula_design import FormulaDesign
 from penreg.design.tables.imputation import Fill
+from penreg.design.tables.lags import source_of
 from penreg.design.terms.factors import Factor
 from penreg.design.terms.layout import WHOLE, Term, block_width
 from penreg.design.terms.variables import GapIndicator, Numeric, Variable
@@ -60,6 +61,10 @@ class Terms:
     @cached_property
     def variables(self) -> list[str]:
         return list(dict.fromkeys(name for each in self.predictors for name in each.expression.columns))
+
+    def source(self, variable: str) -> str:
+        """Return the column of the data that a variable is, or is a lag of."""
+        return source_of(variable, getattr(self.design, "lags", {}))
 
     def is_absorbed(self, position: int) -> bool:
         return position >= len(self.predictors) - len(self.design.absorbed)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any
@@ -11,7 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from penreg import parallel
-from penreg.design import Design, FormulaDesign, Observations
+from penreg.design import Design, Observations
 from penreg.design.additive import (
     Axis,
     Cells,
@@ -21,9 +20,8 @@ from penreg.design.additive import (
     Tally,
     axes_of,
     cell_weights,
-    kind_of,
+    input_kinds,
 )
-from penreg.design.tables.lags import read_lagged
 from penreg.training.base import Training
 from penreg.training.in_memory import InMemory
 from penreg.training.partitioned import Partitioned
@@ -54,7 +52,7 @@ class Background:
         """The kind of each column of the data that is not a number. A design does not record them."""
         if self.training is None or self.design.formula is None:
             return {}
-        return dict(self._over_rows(_kinds).keys())
+        return dict(self._over_rows(input_kinds).keys())
 
     def moments(self, lambdas: np.ndarray, coefs: sp.csr_array) -> dict[Component, np.ndarray]:
         """For each selected component but lone columns, its mean and deviation: fits by 2 by outputs.
@@ -122,12 +120,6 @@ def _visit(components: Components, visit: Visit, known: Observations) -> Any:
 
 def _on_part(function: Callable[[Observations], Any], part: Part) -> Any:
     return function(part.observations)
-
-
-def _kinds(known: Observations) -> Counter[tuple[str, str]]:
-    assert known.table is not None and isinstance(known.design, FormulaDesign)
-    columns = read_lagged(known.table, known.design.inputs, known.design.lags)[0]
-    return Counter((name, kind) for name, each in columns.items() if (kind := kind_of(each)) != "number")
 
 
 def _sums(inputs: Inputs, weights: np.ndarray) -> tuple[float, np.ndarray]:

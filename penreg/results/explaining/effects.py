@@ -10,8 +10,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from penreg.design.additive import Axis, Cells, Component, Inputs
-from penreg.design.additive.axes import MOST_CELLS
+from penreg.design.additive import MOST_CELLS, Axis, Cells, Component, Inputs
 from penreg.results.explaining.background import Background
 from penreg.results.view import View
 

@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from penreg.design import Design, read_levels
+from penreg.design import Design, Factor, read_levels
 from penreg.design.additive import Axis, Cells, Component, Components
-from penreg.design.terms.factors import Factor
 from penreg.results.description import Description
 from penreg.results.explaining.background import Background
 from penreg.results.explaining.effects import Effects, background_of

@@ -92,7 +92,9 @@ def _duplicates(view: View) -> Iterator[str]:
 
 
 def _evidence(view: View) -> Iterator[str]:
-    if not view.about.design.shaped and (rate := view.mfdr) is not None:
+    if view.about.design.shaped:
+        return
+    if (rate := view.mfdr) is not None:
         shown = f"{rate:.3f}" if rate >= 0.001 or not len(view.selected) else "< 0.001"
         yield (
             f"Marginal FDR: {shown} (an upper estimate). It treats every column as noise, so it errs high, "

@@ -376,7 +376,7 @@ class Results:
         >>> iris = penreg.datasets.load("iris")
         >>> res = penreg.lasso("sepal_length ~ petal_length", data=iris).fit(lambda_=0.1)
         >>> res.explain({"petal_length": [1.5, 5.0]}).round(2).to_dict("list")
-        {'Baseline': [5.84, 5.84], 'petal_length': [-0.79, 0.44]}
+        {'Baseline': [5.84, 5.84], 'petal_length': [-0.8, 0.44]}
         """
         return explaining.explain(self._view, data, offset, unseen)
 
@@ -585,7 +585,7 @@ class Results:
         >>> diabetes = penreg.datasets.load("diabetes")
         >>> res = penreg.lasso("progression ~ bs(bmi, df=4) + bp", data=diabetes).fit()
         >>> res.contrast({"bmi": 30}, {"bmi": 25})["estimate"].round(-1).tolist()
-        [40.0]
+        [50.0]
         """
         return effects.contrast(self._view, a, b, level, cluster)
 

@@ -59,17 +59,6 @@ class FoldPaths:
             self.designs[fold] = rows.chosen_by(folds.splits.training(fold))
         return replace(folds, sample=rows.under(self.designs[fold]))
 
-    def each(
-        self,
-        problem: Problem,
-        plan: Plan,
-        lambdas: np.ndarray,
-        visit: Callable[[int, list[Path]], Any],
-        report: Report = None,
-    ) -> list[Any]:
-        """`visit(fold, paths)` for every fold. There is one path, or one for each of the plan's gammas."""
-        return self.each_coded(problem, plan, lambdas, lambda _, fold, paths: visit(fold, paths), report)
-
     def each_coded(
         self,
         problem: Problem,

@@ -16,7 +16,7 @@ from penreg.solver.solver import Solver
 
 STEP = 0.7  # from one lambda to the next
 MOST_STEPS = 30
-MARGIN = 0.4  # a path goes on to this share of the pilot's lambda
+CLEAR_RISE = 10.0  # of AIC, past which it is taken not to fall again
 EFFORT = Effort(tol=1e-5)
 
 
@@ -33,40 +33,49 @@ class PilotFit:
     information: np.ndarray
     dispersion: float
     criterion: float
+    steps: int  # the lambdas down to this one
 
 
-def pilot_fit(sample: Sample, loss: Loss, problem: Problem) -> PilotFit:
-    """The lasso, with the problem's factors and bounds, that is best by AIC at the estimated dispersion."""
-    solver, n = Solver(loss, replace(problem, penalty=Lasso(), swaps=False), EFFORT), sample.shape[0]
-    sample = replace(sample, family=solver.objective.loss.family)
-    lambdas = solver.lambda_max * STEP ** np.arange(MOST_STEPS)
-    known_scale = not (sample.family.estimates_scale or sample.family.location)
-    mean_weight = 1.0 if sample.weights is None else np.average(sample.weights, weights=sample.weights)
-    fits: list[PilotFit] = []
-    count = 1
-    while True:
-        path = solver.path(lambdas[:count], max_df=max(int(0.7 * n), 1) if fits else None)
-        if not len(path.lambdas):
-            raise ValueError(f"No lambda can be fitted, because {path.reason}.")
-        # Residuals vanish under separation, which does not make a binomial or Poisson response less noisy.
-        least = min(fits[0].dispersion, mean_weight) if fits and known_scale else 0.0
-        fits += [_fit_at(sample, path.at(k), least) for k in range(len(fits), len(path.lambdas))]
-        best = int(np.argmin([each.criterion for each in fits]))
-        if path.stop or best < count - 2 or count == MOST_STEPS:
-            return fits[best]
-        # The best lambda is seldom above the standard error of a column's gradient.
-        error = np.sqrt(fits[best].dispersion * fits[best].information.sum()) / sample.weight
-        count = min(max(count + 3, int((lambdas > error).sum()) + 1), MOST_STEPS)
+def pilot_fit(sample: Sample, loss: Loss, problem: Problem, expected_steps: int = 1) -> PilotFit:
+    """The lasso, with the problem's factors and bounds, that is best by AIC at the estimated dispersion.
+
+    A good guess at the `steps` saves work, and does not change the answer.
+    """
+    solver = Solver(loss, replace(problem, penalty=Lasso(), swaps=False), EFFORT)
+    sample, most = replace(sample, family=solver.objective.loss.family), int(0.7 * sample.shape[0])
+    lambdas, least = solver.lambda_max * STEP ** np.arange(MOST_STEPS), 0.0
+    path, best = solver.path(lambdas[:expected_steps], most + len(solver.objective.free)), None
+    if not len(path.lambdas):
+        raise ValueError(f"No lambda can be fitted, because {path.reason}.")
+    for step in range(MOST_STEPS):
+        if best and step == len(path.lambdas) and not path.stop:
+            # The best lambda is seldom above the standard error of a column's gradient.
+            error = np.sqrt(best.dispersion * best.information.sum()) / sample.weight
+            path = solver.path(lambdas[: max(step + 2, int((lambdas > error).sum()) + 2)], path.max_df)
+        if step >= len(path.lambdas):
+            break
+        latest = _fit_at(sample, path.at(step), least, step + 1)
+        if not best and not (sample.family.estimates_scale or sample.family.location):
+            # Residuals vanish under separation, which does not make such a response less noisy.
+            weights = np.ones(1) if sample.weights is None else sample.weights
+            least = min(latest.dispersion, np.average(weights, weights=weights))
+        if not best or latest.criterion < best.criterion:
+            best = latest
+        elif latest.criterion > best.criterion + CLEAR_RISE * best.dispersion or step > best.steps + 1:
+            break
+    assert best
+    return best
 
 
 def useful_ratio(sample: Sample, solver: Solver) -> float:
     """Where a path over many columns can end, as a share of its start. Further on it would only fit noise."""
     objective = solver.objective
-    end = pilot_fit(sample, objective.loss, objective.problem).lambda_ * MARGIN
-    return float(min(end / objective.problem.penalty.l1_ratio / solver.lambda_max, MARGIN))
+    margin = 0.25 if sample.family.quadratic else 0.5  # the last lambdas of other losses cost the most
+    end = pilot_fit(sample, objective.loss, objective.problem).lambda_ * margin
+    return float(min(end / objective.problem.penalty.l1_ratio / solver.lambda_max, margin))
 
 
-def _fit_at(sample: Sample, path: Path, least_dispersion: float) -> PilotFit:
+def _fit_at(sample: Sample, path: Path, least_dispersion: float, steps: int) -> PilotFit:
     (segment,), n = path.segments, sample.shape[0]
     fitted, eta = next(passes.fits_along(sample, path.segments))
     family, coefs = fitted.family, np.zeros((sample.width, sample.outputs))
@@ -81,4 +90,4 @@ def _fit_at(sample: Sample, path: Path, least_dispersion: float) -> PilotFit:
         n = doubts.sum() ** 2 / (doubts @ doubts)
     df = size * family.free_outputs(sample.outputs) * n / max(n - size - 1, 1)
     criterion = path.deviance[0] + 2 * df * dispersion
-    return PilotFit(path.lambdas[0], coefs[1:], -slopes[0], information, dispersion or 1.0, criterion)
+    return PilotFit(path.lambdas[0], coefs[1:], -slopes[0], information, dispersion or 1.0, criterion, steps)

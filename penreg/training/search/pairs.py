@@ -17,6 +17,8 @@ ROWS_PER_PAIR = 8
 MOST_LEVELS = 24  # of a factor, the most frequent, that may interact one by one
 LEAST_ROWS_IN_LEVEL = 10
 FALSE_ALARMS = 0.05  # the chance that noise gives any pair a clear score
+LEAST_STRENGTH = 3.0  # the z statistic that both variables need, unless the pair has a clear score
+FEW_ROWS = 4  # a product that rests on so many rows pays double
 MOST_COLUMNS = 6  # of each margin in a pair
 HEREDITY = 2.0  # the power of a variable's own z statistic in the prior odds that it interacts
 
@@ -88,46 +90,71 @@ def screen(margins: Sequence[Margin], allowed: np.ndarray, pilot: PilotFit) -> l
     firsts, seconds = np.nonzero(allowed & (np.outer(sizes, sizes) > 0))
     if not len(firsts):
         return []
-    factors = np.concatenate([each.factors for each in margins])
-    columns = np.vstack([each.standardized() for each in margins])
-    squares = _score_tests(columns, pilot)
-    squares /= np.square(np.outer(factors, factors))
-    starts = np.cumsum(sizes) - sizes
+    noise, columns = _Noise.of(pilot), np.vstack([each.standardized() for each in margins])
+    factors, starts = np.concatenate([each.factors for each in margins]), np.cumsum(sizes) - sizes
+    squares = noise.test_all(columns) / np.square(np.outer(factors, factors))
     edges, place = starts[sizes > 0], np.cumsum(sizes > 0) - 1
     largest = np.maximum.reduceat(np.maximum.reduceat(squares, edges), edges, axis=1)
     largest, tests = largest[place[firsts], place[seconds]], sizes[firsts] * sizes[seconds]
-    clear = largest > 2 * np.log(tests.sum() / FALSE_ALARMS)
+    clear = 2 * np.log(tests.sum() / FALSE_ALARMS)
     # As log odds: a variable that matters by itself is the likelier to interact.
     strengths = np.array([each.strength for each in margins])
     heredity = HEREDITY * np.log((strengths + 2) / (strengths.max() + 2))
-    merits = largest - np.log(tests) + heredity[firsts] + heredity[seconds]
-    order = np.argsort(-merits, kind="stable")
-    order = order[(clear | (np.minimum(strengths[firsts], strengths[seconds]) > 0))[order]]
-    pairs = []
-    for k in order[: min(MOST_PAIRS, pilot.scores.shape[1] // ROWS_PER_PAIR)]:
-        a, b = int(firsts[k]), int(seconds[k])
-        block = squares[starts[a] : starts[a] + sizes[a], starts[b] : starts[b] + sizes[b]]
+    priors = heredity[firsts] + heredity[seconds] - np.log(tests)
+    order = np.argsort(-(largest + priors), kind="stable")
+    order = order[
+        ((largest > clear) | (np.minimum(strengths[firsts], strengths[seconds]) > LEAST_STRENGTH))[order]
+    ]
+    most, pairs = min(MOST_PAIRS, pilot.scores.shape[1] // ROWS_PER_PAIR), []
+    for k in order[: 2 * most]:
+        a, b = (slice(starts[j], starts[j] + sizes[j]) for j in (firsts[k], seconds[k]))
         first, second = (
-            np.sort(np.argsort(-block.max(axis=axis), kind="stable")[:MOST_COLUMNS]) for axis in (1, 0)
+            np.sort(np.argsort(-squares[a, b].max(axis=axis), kind="stable")[:MOST_COLUMNS])
+            for axis in (1, 0)
         )
-        kept = margins[a].keeping(first), margins[b].keeping(second)
-        # A product that rests on a few rows would only fit outliers.
-        u, v = (np.square(columns[starts[j] + some]) for j, some in ((a, first), (b, second)))
-        rows = (v @ u.T) ** 2 / np.maximum(np.square(v) @ np.square(u).T, 1e-30)
-        factors = np.outer(kept[1].factors, kept[0].factors) * (1 + 4 / np.maximum(rows, 1))
-        pairs.append(Pair(kept, float(np.sqrt(max(merits[k], 0))), factors.ravel()))
-    return pairs
+        kept = margins[firsts[k]].keeping(first), margins[seconds[k]].keeping(second)
+        costs = np.outer(kept[1].factors, kept[0].factors).ravel()
+        own, rows = noise.test_pair(columns[a][first], columns[b][second])
+        if (square := (own / costs**2).max()) > 2 * np.log(tests[k]):
+            # A product that rests on a few rows would only fit outliers.
+            pairs.append((square + priors[k], kept, costs * (1 + FEW_ROWS / np.maximum(rows, 1))))
+    pairs.sort(key=lambda each: -each[0])
+    return [Pair(kept, float(np.sqrt(max(merit, 0))), costs) for merit, kept, costs in pairs[:most]]
 
 
-def _score_tests(columns: np.ndarray, pilot: PilotFit) -> np.ndarray:
-    """The squared z statistic of the product of every two rows of `columns`; with outputs, their mean."""
-    variances = pilot.dispersion * pilot.information.sum(axis=0)
-    unit = np.sqrt(variances.mean())
-    scores, variances = (pilot.scores / unit).astype(np.float32), (variances / unit**2).astype(np.float32)
-    sums, totals = np.zeros((len(scores), len(columns), len(columns))), np.zeros((len(columns), len(columns)))
-    for rows in parallel.spans(columns.shape[1], 4096):
-        part, squared = columns[:, rows], np.square(columns[:, rows])
-        for total, score in zip(sums, scores, strict=True):
-            total += (part * score[rows]) @ part.T
-        totals += (squared * variances[rows]) @ squared.T
-    return np.asarray(np.square(sums).sum(axis=0) / np.maximum(totals, 1e-6))
+class _Noise(NamedTuple):
+    """The pilot's scores, outputs by rows, and their variances; in units that suit single precision."""
+
+    scores: np.ndarray
+    variances: np.ndarray
+
+    @classmethod
+    def of(cls, pilot: PilotFit) -> _Noise:
+        variances = pilot.dispersion * pilot.information.sum(axis=0)
+        unit = np.sqrt(variances.mean())
+        return cls((pilot.scores / unit).astype(np.float32), (variances / unit**2).astype(np.float32))
+
+    def test_all(self, columns: np.ndarray) -> np.ndarray:
+        """The squared z statistic of the product of every two rows of `columns`; over outputs, their mean."""
+        totals = np.zeros((len(columns), len(columns)))
+        sums = np.zeros((len(self.scores), *totals.shape))
+        for rows in parallel.spans(columns.shape[1], 4096):
+            part, squared = columns[:, rows], np.square(columns[:, rows])
+            for total, score in zip(sums, self.scores, strict=True):
+                total += (part * score[rows]) @ part.T
+            totals += (squared * self.variances[rows]) @ squared.T
+        return np.asarray(np.square(sums).sum(axis=0) / np.maximum(totals, 1e-6))
+
+    def test_pair(self, first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The same for two margins, apart from what those explain alone; and each product's effective rows.
+
+        Between correlated variables, that is much of a product, and `test_all` is too timid.
+        """
+        products = (second[:, None] * first).reshape(-1, first.shape[1])
+        alone = np.vstack([np.ones_like(first[:1]), first, second])
+        weighted = alone * self.variances
+        slopes = np.linalg.lstsq(weighted @ alone.T, weighted @ products.T, rcond=1e-4)[0]
+        left, squared = products - slopes.T @ alone, np.square(products)
+        totals = np.square(left) @ self.variances + 1e-3 * (squared @ self.variances) + 1e-6
+        rows = squared.sum(axis=1) ** 2 / np.maximum(np.square(squared).sum(axis=1), 1e-30)
+        return np.square(left @ self.scores.T).sum(axis=1) / totals, rows

@@ -14,9 +14,11 @@ import numpy as np
 from penreg.design import Curve, Factor, FormulaDesign, Fused, Observations, Term, Variable, arrange
 from penreg.fitting.pilot import PilotFit, pilot_fit
 from penreg.matrices import Matrix, wrap
+from penreg.matrices.moments import Moments
 from penreg.options import check_suits_search, make_problem
 from penreg.penalties import Lasso
-from penreg.solver.losses import make_loss
+from penreg.solver import passes
+from penreg.solver.losses import Loss, MomentLoss, make_loss, prefers_moments
 from penreg.solver.problem import Problem
 from penreg.solver.sample import Sample
 from penreg.training.search.levels import LevelEffects, leading, with_steps
@@ -53,6 +55,8 @@ class Search:
                 start.penalty_factors[columns[1:]] = _ramp_costs(curve, PILOT_DEPTH)
         self.exog = start.encode(self.shaping.frame).exog
         self.sample = replace(sample, matrix=wrap(self.exog, read_often=not self.family.quadratic))
+        self.whole: tuple[np.ndarray, Moments] | None = None  # the first pilot's rows, which hold all others
+        self.steps = 0  # that the first pilot took, as a guess for the others
         ungrouped: Any = self.options | {"groups": None, "standardize": True}
         self.pilot_problem = make_problem(ungrouped, Lasso(), start, self.family, self.outputs)
 
@@ -69,7 +73,8 @@ class Search:
 
     def design(self, rows: np.ndarray) -> FormulaDesign:
         sample, start = self.sample.subset(rows), self.start
-        pilot = pilot_fit(sample, make_loss(sample, self.pilot_problem), self.pilot_problem)
+        pilot = pilot_fit(sample, self._pilot_loss(sample, rows), self.pilot_problem, self.steps or 1)
+        self.steps = self.steps or pilot.steps + 1
         findings = {
             term.variables: self._finding(term, columns, rows, pilot)
             for term, columns in zip(start.layout, start.terms.values(), strict=True)
@@ -93,6 +98,23 @@ class Search:
         design, joined = start.with_terms(predictors, layout, len(pairs)), np.concatenate([[], *factors])
         design.penalty_factors = joined / joined.min(initial=_cost(0.0))
         return design
+
+    def _pilot_loss(self, sample: Sample, rows: np.ndarray) -> Loss:
+        """A fold's inner products are those of all the rows less those of the few that it leaves out."""
+        if sample.absorbed or not prefers_moments(sample):
+            return make_loss(sample, self.pilot_problem)
+        if self.whole is None:
+            self.whole = rows, passes.moments(sample)[0]
+        known, moments = self.whole
+        if len(left_out := np.setdiff1d(known, rows)):
+            products = (
+                moments.products
+                - passes.moments(self.sample.subset(left_out))[0].about(moments.centre).products
+            )
+            if (products.diagonal() < 1e-3 * moments.products.diagonal()).any():  # mostly rounding
+                return make_loss(sample, self.pilot_problem)
+            moments = replace(moments, products=products)
+        return MomentLoss(sample, moments, self.pilot_problem)
 
     def _arranged(self, predictors: list[Variable]) -> FormulaDesign:
         layout = arrange(self.shaping.products, predictors, self.shaping.has_constant)

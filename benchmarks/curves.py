@@ -1,0 +1,127 @@
+"""``s(.) + pairs(.)`` and ``fuse()``: time beside the explainable boosting machine, growth in rows, noise.
+
+    python benchmarks/curves.py [speed] [growth] [noise] [levels] [ebm]
+
+`ebm` needs `pip install interpret-core` and takes minutes, so it runs only if it is named.
+"""
+
+import sys
+import time
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+
+import penreg
+
+FORMULA = "y ~ s(.) + pairs(.)"
+
+
+def table(n, family, seed=0):
+    """Twenty-five numbers and five factors. Ten matter: by lines, curves, a jump, levels and two pairs."""
+    rng = np.random.default_rng(seed)
+    x, g = rng.random((25, n)), rng.integers(8, size=(5, n))
+    eta = 2 * np.sin(np.pi * x[0] * x[1]) + 4 * (x[2] - 0.5) ** 2 + 2 * x[3] + x[4] + (x[5] > 0.7)
+    eta += np.sin(6 * x[6]) * (g[0] < 3) + g[1] % 3 / 2 + np.sqrt(x[7])
+    eta -= 4.2
+    columns = {f"x{j}": each for j, each in enumerate(x)}
+    columns |= {f"g{j}": pd.Categorical.from_codes(each, list("abcdefgh")) for j, each in enumerate(g)}
+    y = rng.normal(eta, 0.7) if family == "gaussian" else rng.logistic(1.5 * eta) > 0
+    return pd.DataFrame(columns | {"y": y})
+
+
+def fit(data, family):
+    return penreg.lasso(FORMULA, data, family=family).fit(n_jobs=1).predict
+
+
+def fit_ebm(data, family):
+    from interpret.glassbox import ExplainableBoostingClassifier, ExplainableBoostingRegressor
+
+    kind = ExplainableBoostingRegressor if family == "gaussian" else ExplainableBoostingClassifier
+    model = kind(n_jobs=1).fit(data.drop(columns="y"), data["y"])
+    predict = model.predict if family == "gaussian" else lambda new: model.predict_proba(new)[:, 1]
+    return lambda new: predict(new.drop(columns="y"))
+
+
+def timed(method, family):
+    """CPU seconds on 10,000 rows, and the loss on as many new ones."""
+    data, new, start = table(10_000, family), table(10_000, family, seed=1), time.process_time()
+    predict = method(data, family)
+    seconds, mean = time.process_time() - start, np.asarray(predict(new))
+    losses = (mean - new.y) ** 2 if family == "gaussian" else -np.log(np.where(new.y, mean, 1 - mean))
+    return seconds, losses.mean()
+
+
+def speed(peer=None):
+    for family in "gaussian", "binomial":
+        fit(table(300, family), family)  # compile
+        seconds, loss = timed(fit, family)
+        print(f"{family}, 10,000 by 30: {seconds:.1f} s, held-out loss {loss:.4f}", flush=True)
+        if peer:
+            slower, other = timed(peer, family)
+            print(
+                f"    EBM: {slower:.1f} s, loss {other:.4f}; penreg takes {seconds / slower:.2f} of that time"
+            )
+
+
+def growth():
+    figures = []
+    for n in 300, 5_000, 50_000:
+        data = table(n, "gaussian")
+        tracemalloc.start()
+        start = time.process_time()
+        fit(data, "gaussian")
+        figures.append(np.array([time.process_time() - start, tracemalloc.get_traced_memory()[1] / 1e6]))
+        tracemalloc.stop()
+    ratios = figures[2] / figures[1]
+    print(
+        f"50,000 rows: {figures[2][0]:.1f} s and {figures[2][1]:.0f} MB, which is {ratios[0]:.1f} times the "
+        f"time and {ratios[1]:.1f} times the memory of 5,000"
+    )
+
+
+def noise(repeats=10, n=300):
+    rng = np.random.default_rng(0)
+    for formula in "y ~ s(.) + pairs(.) - g", "y ~ fuse(g)":
+        ratios = []
+        for _ in range(repeats):
+            data = pd.DataFrame(rng.normal(size=(n, 10))).add_prefix("x")
+            data = data.assign(
+                y=rng.normal(size=n), g=pd.Categorical(rng.integers(40, size=n)), fold=data.index % 10
+            )
+            others = (data.y.sum() - data.groupby("fold").y.transform("sum")) / (0.9 * n)
+            res = penreg.lasso(formula, data.drop(columns="fold")).fit(cv=data.fold, n_jobs=1)
+            ratios.append(res.path["cv_mean"].min() / np.mean((data.y - others) ** 2))
+        print(
+            f"noise, {formula}: best CV score over the null's {np.mean(ratios):.3f}, least {min(ratios):.3f}"
+        )
+
+
+def levels(repeats=5, n=1500):
+    """Two factors of 30 levels matter and four are idle."""
+    rng = np.random.default_rng(0)
+    for kind in "three values", "all different":
+        errors = []
+        for _ in range(repeats):
+            codes = rng.integers(30, size=(2 * n, 6))
+            effects = (
+                rng.integers(-1, 2, size=(2, 30)) if kind == "three values" else rng.normal(size=(2, 30))
+            )
+            eta = effects[0, codes[:, 0]] + effects[1, codes[:, 1]]
+            data = pd.DataFrame(codes).astype("category").add_prefix("g").assign(y=rng.normal(eta))
+            fits = (
+                method(formula, data[:n]).fit(n_jobs=1)
+                for method in (penreg.mcp, penreg.lasso)
+                for formula in ("y ~ fuse(.)", "y ~ .")
+            )
+            errors.append([np.mean((each.predict(data[n:]) - eta[n:]) ** 2) for each in fits])
+        mcp, lasso = np.divide(*np.mean(errors, axis=0).reshape(2, 2).T)
+        print(
+            f"effects of {kind}: error of fuse(.) over that of indicators, MCP {mcp:.2f}, lasso {lasso:.2f}"
+        )
+
+
+if __name__ == "__main__":
+    studies = {"speed": speed, "growth": growth, "noise": noise, "levels": levels}
+    for name in sys.argv[1:] or list(studies):
+        speed(fit_ebm) if name == "ebm" else studies[name]()

@@ -188,13 +188,14 @@ def refusals(case, res=None):
     has, offers = case.formula.__contains__, offered(case.outcome)
     asks = {*case.options, *case.arguments, case.arguments.get("select")}
     blocks, ridge = case.outcome in ("several responses", "multinomial"), case.options["penalty"] == Ridge()
+    concave = not isinstance(case.options["penalty"], Lasso | ElasticNet | Ridge)
     searched = has(" s(") or has("pairs(") or has("fuse(")
     inference = {"is not available": "effects" not in offers or has("pairs(")}
     rules = {
         None: {
             "absorb.. is not available": has("absorb(") and "absorb" not in offers,
             "needs a single response": blocks and ("groups" in asks or has("monotone")),
-            "swaps=True cannot": "swaps" in asks and (blocks or "groups" in asks),
+            "swaps=True cannot": "swaps" in asks and concave and (blocks or "groups" in asks),
             "An offset would add": has("offset(") and case.outcome == "multinomial",
             "which a pair could undo": has("monotone") and has("pairs("),
             "mfdr. is not available": "mfdr" in asks

@@ -33,24 +33,27 @@ plugins:
             show_bases: false
 nav:
   - index.md
-  - Fitting:
+  - gallery.md
+  - Select:
       - objective.md
       - formulas.md
-      - fixed-effects.md
       - families.md
+      - results.md
+      - networks.md
+  - Tune:
       - choosing-lambda.md
       - tuning.md
-      - combinations.md
-  - After the fit:
-      - results.md
+  - Validate:
       - validation.md
+  - Estimate an effect:
       - inference.md
+      - fixed-effects.md
+  - Model curves:
+      - curves.md
       - explaining.md
+  - Deploy:
       - deploying.md
-  - Beside other tools:
-      - migrating.md
       - scikit-learn.md
-      - networks.md
   - At scale:
       - large-data.md
       - dask.md
@@ -58,5 +61,7 @@ nav:
       - Times beside other packages: performance-table.md
   - Reference:
       - reference.md
+      - migrating.md
+      - combinations.md
       - saved-format.md
       - architecture.md

@@ -1,4 +1,7 @@
-"""From a formula and a table, or from arrays, to a labelled matrix. Other packages import only from here."""
+"""From a formula and a table, or from arrays, to a labelled matrix.
+
+Other packages import only from here, and from `additive` and `sql`.
+"""
 
 from penreg.design.arrays import from_arrays
 from penreg.design.base import Design, NewRows

@@ -95,7 +95,8 @@ class FormulaDesign(Design):
         self, predictors: Sequence[Variable], layout: Sequence[Term], n_found: int | None = None
     ) -> FormulaDesign:
         kept = {name: getattr(self, name) for name in inspect.signature(FormulaDesign).parameters}
-        return FormulaDesign(**kept | {"predictors": predictors, "layout": layout, "n_found": n_found})
+        kept.update(predictors=predictors, layout=layout, n_found=n_found)
+        return FormulaDesign(**kept)
 
     def __repr__(self) -> str:
         return f"<Design of {self.formula!r:.80}: {self.n_columns} columns>"

@@ -14,7 +14,7 @@ from penreg.design.formula.parser import Formula
 from penreg.design.formula_design import FormulaDesign
 from penreg.design.observations import Observations
 from penreg.design.response import LeftSide, Response
-from penreg.design.shaping import Shaping, shape
+from penreg.design.shaping import Shaping, shape, with_days
 from penreg.design.tables.imputation import Fill
 from penreg.design.tables.lags import needed_lags
 from penreg.design.terms.factors import Factor, learn_factor
@@ -107,7 +107,7 @@ def learn_recipe(
             raise ValueError(
                 f"The response {response.expression.label} has several columns. Join responses with +."
             )
-    predictors = [variable_of(expression, coding, True) for expression in formula.predictors]
+    predictors = [variable_of(expression, coding, True) for expression in with_days(formula, frame)]
     products, absorbed, shaping = list(formula.products), intercept_absorbed or formula.survival, None
     if frame is not None and (formula.shapes or formula.paired):
         shaping = shape(formula, predictors, products, variable_of, frame, formula.intercept or absorbed)

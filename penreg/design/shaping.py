@@ -34,6 +34,16 @@ class Shaping:
     allowed: np.ndarray
 
 
+def with_days(formula: Formula, frame: ModelFrame | None) -> list[Expression]:
+    """Return the predictors. A date or duration that ``s()`` names counts days, as it does in a spline."""
+    predictors = list(formula.predictors)
+    for position, shapes in formula.shapes.items():
+        each, named = predictors[position], any(shape.named and shape.function == "s" for shape in shapes)
+        if frame is not None and named and not each.code and frame.value(each).kind == "date":
+            predictors[position] = replace(each, code=f"numeric({ast.unparse(each.tree())})")
+    return predictors
+
+
 def shape(
     formula: Formula,
     predictors: list[Variable],

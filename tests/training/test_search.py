@@ -99,9 +99,8 @@ def test_levels_are_ordered_by_their_rates_and_not_by_their_exposures():
 @given(st.integers(0, 999), st.integers(1, 12))
 def test_the_costs_of_the_merges_add_up_to_the_sum_of_squares(seed, count):
     means, weights = np.random.default_rng(seed).random((2, count))
-    costs, sizes = _merge_neighbours(means, weights)
+    costs = _merge_neighbours(means, weights)
     assert costs.sum() == pytest.approx(weights @ (means - np.average(means, weights=weights)) ** 2)
-    assert sizes.max(initial=1) == count
 
 
 @pytest.mark.parametrize("right", ["s(.) + pairs(.) - g", "fuse(g)"])
@@ -191,6 +190,20 @@ def test_gaps_unseen_levels_and_saving(tmp_path):
     assert np.allclose([res.predict(data[k : k + 1]).item() for k in range(5)], res.predict(data[:5]))
     limits = res.predict_interval(fresh := table(seed=3)[0].eval("y = y + 2 * line * (g == 'a')"), level=0.5)
     assert 0.4 < fresh.y.between(limits.lower, limits.upper).mean() < 0.75
+
+
+def test_a_date_counts_days():
+    data = table()[0].assign(bent=lambda d: (100 * d.bent).round())
+    dated = data.assign(bent=pd.to_datetime(data.bent, unit="D"))
+    numbers, dates = (
+        penreg.lasso("y ~ s(bent) + pairs(bent, g)", d).fit(0.02).predict(d) for d in (data, dated)
+    )
+    assert np.allclose(numbers, dates) and dates.std() > 0.5
+
+
+def test_a_relaxed_curve_stays_monotone():
+    res = penreg.lasso("y ~ s(bent, monotone='increasing')", table()[0]).fit(relax=[0], **QUICK)
+    assert (np.diff(res.predict({"bent": np.linspace(-1, 1, 200)})) >= -1e-12).all()
 
 
 def test_a_variable_that_is_kept_out_stays_out_of_pairs():

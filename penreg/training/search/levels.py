@@ -11,8 +11,6 @@ from penreg.design import Fused
 from penreg.fitting.pilot import PilotFit
 
 MOST_STEPS = 63
-SORTING_POWER = 1.0
-IDLE_COST = 3.0  # on the steps of a factor whose levels do not differ beyond chance
 
 
 class LevelEffects(NamedTuple):
@@ -59,29 +57,23 @@ def leading(effects: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return centred @ (direction * np.sign(direction[np.abs(direction).argmax()]))
 
 
-def with_steps(factor: Fused, effects: LevelEffects) -> tuple[Fused, np.ndarray, np.ndarray]:
-    """The factor with its steps; the z statistic of each; and how much more each must pay for the sorting."""
+def with_steps(factor: Fused, effects: LevelEffects) -> tuple[Fused, np.ndarray]:
+    """The factor with its steps, and the z statistic of each. Of many levels, the most alike stay merged."""
     (estimates, precisions), chain = effects, np.arange(factor.n_chained)
     if not factor.ordered:
         estimates = effects.shrunk
         chain = np.argsort(estimates, kind="stable")
-    squares, sizes = _merge_neighbours(estimates[chain], precisions[chain])
+    squares = _merge_neighbours(estimates[chain], precisions[chain])
     kept = np.sort(np.argsort(-squares, kind="stable")[:MOST_STEPS])
     statistics = np.sqrt(np.append(squares[kept], (precisions * estimates**2)[factor.n_chained :]))
-    costs = np.ones(len(statistics))
-    if not factor.ordered:
-        # The best cut through sorted means of noise takes 2 / pi of their sum of squares.
-        chance = np.sqrt(1 + 2 / np.pi * (sizes[kept] - 2))
-        costs = np.clip(chance**2 / np.maximum(statistics, 1e-9), 1, chance) ** SORTING_POWER
-        costs *= 1 if effects.differ else IDLE_COST
-    return factor.with_steps(chain, kept + 1), statistics, costs
+    return factor.with_steps(chain, kept + 1), statistics
 
 
-def _merge_neighbours(means: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Ward's clustering along a chain. For each link, the cost of its merge and the levels that then join."""
+def _merge_neighbours(means: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Ward's clustering along a chain. For each link, what its merge adds to the sum of squares."""
     count, centres, masses = len(means), means.tolist(), weights.tolist()
     other_end = list(range(count))  # a run's figures are kept at both of its ends
-    costs, sizes = np.zeros(max(count - 1, 0)), np.zeros(max(count - 1, 0))
+    costs = np.full(max(count - 1, 0), -1.0)
 
     def cost(link: int) -> float:
         left, right = masses[link : link + 2]
@@ -90,14 +82,13 @@ def _merge_neighbours(means: np.ndarray, weights: np.ndarray) -> tuple[np.ndarra
     queue = sorted((cost(link), link) for link in range(count - 1))
     while queue:
         queued, link = heapq.heappop(queue)
-        if sizes[link] or queued != cost(link):
+        if costs[link] >= 0 or queued != cost(link):
             continue
         first, last, mass = other_end[link], other_end[link + 1], masses[link] + masses[link + 1]
         centre = centres[link] + (centres[link + 1] - centres[link]) * masses[link + 1] / (mass or 1.0)
-        costs[link], sizes[link] = queued, last - first + 1
-        other_end[first], other_end[last] = last, first
+        costs[link], other_end[first], other_end[last] = queued, last, first
         centres[first], centres[last], masses[first], masses[last] = centre, centre, mass, mass
         for beside in (first - 1, last):
             if 0 <= beside < count - 1:
                 heapq.heappush(queue, (cost(beside), beside))
-    return costs, sizes
+    return costs

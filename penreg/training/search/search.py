@@ -28,6 +28,7 @@ PILOT_DEPTH = 4  # the narrowest ramps then span a sixteenth of the rows
 RAMP_COST = 1.5  # the penalty factor of a ramp over half the rows, beside the line's
 HALVING_COST = 1.23  # and what each halving multiplies that by
 PAIR_COST = 2.3
+SORTING_COST = 3.0  # for levels that do not differ beyond chance: once sorted, they would seem to
 _OPTIONS = ("penalty_factor", "bounds", "groups", "standardize", "rescale")
 
 
@@ -151,8 +152,9 @@ class Search:
             effects = LevelEffects.of(_by_level(variable, term, coefs), codes, pilot)
             margin = Margin.of(paired, codes, effects.shrunk, strength) if paired else None
             if isinstance(variable, Fused):
-                variable, statistics, costs = with_steps(variable, effects)
-                factors = _cost(statistics) * costs
+                doubtful = not (variable.ordered or effects.differ)
+                variable, statistics = with_steps(variable, effects)
+                factors = _cost(statistics) * (SORTING_COST if doubtful else 1.0)
         return Finding(variable, factors, margin)
 
 

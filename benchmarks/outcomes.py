@@ -109,7 +109,7 @@ def against_glum():
         X, responses = simulate(n, p)
         own = path(X, responses, "tweedie")
         peer = GeneralizedLinearRegressor(
-            family=TweedieDistribution(1.5), link="log", l1_ratio=1, alpha_search=True, alpha=own.lambdas
+            family=TweedieDistribution(1.5), link="log", l1_ratio=1, alpha_search=True, alpha=list(own.lambdas)
         )
         ratio = seconds(partial(peer.fit, X, responses["tweedie"]), 2) / seconds(
             partial(path, X, responses, "tweedie")

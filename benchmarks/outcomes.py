@@ -1,7 +1,7 @@
 """Time the paths of the robust, overdispersed, ordinal and competing-risks families.
 
 Each is set beside its nearest relatives on the same X, and quantile and Tweedie beside scikit-learn and glum,
-where those are installed. Times are CPU seconds on one thread, the best of three warm runs.
+where those are installed. Times are CPU seconds on one thread, the best of up to three warm runs.
 """
 
 import argparse
@@ -62,11 +62,16 @@ def seconds(job, runs=3):
         start = time.process_time()
         job()
         times.append(time.process_time() - start)
+        if sum(times) > 2:
+            break
     return min(times)
 
 
 def against_relatives(penalty):
     print(f"A path of 100 lambdas, {penalty}: milliseconds, and times as long as each relative")
+    X, responses = simulate(60, 500)
+    for name in responses:  # compile
+        path(X, responses, name, penalty, n_lambdas=10)
     for n, p in SHAPES:
         X, responses = simulate(n, p)
         took = {name: seconds(partial(path, X, responses, name, penalty)) for name in responses}
@@ -109,7 +114,11 @@ def against_glum():
         X, responses = simulate(n, p)
         own = path(X, responses, "tweedie")
         peer = GeneralizedLinearRegressor(
-            family=TweedieDistribution(1.5), link="log", l1_ratio=1, alpha_search=True, alpha=list(own.lambdas)
+            family=TweedieDistribution(1.5),
+            link="log",
+            l1_ratio=1,
+            alpha_search=True,
+            alpha=list(own.lambdas),
         )
         ratio = seconds(partial(peer.fit, X, responses["tweedie"]), 2) / seconds(
             partial(path, X, responses, "tweedie")

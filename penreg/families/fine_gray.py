@@ -54,7 +54,7 @@ class FineGray(Cox):
     statsmodels_model = None
 
     def __init__(self, cause: Any, censored: Any = 0, ties: str = "efron", labels: None = None) -> None:
-        values = {"ties": checks.choice("ties", ties, ("efron", "breslow")), "labels": labels}
+        values: dict[str, Any] = {"ties": checks.choice("ties", ties, ("efron", "breslow")), "labels": labels}
         for name, value in ("cause", cause), ("censored", censored):
             value = value.item() if isinstance(value, np.generic) else value
             if not isinstance(value, int | float | str):

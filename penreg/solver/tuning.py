@@ -42,6 +42,8 @@ SLOW_RATE = 0.3  # a round that keeps this share of the residual has a poor Hess
 INEXACT = 0.003  # a quadratic model is solved until it keeps this share of the residual: it is wrong by more
 MODEL_ITERATIONS = 200  # on one quadratic model: where it is nearly singular, it may have no minimum
 MOST_GUARDED_STEPS = 600  # at one lambda; leaving a saddle point has taken a few hundred
+RESTARTS = 3  # of a batch whose Hessian overstates the curvature, where the path jumps
+STEPS_TO_RESTART = 8  # guarded ones, which mostly cross such a jump
 GRACE = 20  # guarded steps before a search may be called divergent: an early one can overshoot
 DAMPING = (
     1e-5  # of a typical curvature: holds back a shortened step along a singular Hessian's flat directions

@@ -37,9 +37,8 @@ class Objective:
         self.rescales = problem.rescale and penalty._rescales and self.selects and not loss.family.quadratic
         if self.rescales and (v := loss.family.curvature) is not None:
             self.rescales = False  # P(v b) / v is then a penalty like any other, with its knots moved
-            shape = Pieces(
-                *(tuple(v**k * x for x in row) for k, row in zip((-1, -1, 0, 1), shape, strict=True))
-            )  # type: ignore[arg-type]
+            start, level, linear, quadratic = np.array(shape)
+            shape = Pieces(*(tuple(row.tolist()) for row in (start / v, level / v, linear, quadratic * v)))
         factors, self.usable = np.sqrt(self.sizes), basis.scale[basis.leaders] > 0
         factors[0] = 0.0
         if problem.factors is not None:

@@ -79,7 +79,8 @@ def load(path: str | os.PathLike[str], functions: Mapping[str, Callable[..., Any
     )
     chosen = (SavedSolutions(file, about, "off_grid", 1), 0) if position is None else (whole, position)
     fit = Fit(whole, about.spreads, candidates, winner, rule, None)
-    overdispersion = file.value("overdispersion", float, None) if "overdispersion" in file.document else None
+    has_note = "overdispersion" in (file.document or ())
+    overdispersion = file.value("overdispersion", float, None) if has_note else None
     record.read(file, about)
     return Results(View(about, fit, None, rule, chosen, overdispersion))
 

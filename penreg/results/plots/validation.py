@@ -28,8 +28,8 @@ def calibration(about: Description, found: Predictions, ax: Axes | None, bins: i
     (subject, named), bins = _comparisons(about, found, time), _checked_bins(bins)
     ax, handles = canvas.axes(ax), []
     for k, (name, each) in enumerate(named.items()):
-        predicted, observed, *bars = _by_bin(about, each, bins)
-        bars = np.clip(bars, *(about.family.response_range or (0, 1)))
+        predicted, observed, *limits = _by_bin(about, each, bins)
+        bars = np.clip(limits, *(about.family.response_range or (0, 1)))
         ax.vlines(predicted, *bars, color=canvas.colour(k), alpha=0.45, linewidth=1.2)
         handles += ax.plot(predicted, observed, "o", color=canvas.colour(k), markersize=5, label=name)
     ends = [min(ax.dataLim.min), max(ax.dataLim.max)]

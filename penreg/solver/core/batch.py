@@ -22,8 +22,11 @@ from penreg.solver.tuning import (
     FEWEST_ROUNDS,
     INEXACT,
     MODEL_ITERATIONS,
+    MOST_GUARDED_STEPS,
     MOST_ROUNDS,
+    RESTARTS,
     SLOW_RATE,
+    STEPS_TO_RESTART,
 )
 
 
@@ -34,8 +37,16 @@ def solve_batch(state: State) -> int:
     if state.postponed:
         state.postponed -= 1
     else:
-        predict(state)
-        solved = 0 if state.model.halted else correct(state)
+        for attempt in range(1 + RESTARTS * state.overstates):
+            if attempt:  # guarded steps then converge only linearly, so they just bring the batch nearer
+                state.most_steps = STEPS_TO_RESTART
+                state.guarded(state)
+                state.copy_fit(state, START, state.first)
+                state.most_steps, state.cycles, state.lambda_[BEFORE] = MOST_GUARDED_STEPS, 0, np.inf
+            predict(state)
+            solved = 0 if state.model.halted else correct(state)
+            if solved or state.model.halted:
+                break
         state.failures = 0 if solved else state.failures + 1
         state.postponed = min(state.failures * state.failures // 2, 8)
     if solved or state.model.halted:

@@ -14,7 +14,6 @@ from penreg.solver.tuning import (
     GRACE,
     INEXACT,
     MODEL_ITERATIONS,
-    MOST_GUARDED_STEPS,
     RESCALED_INEXACT,
     SATURATED_STEPS,
 )
@@ -29,7 +28,7 @@ def solve_guarded(state: State) -> int:
     state.lambda_[row] = state.lambda_[TRIAL] = lambda_
     state.row, state.count, state.iterations[row], model.reuse = row, 1, 0, 1.0
     state.evaluate(state)
-    for step in range(MOST_GUARDED_STEPS):
+    for step in range(state.most_steps):
         worst = state.residual(state, row)
         least, stalled = (worst, 0) if worst < least else (least, stalled + 1)
         if worst <= 0.9 * aim or state.iterations[row] >= state.max_iter or model.halted:

@@ -85,6 +85,7 @@ class State(Struct):
     relaxation: float  # the length of the other steps
     cycles: int  # guarded steps found no solution of the rescaled conditions
     follows_guarded: int  # so that the derivatives were taken nearby
+    most_steps: int
     step: int  # the guarded steps so far
     has_jacobian: int
     derivatives: Floats  # of each block's rescaling, a row for each coefficient

@@ -18,7 +18,7 @@ from penreg.solver.losses import RowLoss
 from penreg.solver.quadratic import active_set, cholesky, conjugate, coordinates, descent, norms
 from penreg.solver.quadratic.cholesky import OUTSIDE, Factor
 from penreg.solver.quadratic.model import Conjugate, Model, Trace, set_shape
-from penreg.solver.tuning import ANDERSON_DEPTH, IN_CACHE, LARGE, MOST_GRAM, MOST_UNKNOWNS
+from penreg.solver.tuning import ANDERSON_DEPTH, IN_CACHE, LARGE, MOST_GRAM, MOST_GUARDED_STEPS, MOST_UNKNOWNS
 from penreg.solver.working import Objective, WorkingSet
 
 NEVER = 1 << 60
@@ -37,6 +37,7 @@ class Workspace:
         self.failures = Failures(partial(setattr, model, "halted", 1))
         self.state = state = State(max_iter=max_iter, first=FIRST, size=size, largest_size=size)
         state.outputs, state.convex, state.rescales = objective.outputs, family.convex, objective.rescales
+        state.most_steps = MOST_GUARDED_STEPS
         state.overstates = family.n_estimated > 0 and not family.coupled
         state.resolution = 1e-5 if state.overstates else 1e-9  # large counts cancel in the negative binomial
         state.centres_outputs = family.free_outputs(objective.outputs) < objective.outputs

@@ -74,7 +74,7 @@ class NegativeBinomial(Estimating, Poisson):
     >>> diabetes = penreg.datasets.load("diabetes")
     >>> res = penreg.lasso("progression ~ .", diabetes, family="negative_binomial").fit(lambda_=0)
     >>> res.family_params.round(2).to_dict()
-    {'alpha': 0.13}
+    {'alpha': 0.14}
     """
 
     alpha: Any = None

@@ -35,7 +35,8 @@ class Ordinal(Estimating):
     Examples
     --------
     >>> iris = penreg.datasets.load("iris")
-    >>> res = penreg.lasso("ordered(species) ~ sepal_length", iris, family="ordinal").fit(lambda_=0)
+    >>> formula = "ordered(species, c('setosa', 'versicolor', 'virginica')) ~ sepal_length"
+    >>> res = penreg.lasso(formula, iris, family="ordinal").fit(lambda_=0)
     >>> res.family_params.round().to_dict()
     {'setosa|versicolor': 19.0, 'versicolor|virginica': 22.0}
     """

@@ -141,7 +141,7 @@ def test_training_a_linear_layer_reaches_the_elastic_net():
 
 
 def test_a_copy_depends_on_the_seed_alone_and_keeps_frozen_weights():
-    models = [network(), network(), network()]
+    models = [network(), network(pinball), network()]
     models[2].layers[-1].trainable = False
     first, second, frozen = (fresh_copy(each, 8, np.random.default_rng(0)).get_weights() for each in models)
     assert all(map(np.array_equal, first, second))

@@ -119,13 +119,19 @@ def fresh_copy(model: Any, n_inputs: int, rng: np.random.Generator) -> Any:
     pairs = []
 
     def copied(layer: Any) -> Any:
+        # Cloning a compiled model would also rebuild its loss, which fails for a function of the caller's.
+        if isinstance(layer, keras.Sequential):
+            return keras.Sequential([copied(each) for each in layer.layers], name=layer.name)
+        if isinstance(layer, keras.Function):
+            graph = keras.Model(layer.input, layer.outputs[0] if len(layer.outputs) == 1 else layer.outputs)
+            return keras.models.clone_model(graph, clone_function=copied)
         copy = type(layer).from_config(seeded(layer.get_config()))
         if isinstance(copy, keras.layers.BatchNormalization):
             copy.momentum = min(copy.momentum, FASTEST_AVERAGING)
         pairs.append((layer, copy))
         return copy
 
-    network = keras.models.clone_model(model, clone_function=copied, recursive=True)
+    network = copied(model)
     if not network.built:
         network.build((None, n_inputs))
     for layer, copy in pairs:

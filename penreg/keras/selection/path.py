@@ -36,6 +36,11 @@ class Path(NamedTuple):
         kept[np.lexsort(-self.norms)[:size]] = True
         return kept
 
+    def start(self, size: int) -> tuple[State, float]:
+        """Where a refit starts: the last network with more inputs, and half of its ridge."""
+        at = np.flatnonzero(self.sizes >= min(size + 1, self.sizes[0]))[-1]
+        return self.states[self.sizes[at]], RIDGE * self.lambdas[max(at, 1)] / 2
+
 
 class Refit(NamedTuple):
     losses: np.ndarray  # of each held-out row
@@ -70,16 +75,17 @@ def walk(trainer: Trainer, rows: Rows, progress: Progress) -> Path:
     )
 
 
-def refit(trainer: Trainer, path: Path, size: int, training: Rows, held_out: Rows) -> Refit:
-    """Train the strongest inputs without the group penalty, easing the ridge while the held-out loss falls.
+def refit(
+    trainer: Trainer, kept: np.ndarray, state: State, ridge: float, training: Rows, held_out: Rows
+) -> Refit:
+    """Train the kept inputs without the group penalty, easing the ridge while the held-out loss falls.
 
     The path's own networks are shrunk too far, or fit the noise, to compare sets of inputs by.
     """
-    start = np.flatnonzero(path.sizes >= min(size + 1, path.sizes[0]))[-1]
-    trainer.restore(path.states[path.sizes[start]])
-    ridge, best = RIDGE * max(path.lambdas[start], path.lambdas[1]) / 2, None
+    trainer.restore(state)
+    best = None
     for _ in range(MOST_REFIT_ROUNDS):
-        trainer.train(training, path.strongest(size), ridge=ridge, speed=REFIT_SPEED)
+        trainer.train(training, kept, ridge=ridge, speed=REFIT_SPEED)
         losses = trainer.losses(held_out)
         if best is not None and held_out.weights @ (losses - best.losses) >= 0:
             break
@@ -101,17 +107,26 @@ def compare(refits: dict[int, Refit], weights: np.ndarray) -> tuple[np.ndarray, 
 def choose(
     trainer: Trainer, path: Path, training: Rows, held_out: Rows, standard_errors: float, progress: Progress
 ) -> tuple[int, dict[int, Refit]]:
-    """The fewest inputs that do about as well as the best. Sizes that the path skipped there are bisected."""
+    """The fewest inputs that do about as well as the best. Sizes that the path skipped there are bisected.
+
+    A set may win only because its training went better. So the choice is also tried without its weakest
+    input, starting from its own weights.
+    """
     refits: dict[int, Refit] = {}
-    pending = set(path.states)
-    while True:
+    pending, challenged = {size: path.start(size) for size in path.states}, {0}
+    while pending:
         progress.total = progress.done + len(pending)
-        for size in sorted(pending):
+        for size, start in sorted(pending.items()):
             progress.note(f"refitting {size} inputs")
-            refits[size] = refit(trainer, path, size, training, held_out)
+            new = refit(trainer, path.strongest(size), *start, training, held_out)
+            refits[size] = min(refits.get(size, new), new, key=lambda each: held_out.weights @ each.losses)
             progress.advance(1)
         sizes, means, errors = compare(refits, held_out.weights)
         at = int(np.argmax(means - means.min() <= standard_errors * errors))
-        pending = {int(sizes[at] + other) // 2 for other in sizes[max(at - 1, 0) : at + 2]} - set(refits)
-        if not pending:
-            return int(sizes[at]), refits
+        chosen = int(sizes[at])
+        halfway = {int(chosen + other) // 2 for other in sizes[max(at - 1, 0) : at + 2]}
+        pending = {size: path.start(size) for size in halfway - set(refits)}
+        if not pending and chosen not in challenged:
+            challenged.add(chosen)
+            pending = {chosen - 1: (refits[chosen].state, refits[chosen].ridge)}
+    return chosen, refits

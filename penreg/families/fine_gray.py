@@ -51,7 +51,7 @@ class FineGray(Cox):
     title = "Fine-Gray"
     ratio = "subhazard ratio"
     has_inference = False
-    statsmodels_model = None
+    statsmodels_model = None  # type: ignore[assignment]
 
     def __init__(self, cause: Any, censored: Any = 0, ties: str = "efron", labels: None = None) -> None:
         values: dict[str, Any] = {"ties": checks.choice("ties", ties, ("efron", "breslow")), "labels": labels}

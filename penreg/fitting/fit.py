@@ -112,33 +112,42 @@ def fit(
         if grid.last is not None or not len(path.lambdas):
             check_reached(path, wanted[0] if grid.last is None else grid.last)
 
-        gammas, converged = plan.gammas or (None,), None
+        converged = None
         curves: list[Curve] = []
         if folds:
             meter.expect(len(path.lambdas) * paths)
             curves, converged = _cross_validate(folds, problem, plan, path.lambdas, meter.bar.advance)
-        places = [each.position("min") if grid.last is None else len(path.lambdas) - 1 for each in curves]
-        if isinstance(rows, Searched):
-            last = max(places, default=len(path.lambdas) - 1)
+        splits = [each.folds.splits for each in folds if isinstance(each.folds, SampleFolds)]
+        run = Run(problem, plan, splits, converged, solver.null.explains_nothing)
+        found = _assembled(rows, source, solver, path, curves, run)
+        if isinstance(rows, Searched) and rows.design.parents:
+            last = max([found.position(found.rule), *(each.position for each in found.candidates)])
             solver, path = with_parents(solver, path, last, rows.design.parents, plan.max_df, polish)
-            curves = [each.head(len(path.lambdas)) for each in curves]
-            converged = None if converged is None else converged[: len(path.lambdas)]
-        candidates = [
-            Candidate(problem.penalty, gamma, path.lambdas, curve, at, _size(path, at))
-            for gamma, curve, at in zip(gammas, curves, places, strict=False)
-        ]
-        penalized, winner = path, best(candidates)
-        if (gamma := gammas[winner]) is not None and gamma < 1:
-            path = relax.with_deviance(relax.blends(solver, path, [gamma])[0], rows)
+            if path is not found.solutions.penalized:
+                count = len(path.lambdas)
+                run = replace(run, converged_in_folds=None if converged is None else converged[:count])
+                found = _assembled(rows, source, solver, path, [each.head(count) for each in curves], run)
+    return found
 
+
+def _assembled(
+    rows: Rows, source: Source | None, solver: Solver, penalized: Path, curves: Sequence[Curve], run: Run
+) -> Fit:
+    plan, path, loss = run.plan, penalized, solver.objective.loss
+    gammas, given, candidates = plan.gammas or (None,), plan.grid.last is not None, []
+    for gamma, curve in zip(gammas, curves, strict=False):
+        at = len(path.lambdas) - 1 if given else curve.position("min")
+        size = np.count_nonzero(path.at(at).segments[0].coefs[0, 1:].any(axis=1))
+        candidates.append(Candidate(run.problem.penalty, gamma, path.lambdas, curve, at, int(size)))
+    winner = best(candidates)
+    if (gamma := gammas[winner]) is not None and gamma < 1:
+        path = relax.with_deviance(relax.blends(solver, path, [gamma])[0], rows)
     solved, n, p = solver.objective.problem, loss.n_rows, rows.width - 1
     engine = Engine(source or Held(rows), solved, plan.effort, plan.threads, solver if loss.stored else None)
     setting = Setting(rows.family, solved, n, p, rows.outputs, plan.adaptive, gamma)
     if loss.absorption:
         setting = replace(setting, absorbed=loss.absorption.indicators.rank())
-    splits = [each.folds.splits for each in folds if isinstance(each.folds, SampleFolds)]
-    rule = plan.rule or (None if grid.last is not None else "min" if folds else "bic" if n > p else "ebic")
-    run = Run(problem, plan, splits, converged, solver.null.explains_nothing)
+    rule = plan.rule or (None if given else "min" if curves else "bic" if n > p else "ebic")
     return Fit(Solutions(setting, penalized, path, engine), _spreads(solver), candidates, winner, rule, run)
 
 
@@ -177,10 +186,6 @@ def _cross_validate(
         for each in by_gamma
     ]
     return curves, np.asarray(np.vstack(converged).all(axis=0))
-
-
-def _size(path: Path, position: int) -> int:
-    return int(np.count_nonzero(path.at(position).segments[0].coefs[0, 1:].any(axis=1)))
 
 
 def _spreads(solver: Solver) -> np.ndarray:

@@ -17,7 +17,9 @@ ROWS_PER_PAIR = 8
 MOST_LEVELS = 24  # of a factor, the most frequent, that may interact one by one
 LEAST_ROWS_IN_LEVEL = 10
 FALSE_ALARMS = 0.05  # the chance that noise gives any pair a clear score
-LEAST_STRENGTH = 3.0  # the z statistic that both variables need, unless the pair has a clear score
+LEAST_STRENGTH = 3.0  # a pair with no clear score is doubtful if one variable's z statistic is below this
+# Doubtful pairs times rows. What a test can miss shrinks as rows are added, and a pair's cost grows.
+DOUBTFUL_ROWS = 30_000
 FEW_ROWS = 4  # a product that rests on so many rows pays double
 MOST_COLUMNS = 6  # of each margin in a pair
 HEREDITY = 2.0  # the power of a variable's own z statistic in the prior odds that it interacts
@@ -101,11 +103,10 @@ def screen(margins: Sequence[Margin], allowed: np.ndarray, pilot: PilotFit) -> l
     strengths = np.array([each.strength for each in margins])
     heredity = HEREDITY * np.log((strengths + 2) / (strengths.max() + 2))
     priors = heredity[firsts] + heredity[seconds] - np.log(tests)
+    weaker = np.where(largest > clear, np.inf, np.minimum(strengths[firsts], strengths[seconds]))
     order = np.argsort(-(largest + priors), kind="stable")
-    order = order[
-        ((largest > clear) | (np.minimum(strengths[firsts], strengths[seconds]) > LEAST_STRENGTH))[order]
-    ]
-    most, pairs = min(MOST_PAIRS, pilot.scores.shape[1] // ROWS_PER_PAIR), []
+    order, n = order[weaker[order] > 0], pilot.scores.shape[1]
+    most, pairs = min(MOST_PAIRS, n // ROWS_PER_PAIR), []
     for k in order[: 2 * most]:
         a, b = (slice(starts[j], starts[j] + sizes[j]) for j in (firsts[k], seconds[k]))
         first, second = (
@@ -115,11 +116,16 @@ def screen(margins: Sequence[Margin], allowed: np.ndarray, pilot: PilotFit) -> l
         kept = margins[firsts[k]].keeping(first), margins[seconds[k]].keeping(second)
         costs = np.outer(kept[1].factors, kept[0].factors).ravel()
         own, rows = noise.test_pair(columns[a][first], columns[b][second])
-        if (square := (own / costs**2).max()) > 2 * np.log(tests[k]):
-            # A product that rests on a few rows would only fit outliers.
-            pairs.append((square + priors[k], kept, costs * (1 + FEW_ROWS / np.maximum(rows, 1))))
-    pairs.sort(key=lambda each: -each[0])
-    return [Pair(kept, float(np.sqrt(max(merit, 0))), costs) for merit, kept, costs in pairs[:most]]
+        square = (own / costs**2).max()
+        doubtful = weaker[k] <= LEAST_STRENGTH or square <= 2 * np.log(tests[k])
+        costs *= 1 + FEW_ROWS / np.maximum(rows, 1)  # a product that rests on a few rows would fit outliers
+        pairs.append((square + priors[k], doubtful, kept, costs))
+    chosen, doubts = [], 0
+    for merit, doubtful, kept, costs in sorted(pairs, key=lambda each: -each[0]):
+        doubts += doubtful
+        if not doubtful or doubts * n <= DOUBTFUL_ROWS:
+            chosen.append(Pair(kept, float(np.sqrt(max(merit, 0))), costs))
+    return chosen[:most]
 
 
 class _Noise(NamedTuple):

@@ -1,6 +1,6 @@
 """Simulates the coverage of `effects`, the size of `test_terms` and the false selections of `stability`.
 
-    python benchmarks/effect_coverage.py [coverage] [tests] [stability] [--repeats 400] [--only TEXT]
+    python benchmarks/effect_coverage.py [coverage] [tests] [stability] [--repeats 200] [--only TEXT]
 
 Columns are standard normal. None of the three depends on the lambda in view, so each fit solves only one.
 """
@@ -237,7 +237,7 @@ STUDIES = {
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("studies", nargs="*", default=list(STUDIES))
-    parser.add_argument("--repeats", type=int, default=400)
+    parser.add_argument("--repeats", type=int, default=200)
     parser.add_argument("--only", default="", help="run the designs whose names hold this")
     options = parser.parse_args()
     warnings.simplefilter("ignore", UserWarning)

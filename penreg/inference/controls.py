@@ -150,7 +150,7 @@ def _whitening(gram: np.ndarray) -> np.ndarray:
 def of_response(gram: Gram, lasso: SmallLasso, noise: float) -> tuple[Unpenalized, Gram]:
     """The fit of the columns that predict the response, and the Gram matrix under its Hessian.
 
-    `noise` is the dispersion if it is known, or inf. Effects not yet found would otherwise hide each other.
+    `noise` is a ceiling on the dispersion, or inf. Without one, effects not yet found can hide each other.
     """
     study = gram.study
     fit = Unpenalized(study, study.unpenalized, study.null.eta)

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from penreg.families.base import Family
+from penreg.families.risk_sets import LEAST_LOG_RISK
 
 Remove = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
@@ -57,7 +58,7 @@ class RiskCurvature(Curvature):
 
     def _derivatives(self, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         sets = self.target
-        self.risks = np.exp(np.maximum(eta - eta.max(), -300.0))
+        self.risks = np.exp(np.maximum(eta - eta.max(), LEAST_LOG_RISK))
         self.totals = sets.denominators(self.risks[None])[0]
         expected = self._expected(np.ones((1, len(self.totals))))[0]
         return expected - sets.weights * sets.event, expected

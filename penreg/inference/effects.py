@@ -71,7 +71,7 @@ class DoubleSelection:
                 if small or whole.is_exact:
                     self.base, self.gram = whole, gram
                     return
-                noise = whole.dispersion
+                noise = 3 * whole.dispersion  # under heavy tails, so large a fit understates it
         self.base, self.gram = controls.of_response(gram, self.lasso, noise)
 
     @property

@@ -95,6 +95,7 @@ class Analysis:
         selection = DoubleSelection(self.study)
         if columns and not selection.takes_all:
             selection.gram.expect(np.unique(np.concatenate(columns)))
+        self.bar.note("")
         for terms, own in zip(targets, columns, strict=True):
             yield selection.model(
                 own, np.array([j for term in terms for j in self._marginal(term)], dtype=int)

@@ -400,3 +400,13 @@ def test_curves_and_merged_levels_use_columns_that_the_response_did_not_choose()
         res.effects("age")
     with pytest.raises(ValueError, match="not available under pairs"):
         fit("y ~ pairs(x0, x1, x2)", data).effects()
+
+
+def test_dask_data_is_refused_and_progress_counts_terms(capsys):
+    dd, data = pytest.importorskip("dask.dataframe"), table(60, 3).drop(columns="g")
+    res = fit("y ~ .", dd.from_pandas(data, 2))
+    for call in res.effects, res.stability:
+        with pytest.raises(ValueError, match="needs the rows in memory"):
+            call()
+    fit("y ~ .", data).effects(progress=True)
+    assert "terms" in capsys.readouterr().err

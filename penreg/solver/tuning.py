@@ -31,6 +31,7 @@ STALE_CURVATURE = 0.05  # of a pivot: a penalty's curvature that drifts further 
 MOST_CONJUGATE_STEPS = 8  # on an outdated factor; then it is better to sweep, and to bring it up to date
 CHOLESKY_PANEL = 48  # rows that join a factor together, so that BLAS reads it once for them all
 NORMS_WORK = 2e10  # in cubes of the active coefficients: about a second of Newton steps on the norms
+NORMS_DELAY = 20  # iterations: most descents that are already near their target end within so many
 NORMS_NEWCOMERS = 3  # blocks let in at such a step: nearly equal ones all want in together, and few stay
 
 # Losses that are not quadratic

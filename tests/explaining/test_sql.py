@@ -151,6 +151,7 @@ def test_links(database, link):
 def shaped():
     data = mixed(500, gaps=True)
     data["y"] += 2 * np.sin(2 * data.x.fillna(0)) * (data.year > 2005)
+    data["y"] += 2 * data.x.fillna(0) * (data.h == data.h.dropna().iloc[0])
     model = penreg.lasso(
         "y ~ s(x) + s(log(z)) + s(k) + s(year) + fuse(g) + fuse(size) + pairs(x, h, year, g)",
         data,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from penreg.solver.quadratic.model import Model
-from penreg.solver.tuning import IN_CACHE, PATIENCE, TIME_SLICE
+from penreg.solver.tuning import IN_CACHE, NORMS_DELAY, PATIENCE, TIME_SLICE
 
 
 def minimize(model: Model, max_iter: int) -> int:
@@ -22,7 +22,8 @@ def minimize(model: Model, max_iter: int) -> int:
             model.poll(model)
         best, stalled = (worst, 0) if worst < 0.9 * best else (best, stalled + 1)
         iterations += 1
-        if iterations > norms_due and worst > 1e3 * model.target:
+        # Near the target, sweeps get some more time to arrive by themselves.
+        if iterations > norms_due + (0 if worst > 1e3 * model.target else NORMS_DELAY):
             model.solve_norms(model)
             norms_due = iterations + model.patience + max(iterations // 2, 4)
             continue

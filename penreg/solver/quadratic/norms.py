@@ -29,7 +29,7 @@ class _Trial(NamedTuple):
 
 def patience(width: int) -> tuple[int, int]:
     """The iterations at a lambda before this method repays its cost: at first, and once it was needed."""
-    overhead = int(1e7 / (3 * width**3 + 3000 * width))  # what its calls into NumPy cost, in iterations
+    overhead = int(5e7 / (3 * width**3 + 3000 * width))  # what its calls into NumPy cost, in iterations
     return overhead + 25 + width // 50, overhead
 
 

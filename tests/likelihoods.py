@@ -211,8 +211,12 @@ class CumulativeLogit(Likelihood):
         return logistic(self.cuts[rows.y] - eta[:, 0]), logistic(self.cuts[rows.y + 1] - eta[:, 0])
 
     def loss(self, rows, eta):
-        low, high = self._ends(rows, eta)
-        return -rows.w @ np.log(np.where(rows.w > 0, high - low, 1))
+        # The difference of two logistic functions, as a product that keeps its digits in the tails.
+        low, high = self.cuts[rows.y] - eta[:, 0], self.cuts[rows.y + 1] - eta[:, 0]
+        width = np.where(rows.w > 0, high - low, np.inf)
+        return rows.w @ np.where(
+            rows.w > 0, np.logaddexp(0, low) + np.logaddexp(0, -high) - np.log(-np.expm1(-width)), 0
+        )
 
     def slope(self, rows, eta):
         return (rows.w * (1 - np.add(*self._ends(rows, eta))))[:, None]

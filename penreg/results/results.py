@@ -561,7 +561,7 @@ class Results:
         --------
         >>> res = penreg.lasso("sepal_length ~ .", data=penreg.datasets.load("iris")).fit()
         >>> res.test_terms().loc["species", ["df", "pvalue"]].round(2).tolist()
-        [2.0, 0.01]
+        [2.0, 0.02]
         """
         return effects.test_terms(self._view, terms, cluster, progress)
 

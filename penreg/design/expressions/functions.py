@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import patsy
-from scipy import special
 
 from penreg.design.expressions import levels
 from penreg.design.expressions.operators import real, truth
@@ -20,6 +19,18 @@ from penreg.design.tables import times
 
 TRANSFORMS = SCALINGS | SPLINES
 _PER_DAY = {"secs": 86_400, "mins": 1440, "hours": 24, "days": 1, "weeks": 1 / 7}
+
+
+def _expit(x: Any) -> Any:
+    from scipy.special import expit  # slow to import, and few formulas need it
+
+    return expit(real(x))
+
+
+def _logit(p: Any) -> Any:
+    from scipy.special import logit
+
+    return logit(real(p))
 
 
 def _numbers(x: Any, units: str = "days") -> Any:
@@ -156,8 +167,8 @@ BUILT_IN: dict[str, Any] = {
     "log": _log,
     "round": _round,
     "signif": _signif,
-    "plogis": special.expit,
-    "qlogis": special.logit,
+    "plogis": _expit,
+    "qlogis": _logit,
     "ifelse": _ifelse,
     "xor": lambda x, y: truth(x) ^ truth(y),
     "ceiling": np.ceil,

@@ -60,7 +60,7 @@ def test_every_lambda_is_optimal_in_the_columns_and_in_the_levels(family):
     data = panel(family)
     res = penreg.lasso(FORMULA, data, family=family).fit(cv=None, n_lambdas=12)
     X, D = data[["x1", "x2", "x3"]].to_numpy(), dummies(data)
-    spread = (X - D @ np.linalg.lstsq(D, X)[0]).std(axis=0)
+    spread = (X - D @ np.linalg.lstsq(D, X, rcond=None)[0]).std(axis=0)
     assert not res.at(res.lambdas[0]).selected and res.at(res.lambdas[0] * 0.999).selected
     for lambda_ in res.lambdas:
         at = res.at(lambda_)
@@ -171,7 +171,7 @@ def test_least_squares_on_codes_is_that_on_indicators(seed, sizes, n):
     codes = (rng.integers(sizes, size=(n, len(sizes))) + starts[:-1]).astype(np.int32)
     indicators, values, root = Indicators(codes, starts), rng.normal(size=n), rng.uniform(0.3, 3, n)
     D = np.eye(starts[-1])[codes].sum(axis=1)
-    expected = values - D @ np.linalg.lstsq(D * root[:, None], values * root)[0]
+    expected = values - D @ np.linalg.lstsq(D * root[:, None], values * root, rcond=None)[0]
     np.testing.assert_allclose(indicators.residuals(values, root**2), expected, atol=1e-9)
     excess = indicators.rank() + 1 - np.linalg.matrix_rank(D)
     assert excess == 0 or (excess > 0 and len(sizes) > 2)

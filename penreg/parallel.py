@@ -44,6 +44,7 @@ class _BlasLimit:
         with self.lock:
             if not self.fits:
                 self.limit = _libraries().limit(limits=1)
+                _release_control()
             self.fits += 1
 
     def __exit__(self, *_: object) -> None:
@@ -51,6 +52,14 @@ class _BlasLimit:
             self.fits -= 1
             if not self.fits:
                 self.limit.restore_original_limits()
+                _release_control()
+
+
+def _release_control() -> None:
+    # Some versions of threadpoolctl ignore every thread but the one that set a limit, until that one lets go.
+    for library in _libraries().lib_controllers:
+        if hasattr(library, "clear_controlling_thread"):
+            library.clear_controlling_thread()
 
 
 @cache

@@ -55,6 +55,20 @@ def test_fits_in_threads_are_those_made_one_at_a_time():
     assert threadpool_info() == pools
 
 
+def test_the_last_fit_to_end_restores_blas_though_another_thread_limited_it():
+    def counts():
+        return [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
+
+    before, first, last = counts(), parallel.threads(1), parallel.threads(1)
+    with ThreadPoolExecutor(1) as one, ThreadPoolExecutor(1) as other:
+        one.submit(first.__enter__).result()
+        other.submit(last.__enter__).result()
+        assert 1 in counts()
+        one.submit(first.__exit__, None, None, None).result()
+        other.submit(last.__exit__, None, None, None).result()
+        assert counts() == before
+
+
 def test_fits_in_joblib_processes_are_too():
     models = [simulate(family, penalty=MCP()).model() for family in ("gaussian", "poisson")]
     fits = joblib.Parallel(2)(joblib.delayed(model.fit)(cv=3, n_lambdas=10) for model in models)

@@ -17,6 +17,7 @@ from statsmodels.genmod import families
 from threadpoolctl import threadpool_info
 
 import penreg
+from penreg import parallel
 from penreg.compiled import kernel
 from penreg.compiled.structs import Floats, Struct, routine, struct
 from penreg.penalties import MCP, Heaviside, Ridge
@@ -59,6 +60,7 @@ def test_the_last_fit_to_end_restores_blas_though_another_thread_limited_it():
     def counts():
         return [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
 
+    simulate("gaussian").fit()  # so that this thread has let go of BLAS, whatever ran before
     before, first, last = counts(), parallel.threads(1), parallel.threads(1)
     with ThreadPoolExecutor(1) as one, ThreadPoolExecutor(1) as other:
         one.submit(first.__enter__).result()

@@ -110,6 +110,9 @@ def bounded(res, case):
 
 def estimated(res, case):
     found = res.effects("c", cluster="subject" if case.seed % 2 else None).iloc[0]
+    if "g:c" in case.formula and "coding" in case.options:  # the levels' own slopes add up to that of c
+        assert found[["estimate", "lower", "upper"]].isna().all()
+        return
     assert found["lower"] < found["estimate"] < found["upper"] and 0 <= found["pvalue"] <= 1
 
 

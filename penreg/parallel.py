@@ -56,10 +56,11 @@ class _BlasLimit:
 
 def _set_threads(counts: list[int]) -> None:
     for library, count in zip(_libraries(), counts, strict=True):
+        # threadpoolctl 3.8 ignores all threads but the one that last set a limit, until that is cleared.
+        clear = getattr(library, "clear_controlling_thread", lambda force: None)
+        clear(force=True)
         library.set_num_threads(count)
-        # threadpoolctl 3.8 ignores every thread but the one that set a limit, until that one lets go.
-        if hasattr(library, "clear_controlling_thread"):
-            library.clear_controlling_thread()
+        clear(force=True)
 
 
 @cache

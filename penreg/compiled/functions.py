@@ -1,18 +1,17 @@
-"""Compiling functions, and keeping them on disk."""
+"""Compiling functions."""
 
 from __future__ import annotations
 
-import hashlib
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
 import numpy as np
 from numba.core import event
+from numba.core.ccallback import CFunc
+
+from penreg.compiled.cache import DiskCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -24,31 +23,19 @@ as_int: Any = np.int64
 as_bool: Any = np.bool_
 
 
-@cache
-def _digest(source: Path) -> str:
-    """Of a source file, and of all the package's files that it imports."""
-    text, root = source.read_text("utf-8"), Path(__file__).parents[2]
-    files = (root / name.replace(".", "/") for name in re.findall(r"^from (penreg[\w.]+) import", text, re.M))
-    imported = (file / "__init__.py" if file.is_dir() else file.with_suffix(".py") for file in files)
-    return hashlib.sha256("".join([text, *map(_digest, imported)]).encode()).hexdigest()[:10]
-
-
-def cached(
-    compiler: Callable[..., Any], function: Callable[..., Any], variant: str = "", **options: Any
-) -> Any:
-    # Numba watches only the function's own file. Its cache is filed by name, so a digest in the
-    # name also retires code whose callees, structs or constants in other files have changed.
-    # Each `variant` has a file of its own, or processes that compile at once could mix up their code.
-    function.__qualname__ = f"{function.__name__}{variant}_{_digest(Path(function.__code__.co_filename))}"
-    try:
-        return compiler(cache=True, **OPTIONS | options)(function)
-    except RuntimeError:  # there is no writable folder for the cache
-        return compiler(**OPTIONS | options)(function)
-
-
 def kernel(function: Function) -> Function:
     """Compile a function of arrays that Python calls. It releases the GIL and is cached on disk."""
-    return cached(numba.njit, function, nogil=True, no_cfunc_wrapper=True)
+    compiled = numba.njit(nogil=True, no_cfunc_wrapper=True, **OPTIONS)(function)
+    compiled._cache = DiskCache(function)
+    return compiled
+
+
+def c_function(function: Callable[..., Any], signature: Any, **options: Any) -> Any:
+    """`numba.cfunc`, cached on disk."""
+    compiled = CFunc(function, (signature.args, signature.return_type), {}, OPTIONS | options)
+    compiled._cache = DiskCache(function)
+    compiled.compile()
+    return compiled
 
 
 def inner(function: Function) -> Function:

@@ -9,11 +9,8 @@ from __future__ import annotations
 
 import ctypes
 import gc
-import hashlib
 import inspect
-import marshal
 import operator
-import re
 import threading
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
@@ -21,7 +18,6 @@ from dataclasses import fields, is_dataclass
 from functools import cache, partial, wraps
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, get_args, get_type_hints
 
-import numba
 import numpy as np
 from llvmlite import ir
 from llvmlite.binding import add_symbol
@@ -38,7 +34,8 @@ from numba.extending import (
     type_callable,
 )
 
-from penreg.compiled.functions import OPTIONS, Function, cached
+from penreg.compiled.cache import code_digest, digest
+from penreg.compiled.functions import OPTIONS, Function, c_function
 
 CACHE_LINE = 64  # bytes
 
@@ -192,11 +189,14 @@ class Struct(ctypes.Structure):
 
 
 def struct(kind: Any) -> Any:
-    return _declare(kind, _StructType(f"{kind.__module__}.{kind.__name__}"), get_type_hints(kind))
+    hints = {name: hint for name, hint in get_type_hints(kind).items() if name not in ("numba", "hints")}
+    # Cached code is filed by its arguments' types, so a type's name says how it is laid out.
+    layout = [(name, str(_numba_type(hint, Address))) for name, hint in hints.items()]
+    return _declare(kind, _StructType(f"{kind.__name__}.{digest(kind.__module__, layout)}"), hints)
 
 
 def _declare(kind: Any, numba_type: _StructType, hints: dict[str, Any]) -> Any:
-    kind.hints = {name: hint for name, hint in hints.items() if name not in ("numba", "hints")}
+    kind.hints = hints
     kind._fields_ = [(name, _c_type(hint)) for name, hint in kind.hints.items()]
     kind.numba, _STRUCTS[numba_type.name] = numba_type, kind
     return kind
@@ -252,8 +252,7 @@ class Routine:
         result, parameters = _signature(function)
         parameters[0] = first or parameters[0]
         signature = _numba_type(result)(*map(_numba_type, parameters))
-        variant = re.sub(r"\W", "_", f"_{first.numba.name}") if first else ""
-        self.compiled = cached(partial(numba.cfunc, signature), function, variant, **options)
+        self.compiled = c_function(function, signature, **options)
         self.address = self.compiled.address
         self.call = ctypes.CFUNCTYPE(_c_type(result), *map(_c_type, parameters))(self.address)
 
@@ -346,9 +345,7 @@ def as_struct(source: Any) -> Struct:
 def _object_kind(source: Any) -> Any:
     names = [each.name for each in fields(source) if each.init] if is_dataclass(source) else source._fields
     methods = {name: each for name, each in inspect.getmembers(source, inspect.isfunction) if name[0] != "_"}
-    # The digest retires cached code when a class from outside the package changes.
-    code = [(each.co_code, each.co_consts, each.co_names) for each in (m.__code__ for m in methods.values())]
-    digest = hashlib.sha256(marshal.dumps((list(names), code), 2)).hexdigest()[:10]
+    version = digest(source.__module__, list(names), [code_digest(each) for each in methods.values()])
     kind = type(source.__name__, (Struct,), {"methods": methods})
     with _compiling:
         for name, method in methods.items():
@@ -357,7 +354,7 @@ def _object_kind(source: Any) -> Any:
                 overload_method(_ObjectType, name, jit_options=OPTIONS | {"forceinline": True}, strict=False)(
                     _finder(method)
                 )
-    return _declare(kind, _ObjectType(f"{source.__qualname__}.{digest}"), dict.fromkeys(names, float))
+    return _declare(kind, _ObjectType(f"{source.__qualname__}.{version}"), dict.fromkeys(names, float))
 
 
 _method_names: set[str] = set()

@@ -1,4 +1,4 @@
-"""Threads, processes, Ctrl-C and read-only installs."""
+"""Threads, processes, Ctrl-C and the wait for the compiler."""
 
 import collections
 import signal
@@ -8,17 +8,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import joblib
 import numba
-import numba.core.caching
-import numpy as np
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from statsmodels.genmod import families
-from threadpoolctl import threadpool_info
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import penreg
 from penreg import parallel
-from penreg.compiled import kernel
 from penreg.compiled.structs import Floats, Struct, routine, struct
 from penreg.penalties import MCP, Heaviside, Ridge
 from penreg.progress import Progress
@@ -71,6 +68,18 @@ def test_the_last_fit_to_end_restores_blas_though_another_thread_limited_it():
         assert counts() == before
 
 
+def test_blas_is_held_to_one_thread_though_the_caller_holds_a_limit_in_another():
+    def counts():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    def during_a_fit():
+        with parallel.threads(1):
+            return counts()
+
+    with threadpool_limits(3, "blas"), ThreadPoolExecutor(1) as pool:
+        assert (pool.submit(during_a_fit).result(), counts()) == ({1}, {3})
+
+
 def test_fits_in_joblib_processes_are_too():
     models = [simulate(family, penalty=MCP()).model() for family in ("gaussian", "poisson")]
     fits = joblib.Parallel(2)(joblib.delayed(model.fit)(cv=3, n_lambdas=10) for model in models)
@@ -108,21 +117,6 @@ def test_ctrl_c_stops_a_long_fit():
             child.kill()
     assert "finished" not in output
     assert errors.rstrip().endswith("KeyboardInterrupt")
-
-
-def test_a_kernel_compiles_where_no_cache_can_be_written(monkeypatch):
-    def refuse(_):
-        raise PermissionError
-
-    def double(values):
-        values[0] *= 2
-
-    monkeypatch.setattr(numba.core.caching._CacheLocator, "ensure_cache_path", refuse)
-    with pytest.raises(RuntimeError, match="cannot cache"):
-        numba.njit(cache=True)(double)
-    values = np.ones(1)
-    kernel(double)(values)
-    assert values == 2
 
 
 @pytest.mark.parametrize("field", ["value", "slope", "curvature", "prox", "pointwise", "width"])

@@ -13,14 +13,14 @@ from numpy.typing import ArrayLike
 from penreg import checks, request
 from penreg.design import Captured, capture, typed
 from penreg.families.registry import checked_family
+from penreg.fitted import Results
 from penreg.fitting.fit import FitProgress
 from penreg.fitting.plan import Plan
+from penreg.fitting.tuning import tune
 from penreg.options import Options, group_names, make_problem, with_defaults
 from penreg.penalties import Penalty
 from penreg.progress import Progress
-from penreg.resampling.tuning import tune
 from penreg.results.description import Description, Origin
-from penreg.results.results import Results
 from penreg.results.view import View
 from penreg.results.warnings import naming_columns, warn_of_fit
 from penreg.results.wording import penalty_name

@@ -14,14 +14,14 @@ import scipy.sparse as sp
 
 from penreg import checks, request
 from penreg.design import Table
+from penreg.explain.importance import by_variable
 from penreg.families.registry import checked_family
+from penreg.fitted import Results
 from penreg.fitting.cv.splitting import assign_folds
 from penreg.model import Model
 from penreg.options import with_defaults
 from penreg.penalties import Penalty
 from penreg.penalties.registry import PENALTIES
-from penreg.results.explanation.importance import by_variable
-from penreg.results.results import Results
 from penreg.training.cv_options import CVOptions
 
 try:

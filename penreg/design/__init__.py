@@ -1,7 +1,4 @@
-"""From a formula and a table, or from arrays, to a labelled matrix.
-
-Other packages import only from here, and from `additive` and `sql`.
-"""
+"""From a formula and a table, or from arrays, to a labelled matrix."""
 
 from penreg.design.arrays import from_arrays
 from penreg.design.base import Design, NewRows
@@ -11,7 +8,6 @@ from penreg.design.in_memory import from_formula
 from penreg.design.loading import design_from_record
 from penreg.design.messages import listing, shown, suggestion, typed, warn
 from penreg.design.observations import Observations
-from penreg.design.partitioned import NO_ROWS, ArrayReader, Chunk, Reader, SumOverChunks, TableReader
 from penreg.design.recipe import CODINGS
 from penreg.design.records import read_levels
 from penreg.design.response import Response
@@ -29,10 +25,7 @@ from penreg.design.terms.variables import Variable
 
 __all__ = [
     "CODINGS",
-    "NO_ROWS",
-    "ArrayReader",
     "Captured",
-    "Chunk",
     "Contrast",
     "Curve",
     "Design",
@@ -42,12 +35,9 @@ __all__ = [
     "Level",
     "NewRows",
     "Observations",
-    "Reader",
     "Response",
     "Shaping",
-    "SumOverChunks",
     "Table",
-    "TableReader",
     "Term",
     "Variable",
     "arrange",

@@ -1,1 +1,1 @@
-"""What can be said of the coefficients after selection."""
+"""Effects, tests and stability selection."""

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 from penreg.design import Design
+from penreg.explain.training_summary import TrainingSummary
 from penreg.families.base import Family
-from penreg.results.explanation.training_summary import TrainingSummary
 from penreg.solver.problem import Convergence, Problem
 from penreg.training.base import RowCounts, Training
 

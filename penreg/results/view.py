@@ -12,7 +12,8 @@ import scipy.sparse as sp
 
 from penreg import checks
 from penreg.design import NewRows
-from penreg.design.additive import Component
+from penreg.explain.additive import Component
+from penreg.explain.training_summary import TrainingSummary
 from penreg.families.log_linear import Poisson
 from penreg.fitting.cv.curve import CVCurve
 from penreg.fitting.fit import Fit
@@ -21,7 +22,6 @@ from penreg.fitting.statistics.baseline import Baseline
 from penreg.fitting.statistics.criteria import CRITERIA, CV_RULES, RULES
 from penreg.fitting.statistics.solutions import Solutions
 from penreg.results.description import Description, Origin, Saved
-from penreg.results.explanation.training_summary import TrainingSummary
 from penreg.results.warnings import naming_columns, warn_of_saturation, warn_of_unconverged
 from penreg.training.duplicates import duplicates
 from penreg.training.in_memory import InMemory

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from penreg import checks, design
+from penreg.curves.search import DataDrivenTraining
+from penreg.dask.partitions import is_dask
+from penreg.dask.training import Partitioned
 from penreg.families.base import Family
 from penreg.training.base import Training
-from penreg.training.dask.partitions import is_dask
-from penreg.training.dask.training import Partitioned
 from penreg.training.in_memory import InMemory
-from penreg.training.search.search import DataDrivenTraining
 
 BY_ROW = ("weights", "offset", "missing")
 

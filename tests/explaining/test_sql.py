@@ -12,9 +12,9 @@ from statsmodels.genmod import families
 
 import penreg
 from penreg.design.expressions.functions import BUILT_IN
-from penreg.design.sql import Dialect
 from penreg.penalties import Ridge
-from penreg.results.prediction.sql import INVERSE_LINKS
+from penreg.sql.prediction import INVERSE_LINKS
+from penreg.sql.syntax import Dialect
 from tests.explaining.databases import connect
 from tests.explaining.tables import mixed
 from tests.results.test_saving import KEPT
@@ -317,7 +317,7 @@ def test_other_refusals(monkeypatch):
     with pytest.raises(ValueError, match="takes text for a number"):
         fitted("y ~ as.numeric(k)", DATA.astype({"k": str})).to_sql("sqlite")
     with monkeypatch.context() as patch, pytest.raises(ValueError, match="up to 9 coefficients"):
-        patch.setattr("penreg.results.prediction.sql.MOST_NUMBERS", 8)
+        patch.setattr("penreg.sql.prediction.MOST_NUMBERS", 8)
         fitted("kind ~ x", family="multinomial").to_sql()
     with pytest.raises(ValueError, match="'x' and 'X' for the same column"):
         fitted("y ~ x + X", DATA.assign(X=DATA.z)).to_sql("sqlite")

@@ -65,7 +65,7 @@ def test_classes_that_no_partition_holds_together():
 
 
 def test_a_long_partition_is_taken_in_runs_of_rows(monkeypatch):
-    monkeypatch.setattr("penreg.training.dask.rows.MOST_ROWS", 45)
+    monkeypatch.setattr("penreg.dask.rows.MOST_ROWS", 45)
     models = (penreg.Model(Y > 0, exog, penalty=Lasso(), family="binomial") for exog in (BLOCKS, X))
     assert_same_fit(*(model.fit(cv=FOLDS, **EXACT) for model in models), 1e-7)
 

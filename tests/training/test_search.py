@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import penreg
+from penreg.curves.levels import _merge_neighbours
 from penreg.penalties import MCP, SCAD, Lasso, Ridge
-from penreg.training.search.levels import _merge_neighbours
 
 QUICK = {"cv": 3, "n_lambdas": 20, "n_jobs": 1}
 EVERYTHING = "y ~ s(.) + fuse(.) + pairs(.)"

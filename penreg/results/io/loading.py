@@ -12,7 +12,10 @@ import numpy as np
 import scipy.sparse as sp
 
 from penreg.design import Design, design_from_record, read_levels
+from penreg.explain.saved import SavedSummary
+from penreg.explain.training_summary import TrainingSummary
 from penreg.families.registry import family_from_record
+from penreg.fitted import Results
 from penreg.fitting.cv.curve import CVCurve
 from penreg.fitting.cv.scores import SCORES
 from penreg.fitting.fit import Candidate, Fit
@@ -20,16 +23,13 @@ from penreg.fitting.statistics.baseline import Baseline
 from penreg.fitting.statistics.criteria import CRITERIA, CV_RULES, RULES
 from penreg.fitting.statistics.solutions import Setting, Solutions
 from penreg.penalties.registry import penalty_from_record
-from penreg.resampling.conformal import LEVELS
 from penreg.results.description import Description, Saved
-from penreg.results.explanation.training_summary import TrainingSummary
 from penreg.results.io.archive import Archive
-from penreg.results.io.explanations import SavedSummary
-from penreg.results.results import Results
 from penreg.results.view import View
 from penreg.solver.path import Path
 from penreg.solver.problem import Convergence, Problem
 from penreg.training.base import RowCounts
+from penreg.validation.conformal import LEVELS
 
 
 def load(path: str | os.PathLike[str], functions: Mapping[str, Callable[..., Any]] | None = None) -> Results:

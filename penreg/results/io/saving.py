@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from penreg.explain import saved as explanations
 from penreg.families.registry import family_to_record
 from penreg.fitting.fit import Candidate
 from penreg.fitting.statistics import mfdr
 from penreg.fitting.statistics.solutions import Solutions
 from penreg.penalties.registry import penalty_to_record
-from penreg.results.io import archive, explanations
-from penreg.results.prediction.intervals import residual_quantiles
+from penreg.results.io import archive
 from penreg.results.view import View
+from penreg.validation.intervals import residual_quantiles
 
 
 def save(view: View, path: str | os.PathLike[str]) -> None:

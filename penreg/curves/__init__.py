@@ -1,0 +1,1 @@
+"""The terms whose shape the fit decides: ``s()``, ``pairs()`` and ``fuse()``."""

@@ -1,0 +1,1 @@
+"""Fitting and predicting on Dask collections, whose rows stay in their partitions."""

@@ -1,0 +1,111 @@
+"""The methods of `Results` that explain a fit by its variables."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from penreg.explain import tables as explanation
+from penreg.explain.decomposition import Decomposition
+from penreg.results.quiet import quiet
+from penreg.results.results import PathResults, Unseen
+
+if TYPE_CHECKING:  # each plot loads its own module, and so matplotlib, on first use
+    pass
+
+
+@quiet
+class ExplainMethods(PathResults):
+    def explain(self, data: Any = None, *, offset: Any = None, unseen: Unseen = "raise") -> pd.DataFrame:
+        """What each variable and interaction adds to each row's linear predictor.
+
+        Parameters
+        ----------
+        data : table or array, optional
+            New rows; by default the training rows. An incomplete row gives NaN.
+        offset, unseen : optional
+            As in `predict`.
+
+        Returns
+        -------
+        DataFrame
+            With the index of `data`. Its columns are `Baseline`, the variables, the interactions and any
+            `Offset`, and they sum to ``predict(which="linear")``. Each variable's and interaction's averages
+            zero on the training rows. Several responses or classes give (response, term) columns.
+
+        Examples
+        --------
+        >>> iris = penreg.datasets.load("iris")
+        >>> res = penreg.lasso("sepal_length ~ petal_length", data=iris).fit(lambda_=0.1)
+        >>> res.explain({"petal_length": [1.5, 5.0]}).round(2).to_dict("list")
+        {'Baseline': [5.84, 5.84], 'petal_length': [-0.8, 0.44]}
+        """
+        return explanation.explain(self._view, data, offset, unseen)
+
+    def term_table(self, name: str) -> pd.DataFrame:
+        """One variable's effect at every level, or along a grid: a rating table.
+
+        Parameters
+        ----------
+        name : str
+            A variable, or an interaction such as ``"a:b"``.
+
+        Returns
+        -------
+        DataFrame
+            By level or value: `effect`, as in `explain`; under a log or logit link its exponential, `ratio`;
+            and `share`, the part of the training weight that is at, or nearest to, that row.
+
+        Examples
+        --------
+        >>> iris = penreg.datasets.load("iris")
+        >>> res = penreg.lasso("sepal_length ~ species", data=iris).fit(lambda_=0)
+        >>> res.term_table("species")["effect"].round(2).to_dict()
+        {'setosa': -0.84, 'versicolor': 0.09, 'virginica': 0.74}
+        """
+        return explanation.term_table(self._view, name)
+
+    def plot_terms(
+        self,
+        terms: str | Sequence[str] | None = None,
+        ax: Any = None,
+        *,
+        max_terms: int = 12,
+        response: Any = None,
+    ) -> np.ndarray:
+        """Draw a panel for each selected variable or pair, most important first.
+
+        The panels share a scale. Grey bars show where the training weight lies.
+
+        Parameters
+        ----------
+        terms : str or list of str, optional
+            The variables or pairs to draw, selected or not.
+        ax : matplotlib Axes or a sequence of them, optional
+            One for each panel; by default, those of a new figure.
+        max_terms : int, default 12
+            The most panels, if no `terms` are given.
+        response : optional
+            With several responses or classes, the one to draw. By default, all of them.
+
+        Returns
+        -------
+        ndarray of Axes
+            One for each panel. Their figure is ``axes[0].figure``.
+
+        Examples
+        --------
+        >>> res = penreg.mcp("progression ~ .", data=penreg.datasets.load("diabetes")).fit()
+        >>> axes = res.plot_terms()
+        """
+        from penreg.explain.plots import figure
+
+        return figure.plot(self._view, terms, max_terms, response, ax)
+
+    @property
+    def importance(self) -> pd.Series | pd.DataFrame:
+        """The standard deviation on the training rows of each effect in `explain`, largest first."""
+        return Decomposition(self._view).importance

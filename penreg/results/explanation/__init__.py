@@ -1,1 +1,0 @@
-"""Reading a fit variable by variable."""

@@ -1,1 +1,0 @@
-"""Effects, tests, contrasts and stability selection, as labelled tables."""

@@ -1,0 +1,312 @@
+"""From a term's code to SQL. It reads the code as `Interpreter` does."""
+
+from __future__ import annotations
+
+import ast
+import operator
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from penreg.design.expressions.expression import Expression
+from penreg.design.expressions.functions import BUILT_IN
+from penreg.design.expressions.interpreter import Interpreter
+from penreg.design.expressions.syntax import call_name, column_name, columns_in
+from penreg.design.tables import times
+from penreg.sql import bases, functions
+from penreg.sql.bases import Basis
+from penreg.sql.syntax import Dialect, Inexpressible, Sql, case, chain
+
+_ARITHMETIC: dict[type, Callable[..., Sql]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: functions.divide,
+    ast.FloorDiv: functions.floor_divide,
+    ast.Mod: functions.remainder,
+}
+_COMPARISONS: dict[type, Callable[..., Sql]] = {
+    ast.Eq: lambda left, right: left.equals(right),
+    ast.NotEq: lambda left, right: left.differs(right),
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+}
+_PER_DAY = {"secs": 86_400, "mins": 1440, "hours": 24}
+_LEVEL = (
+    r"""('(?:[^'\\]|\\.)*,(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*,(?:[^"\\]|\\.)*"|[^,]*)"""  # in an interaction
+)
+
+Crossed = tuple[Sql, ...]  # the parts of an interaction()
+
+
+class Translator:
+    """A value is SQL, a `Basis`, the parts of an interaction(), or a constant.
+
+    `needed` collects what must hold for a factor to have a value at all, even one that is no level.
+    """
+
+    def __init__(self, dialect: Dialect, column: Callable[[str], Sql], expression: Expression) -> None:
+        self.dialect, self.column, self.expression = dialect, column, expression
+        self.needed: list[Sql] = []
+
+    def translate(self) -> Any:
+        return self.value(self.expression.tree())
+
+    def value(self, node: ast.expr) -> Any:
+        if (name := column_name(node)) is not None:
+            value = self.column(name)
+            if self.expression.code and self.expression.code_version < 2 and is_time(value):
+                raise Inexpressible("a fit saved by penreg 1.0 counts time in its column's own units")
+            return value
+        if not columns_in(node):
+            return Interpreter({}, self.expression.captured).evaluate(node)
+        match node:
+            case ast.Call():
+                return self._call(node)
+            case ast.BinOp(left, symbol, right):
+                return self._arithmetic(symbol, self.value(left), self.value(right))
+            case ast.UnaryOp(ast.Not() | ast.Invert(), operand):
+                return ~self.scalar(self.value(operand)).truth()
+            case ast.UnaryOp(sign, operand):
+                number = self.number(self.value(operand))
+                return -number if isinstance(sign, ast.USub) else number
+            case ast.BoolOp(word, operands):
+                join = operator.and_ if isinstance(word, ast.And) else operator.or_
+                return chain(join, [self.scalar(self.value(each)).truth() for each in operands])
+            case ast.Compare(first, symbols, others):
+                sides = [self.value(each) for each in (first, *others)]
+                return reduce(operator.and_, map(self._compare, symbols, sides, sides[1:]))
+        raise Inexpressible(f"SQL has nothing for {ast.unparse(node):.60}")
+
+    def scalar(self, value: Any) -> Sql:
+        if isinstance(value, Basis) and value.width == 1:
+            self.needed += value.defined
+            value = value.combine(np.ones(1))
+        if isinstance(value, Basis) or (isinstance(value, tuple) and any(isinstance(v, Sql) for v in value)):
+            raise Inexpressible("it computes with several columns at once")
+        if times.is_time(value):
+            return replace(
+                self.dialect.of(times.days(value)), kind="duration" if times.is_duration(value) else "date"
+            )
+        value = self.dialect.of(value.item() if isinstance(value, np.ndarray) and value.size == 1 else value)
+        if value.may_lack_level:  # only the outermost factor may take the average level
+            self.needed.append(~value.is_null())
+        return replace(value, may_lack_level=False)
+
+    def number(self, value: Any) -> Sql:
+        """Return a double. A constant that is spelled like a date counts its days."""
+        if isinstance(value, Sql) or not isinstance(value, int | float):
+            return self.scalar(times.days(value) if times.is_iso_text(value) else value).number()
+        return self.dialect.of(float(value))
+
+    def _double(self, value: Any) -> Sql | None:
+        """A constant is cast, since a function would otherwise work on it as an integer or a decimal."""
+        if isinstance(value, Sql | Basis):
+            return self.number(value)
+        return None if value is None else self.number(value).double()
+
+    def basis(self, value: Any) -> Basis:
+        return value if isinstance(value, Basis) else bases.single(self.number(value))
+
+    def _days(self, value: Any) -> Sql:
+        if isinstance(value, Sql) and value.kind == "text":
+            stamp = value if self.dialect.name == "sqlite" else value.cast("TIMESTAMP", "date")
+            return self.dialect.days(stamp, "date")
+        return self.scalar(times.as_pandas(value) if times.is_iso_text(value) else value)
+
+    def _arithmetic(self, symbol: ast.operator, left: Any, right: Any) -> Sql:
+        x, y = self.number(left), self.number(right)
+        if isinstance(symbol, ast.Pow):
+            return functions.power(x, right if isinstance(right, int | float) else y)
+        constant = isinstance(symbol, ast.Div) and isinstance(right, int | float) and right
+        result = x / y if constant else _ARITHMETIC[type(symbol)](x, y)
+        timed = [self.scalar(each).kind for each in (left, right) if is_time(each) or times.is_time(each)]
+        dates = [kind for kind in timed if kind != "duration"]
+        if len(timed) == 2 and isinstance(symbol, ast.Add | ast.Sub):
+            return replace(result, kind=dates[0] if len(dates) == 1 else "duration")
+        is_scaled = timed == ["duration"] and isinstance(symbol, ast.Mult | ast.Div)
+        return replace(result, kind="duration") if is_scaled else result
+
+    def _compare(self, symbol: ast.cmpop, left: Any, right: Any) -> Sql:
+        if isinstance(symbol, ast.In | ast.NotIn):
+            if isinstance(right, Sql | Basis):
+                raise Inexpressible("it looks a value up among other rows")
+            subject = self.scalar(left)
+            listed = np.atleast_1d(np.array(right, dtype=object)).tolist()
+            found = subject.among([self._like(subject, each) for each in listed])
+            return ~found if isinstance(symbol, ast.NotIn) else found
+        order = getattr(left, "order", None) or getattr(right, "order", None)
+        if order and not isinstance(symbol, ast.Eq | ast.NotEq):
+            left, right = (self._rank(each, order) for each in (left, right))
+        subject = self.scalar(left if isinstance(left, Sql | Basis) else right)
+        x, y = (self._like(subject, each) for each in (left, right))
+        if x.kind != y.kind and "bool" in (x.kind, y.kind):
+            x, y = x.number(), y.number()
+        if (x.kind == "text") != (y.kind == "text"):
+            raise Inexpressible("it compares text with a time. Convert the text with as.Date")
+        return _COMPARISONS[type(symbol)](x, y)
+
+    def _like(self, subject: Sql, value: Any) -> Sql:
+        """Return a value as it is compared with the subject."""
+        if isinstance(value, Sql | Basis):
+            return self.scalar(value)
+        if subject.kind.startswith("date ") and times.as_pandas(value).tz is None:
+            value = times.as_pandas(value).tz_localize(subject.kind.removeprefix("date "))
+        if subject.kind == "float32":
+            return self.dialect.of(float(np.float32(value)))
+        if subject.kind == "bool" and value in (0, 1):
+            return self.dialect.of(bool(value))
+        return self.number(value) if is_time(subject) or subject.kind == "number" else self.scalar(value)
+
+    def _rank(self, value: Any, order: tuple[Any, ...]) -> Any:
+        if not isinstance(value, Sql):
+            return order.index(value)
+        value = self.scalar(value)
+        return case([(matches(value, [level]), rank) for rank, level in enumerate(order)])
+
+    def _call(self, node: ast.Call) -> Any:
+        name = call_name(node)
+        function = self.expression.captured.get(name, BUILT_IN.get(name))
+        if name in self.expression.captured or name not in BUILT_IN:
+            name = next((known for known, each in BUILT_IN.items() if each is function), "")
+        if not name:
+            raise Inexpressible(f"SQL has nothing for {ast.unparse(node.func).rpartition('.')[2]}()")
+        if isinstance(function, np.ufunc) and hasattr(np, function.__name__):
+            name = function.__name__  # one name for acos and np.arccos
+        name = name.removeprefix("np.")
+        arguments = [self.value(each) for each in node.args]
+        keywords = {each.arg: self.value(each.value) for each in node.keywords if each.arg}
+        if name in functions.OF_CONDITIONS:
+            return functions.OF_CONDITIONS[name](*(self.scalar(each).truth() for each in arguments))
+        if name in functions.OF_NUMBERS:
+            options = {key: each if key == "na_rm" else self._double(each) for key, each in keywords.items()}
+            result = functions.OF_NUMBERS[name](*map(self._double, arguments), **options)
+            keeps_time = name in ("pmin", "pmax") and is_time(arguments[0])
+            return replace(result, kind=arguments[0].kind) if keeps_time else result
+        if name in ("bs", "ns", "cr", "cc"):
+            return bases.spline(name, self.number(arguments[0]), **keywords)
+        if (method := getattr(self, f"_call_{name}", None)) is None:
+            raise Inexpressible(f"SQL has nothing for {name}()")
+        return method(*arguments, **keywords)
+
+    def _call_I(self, x: Any) -> Any:
+        return x
+
+    def _call_round(self, x: Any, *others: Any, **settings: Any) -> Sql:
+        return functions.round_to(self.number(x), *others, **settings)
+
+    def _call_signif(self, x: Any, digits: int = 6) -> Sql:
+        return functions.signif(self.number(x), digits)
+
+    def _call_ifelse(self, test: Any, yes: Any, no: Any) -> Sql:
+        return functions.choose(*map(self.scalar, (test, yes, no)))
+
+    def _call__narrow(self, x: Any, dtype: str) -> Sql:
+        if dtype != "float32" or self.dialect.name == "sqlite":
+            raise Inexpressible(f"it compares a {dtype} column, and {self.dialect.name} has no such type")
+        return replace(self.number(x).cast("REAL", "number").double(), kind="float32")
+
+    def _call_numeric(self, x: Any, units: str = "days") -> Sql:
+        days = self.number(x)
+        return days if units == "days" else days / 7 if units == "weeks" else days * _PER_DAY[units]
+
+    def _call_difftime(self, time1: Any, time2: Any, units: str = "days") -> Sql:
+        return self._call_numeric(self._days(time1).number() - self._days(time2).number(), units)
+
+    def _call_as_date(self, x: Any) -> Sql:
+        if (days := self._days(x)).kind not in ("date", "date UTC"):
+            raise Inexpressible("it takes the date in a time zone")
+        return replace(days.call("FLOOR"), kind="date")
+
+    def _call_standardize(self, x: Any, mean: float, sd: float = 1.0) -> Sql:
+        centred = self.number(x).minus(mean)
+        return centred if sd == 1 else centred / sd
+
+    def _call_poly(self, x: Any, **settings: Any) -> Basis:
+        return bases.polynomials(self.number(x), **settings)
+
+    def _call_te(self, *parts: Any, constraints: Any = None) -> Basis:
+        return bases.tensor_product(*map(self.basis, parts), constraints=constraints)
+
+    def _call_factor(self, x: Any, levels: Any = None, labels: Any = None, ordered: bool = False) -> Any:
+        if levels is None:
+            return x
+        levels = np.array(levels, dtype=object).tolist()
+        labels = levels if labels is None else np.atleast_1d(labels).tolist()
+        if isinstance(x, Sql) and not x.may_lack_level:
+            self.needed.append(x.is_known())
+        branches = [(matches(x, [level]), label) for level, label in zip(levels, labels, strict=True)]
+        return replace(
+            case(branches), order=tuple(dict.fromkeys(labels)) if ordered else None, may_lack_level=True
+        )
+
+    def _call_C(self, x: Any, contrast: None = None, levels: Any = None) -> Any:
+        return self._call_factor(x, levels)
+
+    def _call_interaction(self, *parts: Any, drop: bool = True, sep: str = "") -> Sql | Crossed:
+        return tuple(map(self.scalar, parts)) if len(parts) > 1 else parts[0]
+
+    def _call_cut(
+        self,
+        x: Any,
+        breaks: list[float],
+        labels: Any,
+        include_lowest: bool,
+        right: bool,
+        ordered_result: bool,
+    ) -> Sql:
+        x = self.scalar(x)
+        low, *ends = (self._like(x, each) for each in breaks)
+        x = x.number()
+        self.needed.append(~x.is_null())
+        names = range(1, len(breaks)) if labels is False else labels
+        tests = [x <= end if right else x < end for end in ends]
+        if include_lowest and not right:
+            tests[-1] = x <= ends[-1]
+        above = x > low if right and not include_lowest else x >= low
+        found = case([(above, case(list(zip(tests, names, strict=True))))])
+        found = found.double() if labels is False else found
+        return replace(
+            found, order=tuple(dict.fromkeys(names)) if ordered_result else None, may_lack_level=True
+        )
+
+    _call_where = _call_ifelse
+    _call_center = _call_scale = _call_standardize
+
+    def _call_ordered(self, x: Any, levels: Any = None, labels: Any = None) -> Any:
+        return self._call_factor(x, levels, labels, ordered=True)
+
+
+def is_time(value: Any) -> bool:
+    return isinstance(value, Sql) and value.kind.startswith(("date", "duration"))
+
+
+def matches(value: Sql | Crossed, levels: Sequence[Any]) -> Sql:
+    """Whether a factor has one of these levels."""
+    if isinstance(value, Sql):
+        return value.among([_as_kind(level, value) for level in levels])
+    pattern = re.compile(", ".join([_LEVEL] * len(value)), re.DOTALL)
+    tests = []
+    for level in levels:
+        found = pattern.fullmatch(level)
+        assert found is not None
+        words = [ast.literal_eval(word) if "," in word else word for word in found.groups()]
+        tests.append(reduce(operator.and_, map(matches, value, [[word] for word in words])))
+    return chain(operator.or_, tests)
+
+
+def _as_kind(level: Any, value: Sql) -> Any:
+    if value.kind == "text":
+        return str(level)
+    if is_time(value):
+        return times.days(pd.Timedelta(level) if value.kind == "duration" else level)
+    if value.kind == "bool":
+        return level in (True, "True")
+    return ast.literal_eval(level) if isinstance(level, str) else level

@@ -1,1 +1,0 @@
-"""The part of ``s()``, ``pairs()`` and ``fuse()`` that looks at the response."""

@@ -1,0 +1,1 @@
+"""How well a fit predicts: scores, nested cross-validation and prediction intervals."""

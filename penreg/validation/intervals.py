@@ -1,0 +1,50 @@
+"""Intervals for a new response."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from penreg import checks
+from penreg.dask.partitions import is_dask
+from penreg.fitting.statistics.solutions import Solutions
+from penreg.results.prediction.rows import labelled, linear_predictor
+from penreg.results.view import View
+from penreg.validation import conformal
+
+
+def residual_quantiles(view: View, solutions: Solutions) -> np.ndarray | None:
+    """None for a fit that has no prediction intervals."""
+    offered = view.about.family.response_range is not None and view.fit.curve is not None
+    if solutions.residual_quantiles is None and offered and view.in_memory:
+        solutions.residual_quantiles = conformal.residual_quantiles(view.fit, solutions)
+    return solutions.residual_quantiles
+
+
+def table(view: View, data: Any, level: float, offset: Any, unseen: str) -> pd.DataFrame:
+    about, level = view.about, checks.number("level", level, above=0, below=1)
+    if about.family.response_range is None:
+        curves = "predict_survival()" if about.cause is None else "predict_incidence()"
+        instead = curves if about.family.survival else "predict(), which gives each class's chance"
+        raise ValueError(
+            f"predict_interval() is for a measured response, not {about.family.name}. Use {instead}."
+        )
+    view.curve("predict_interval()")
+    if is_dask(data):
+        raise ValueError(
+            "predict_interval() takes rows in memory. "
+            "For Dask data, use data.map_partitions(res.predict_interval)."
+        )
+    solutions, position = view.place
+    if (quantiles := residual_quantiles(view, solutions)) is None:
+        raise ValueError(
+            "predict_interval() ranks the residuals of the training rows. A fit on Dask data cannot, and one "
+            "saved by penreg 1.0 holds none. Fit the model again, on rows in memory."
+        )
+    rows = view.rows(data, offset, None, unseen)
+    mean = about.family.mean(linear_predictor(view.coefs, rows))
+    sides = conformal.limits(about.family, mean, quantiles[position], level)
+    parts = [labelled(about, side, rows.complete, rows.index) for side in sides]
+    return pd.concat(parts, axis=1, keys=["lower", "upper"])

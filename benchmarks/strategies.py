@@ -14,10 +14,8 @@ from workloads import Problem, workloads
 
 import penreg
 from penreg.penalties import MCP, Lasso
-from penreg.solver import solver
-from penreg.solver.core import driver, workspace
-from penreg.solver.core.workspace import Workspace
-from penreg.solver.loss import losses
+from penreg.solver import objective, solver, workspace
+from penreg.solver.workspace import Workspace
 
 
 def after(method, target, **fields):
@@ -48,23 +46,23 @@ PROBLEMS = workloads(0.5) | {
     "sparse, deep": lambda: replace(workloads(0.4)["sparse"](), depth=0.005),
 }
 STRATEGIES = [
-    ("Screening", "wide", Lasso(), patch.object(driver, "screens", lambda _: False)),
-    ("Batches of lambdas to a check", "wide", Lasso(), patch.object(driver, "QUADRATIC_BATCH", 1)),
-    ("Batches of lambdas to a pass", "logistic", Lasso(), patch.object(driver, "LANES", 1)),
+    ("Screening", "wide", Lasso(), patch.object(solver, "screens", lambda _: False)),
+    ("Batches of lambdas to a check", "wide", Lasso(), patch.object(solver, "QUADRATIC_BATCH", 1)),
+    ("Batches of lambdas to a pass", "logistic", Lasso(), patch.object(solver, "LANES", 1)),
     ("Newton steps on a shared Hessian", "logistic", Lasso(), after("prepare", "state", postponed=1 << 30)),
-    ("Stored inner products", "tall", Lasso(), patch.object(losses, "prefers_moments", lambda _: False)),
+    ("Stored inner products", "tall", Lasso(), patch.object(objective, "prefers_moments", lambda _: False)),
     ("The updated Cholesky factor", "spectra", Lasso(), patch.object(workspace, "MOST_GRAM", 0)),
     (
         "Sweeps on sparse columns",
         "sparse, deep",
         Lasso(),
-        patch.object(losses.RowLoss, "prefers_columns", lambda *_: False),
+        patch.object(objective.RowLoss, "prefers_columns", lambda *_: False),
     ),
     (
         "No screening of indicators",
         "factors",
         Lasso(),
-        patch.object(losses.RowLoss, "is_cheap_whole", lambda _: False),
+        patch.object(objective.RowLoss, "is_cheap_whole", lambda _: False),
     ),
     (
         "A float32 Hessian for conjugate gradients",

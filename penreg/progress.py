@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from typing import Any, Self
 
 from penreg import checks
-from penreg.compiled.functions import watching_compiler
+from penreg.compiled import watching_compiler
 
 QUIET_SECONDS = 1.0
 FORMAT = "penreg: {l_bar}{bar}| {n_fmt}/{total_fmt} {unit} [{elapsed}<{remaining}{postfix}]"

@@ -16,8 +16,7 @@ from penreg.fitting.plan import Grid
 from penreg.fitting.relax import GAMMAS
 from penreg.fitting.statistics import mfdr
 from penreg.fitting.statistics.criteria import CV_RULES, RULES
-from penreg.penalties import Penalty
-from penreg.penalties.registry import checked_penalty
+from penreg.penalties import Penalty, checked_penalty
 from penreg.solver.problem import Problem
 from penreg.training.base import Training
 

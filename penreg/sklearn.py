@@ -20,8 +20,7 @@ from penreg.fitted import Results
 from penreg.fitting.cv.splitting import assign_folds
 from penreg.model import Model
 from penreg.options import with_defaults
-from penreg.penalties import Penalty
-from penreg.penalties.registry import PENALTIES
+from penreg.penalties import PENALTIES, Penalty
 from penreg.training.cv_options import CVOptions
 
 try:

@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 import penreg
-from penreg.compiled import cache, inner, kernel
-from penreg.compiled.functions import watching_compiler
+from penreg.compiled import cache, inner, kernel, watching_compiler
 from penreg.compiled.structs import Floats, Routine, Struct, struct
 
 

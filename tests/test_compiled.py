@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from penreg.compiled.lanes import LANES, LaneArray, exp, log
 from penreg.compiled.structs import Struct, address, routine, struct
-from penreg.matrices.products import add_cross, in_lanes
+from penreg.compiled.vectors import LANES, LaneArray, exp, log
+from penreg.matrices import add_cross, in_lanes
 
 
 @struct

@@ -1,5 +1,61 @@
-"""How penreg's code is compiled and cached. Numba's extension and private interfaces are used only here."""
+"""How penreg's code is compiled. Numba's extension and private interfaces are used only in this folder."""
 
-from penreg.compiled.functions import inner, kernel
+from __future__ import annotations
 
-__all__ = ["inner", "kernel"]
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import numba
+import numpy as np
+from numba.core import event
+from numba.core.ccallback import CFunc
+
+from penreg.compiled.cache import DiskCache
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Compiled code works in memory that its caller owns, so reference counting is off.
+OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "fastmath": {"contract"}}
+
+# A literal has a type of its own, so passing one bare would compile the callee a second time.
+as_int: Any = np.int64
+as_bool: Any = np.bool_
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function of arrays that Python calls. It releases the GIL and is cached on disk."""
+    compiled = numba.njit(nogil=True, no_cfunc_wrapper=True, **OPTIONS)(function)
+    compiled._cache = DiskCache(function)
+    return compiled
+
+
+def c_function(function: Callable[..., Any], signature: Any, **options: Any) -> Any:
+    """`numba.cfunc`, cached on disk."""
+    compiled = CFunc(function, (signature.args, signature.return_type), {}, OPTIONS | options)
+    compiled._cache = DiskCache(function)
+    compiled.compile()
+    return compiled
+
+
+def inner(function: Function) -> Function:
+    """Compile a function that only compiled code calls."""
+    return numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)(function)
+
+
+class _Listener(event.Listener):
+    def __init__(self, callback: Callable[[], object]) -> None:
+        self.callback = callback
+
+    def on_start(self, _: Any) -> None:
+        self.callback()
+
+    def on_end(self, _: Any) -> None:
+        pass
+
+
+@contextmanager
+def watching_compiler(notify: Callable[[], object]) -> Iterator[None]:
+    """Call `notify` whenever a function must be compiled, and not when one is read from the cache."""
+    with event.install_listener("numba:run_pass", _Listener(notify)):
+        yield

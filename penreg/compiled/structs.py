@@ -34,8 +34,8 @@ from numba.extending import (
     type_callable,
 )
 
+from penreg.compiled import OPTIONS, Function, c_function
 from penreg.compiled.cache import code_digest, digest
-from penreg.compiled.functions import OPTIONS, Function, c_function
 
 CACHE_LINE = 64  # bytes
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from penreg.penalties import Lasso
 from penreg.solver import along_path
-from penreg.solver.loss.losses import Loss
+from penreg.solver.objective import Loss
 from penreg.solver.path import Path
 from penreg.solver.problem import Convergence, Problem
 from penreg.solver.sample import Sample

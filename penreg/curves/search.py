@@ -22,8 +22,8 @@ from penreg.matrices import Matrix, wrap
 from penreg.matrices.moments import Moments
 from penreg.options import check_suits_search, make_problem
 from penreg.penalties import Lasso
-from penreg.solver.loss import passes
-from penreg.solver.loss.losses import Loss, MomentLoss, make_loss, prefers_moments
+from penreg.solver import passes
+from penreg.solver.objective import Loss, MomentLoss, make_loss, prefers_moments
 from penreg.solver.problem import Problem
 from penreg.solver.sample import Sample
 from penreg.solver.solver import Solver

@@ -18,8 +18,8 @@ from penreg.design import Level, Table, level_order, read_vector
 from penreg.fitting.cv.folds import Folds
 from penreg.fitting.cv.splitting import assign_folds
 from penreg.matrices.moments import Moments
-from penreg.solver.loss import passes
-from penreg.solver.loss.losses import prefers_moments
+from penreg.solver import passes
+from penreg.solver.objective import prefers_moments
 from penreg.solver.sample import Rows
 from penreg.training.cv_options import ONE_FOLD, CVOptions
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import ctypes
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from functools import partial
@@ -17,9 +17,65 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from penreg.compiled.lanes import LANES
-from penreg.compiled.structs import Failures, as_struct, routine
-from penreg.families.predictors import LinearPredictors, by_interpreter, by_pointwise, interpret
+from penreg.compiled import inner
+from penreg.compiled.structs import Address, Failures, Floats, Struct, as_struct, routine, struct
+from penreg.compiled.vectors import LANES, LaneArray, as_floats, every_lane
+
+# How compiled passes ask a family for its derivatives: on a run of rows, with a fit in each lane.
+
+
+@struct
+class LinearPredictors(Struct):
+    """Arrays of lanes have each row's outputs side by side."""
+
+    n_rows: int
+    outputs: int
+    y: Floats  # outputs by rows
+    weights: Floats
+    top: int  # the run's first row, which is also the first of the arrays of lanes
+    count: int
+    fits: int  # the lanes in use
+    wants_fisher: int
+    eta: LaneArray  # `differentiate` replaces it by the loss's weighted slope in it
+    fisher: LaneArray  # and sets the weighted Fisher information of each row
+    totals: LaneArray  # and adds to the loss and to the sum of that information
+    directions: LaneArray  # `couple` multiplies them by the Hessian in eta, where that is not diagonal
+    family: Address  # the first argument of the next two
+    differentiate: Callable[[Address, Self], None]
+    couple: Callable[[Address, Self], None]  # only after `differentiate`, with the same fit in every lane
+    interpret: Callable[[Self], None]
+
+    def lanes(self, name: str) -> np.ndarray:
+        """The run's part of an array, as (fits, outputs, rows)."""
+        values = self.array(name)[: self.count * self.outputs * LANES]
+        return values.reshape(self.count, self.outputs, LANES).T[: self.fits]
+
+
+def by_pointwise(family: Address, rows: LinearPredictors) -> None:
+    weights, eta, fisher, outputs = rows.weights + rows.top, rows.eta, rows.fisher, rows.outputs
+    loss = mass = every_lane(0.0)
+    for k in range(outputs):
+        y = rows.y + (k * rows.n_rows + rows.top)
+        for i in range(rows.count):
+            slope, information, own = family.pointwise(y[i], eta[i * outputs + k])
+            eta[i * outputs + k], fisher[i * outputs + k] = weights[i] * slope, weights[i] * information
+            loss, mass = loss + weights[i] * own, mass + weights[i] * information
+    rows.totals[0] += loss
+    rows.totals[1] += mass
+
+
+def by_interpreter(_: Address, rows: LinearPredictors) -> None:
+    rows.interpret(rows)
+
+
+def interpret(family: Any, target: Any, rows: LinearPredictors) -> None:
+    """`differentiate`, by the methods of a family that is not compiled. The run must be all of the rows."""
+    eta, totals = np.array(rows.lanes("eta"), order="C"), rows.array("totals").reshape(2, LANES)
+    with np.errstate(all="ignore"):  # a step that overflows is caught by its result
+        slope, information, loss = family.evaluate(target, eta)
+        rows.lanes("eta")[:], rows.lanes("fisher")[:] = slope, information
+        totals[:, : rows.fits] += loss, information.sum(axis=(1, 2))
+
 
 CALIBRATION = ("calibration_intercept", "calibration_slope")
 
@@ -346,3 +402,45 @@ def log_gamma(values: np.ndarray) -> np.ndarray:
     from scipy.special import gammaln  # slow to import, and no gaussian fit needs it
 
     return gammaln(values)
+
+
+# Families whose own parameters are estimated anew at each lambda.
+
+
+MOST_NEWTON_STEPS = 200
+LAST_STEP = 1e-5  # Newton's method squares the error, so none is needed after one this short
+
+
+@dataclass(frozen=True)
+class Estimating(Family):
+    """The solver sees the least loss over the parameters, as a function of eta alone.
+
+    Its slope in eta is that with the parameters held at their best, so the certificate covers both.
+    Finding them takes all the rows. Once `at` has fixed them, the loss is by rows again.
+    """
+
+    unfixed: Family | None = field(default=None, init=False, repr=False, compare=False)  # before `at`
+
+    def _fixed(self, **parameters: Any) -> Self:
+        return self.having(unfixed=self if self.n_estimated else self.unfixed, **parameters)
+
+    @property
+    def by_rows(self) -> bool:  # type: ignore[override]
+        return not self.n_estimated
+
+    @property
+    def why_in_memory(self) -> str | None:
+        return None if self.by_rows else "its own parameters are estimated from all the rows at every step"
+
+    def estimates(self, target: Any, state: Any) -> np.ndarray:
+        """A copy of what compiled code last found, with a row for each lane."""
+        raise NotImplementedError
+
+
+@inner
+def settled(steps: LaneArray, fits: int) -> bool:
+    """Whether every lane's last step was short. One that is NaN will never do better."""
+    moving = 0
+    for lane in range(fits):
+        moving += abs(as_floats(steps)[lane]) > LAST_STEP
+    return moving == 0

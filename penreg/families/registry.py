@@ -7,15 +7,10 @@ from typing import Any
 from penreg import checks
 from penreg.families import adapter
 from penreg.families.base import Family
-from penreg.families.binomial import Binomial
-from penreg.families.cox import Cox
-from penreg.families.fine_gray import FineGray
-from penreg.families.gaussian import Gaussian
-from penreg.families.log_linear import Gamma, Poisson, Tweedie
-from penreg.families.multinomial import Multinomial
-from penreg.families.negative_binomial import NegativeBinomial
-from penreg.families.ordinal import Ordinal
-from penreg.families.robust import Huber, Quantile
+from penreg.families.classes import Binomial, Multinomial, Ordinal
+from penreg.families.continuous import Gaussian, Huber, Quantile
+from penreg.families.log_linear import Gamma, NegativeBinomial, Poisson, Tweedie
+from penreg.families.survival import Cox, FineGray
 
 FAMILIES: dict[str, type[Family]] = {
     kind.name: kind

@@ -8,7 +8,7 @@ import numpy as np
 
 from penreg.fitting.plan import Plan
 from penreg.penalties import Ridge
-from penreg.solver.loss.losses import Loss
+from penreg.solver.objective import Loss
 from penreg.solver.problem import Convergence, Problem
 from penreg.solver.solver import Solver
 

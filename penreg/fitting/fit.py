@@ -20,7 +20,7 @@ from penreg.fitting.statistics.fit_data import FitData, HeldRows, Source, check_
 from penreg.fitting.statistics.solutions import Setting, Solutions
 from penreg.penalties import Penalty
 from penreg.progress import Progress
-from penreg.solver.loss.losses import make_loss
+from penreg.solver.objective import make_loss
 from penreg.solver.path import Path
 from penreg.solver.problem import Problem
 from penreg.solver.sample import Rows

@@ -12,9 +12,10 @@ from penreg import parallel
 from penreg.inference.curvature import DEPENDENT, Curvature, whiten
 from penreg.inference.estimation_sample import EstimationSample
 from penreg.inference.unpenalized import Unpenalized
-from penreg.matrices.tiles import SparseTile
-from penreg.solver.constants import BLOCK_ENTRIES, MOST_GRAM
-from penreg.solver.quadratic.lasso import SmallLasso
+from penreg.matrices import SparseTile
+from penreg.solver.newton import SmallLasso
+from penreg.solver.passes import BLOCK_ENTRIES
+from penreg.solver.quadratic import MOST_GRAM
 
 # Thresholds are set so that columns chosen by chance explain about this share of the variance. Of the
 # response's, that makes an interval too short. Of a term's it only makes it longer, and guards against bias.

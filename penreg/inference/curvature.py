@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from penreg.families.base import Family
-from penreg.families.risk_sets import LEAST_LOG_RISK
+from penreg.families.survival import LEAST_LOG_RISK
 
 Remove = Callable[[np.ndarray, np.ndarray], np.ndarray]
 

@@ -15,7 +15,7 @@ from penreg.inference import controls
 from penreg.inference.estimation_sample import EstimationSample
 from penreg.inference.sandwich import sandwich
 from penreg.inference.unpenalized import Unpenalized
-from penreg.solver.quadratic.lasso import SmallLasso
+from penreg.solver.newton import SmallLasso
 
 # With this many rows (or, outside the gaussian family, events) to a column, every column is a control.
 # Columns count by their design effects: many that are constant within clusters would use the clusters up.

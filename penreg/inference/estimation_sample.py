@@ -9,10 +9,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from penreg.inference.curvature import Curvature, RiskCurvature
-from penreg.matrices import Sparse
-from penreg.matrices.tiles import DenseTile, SparseTile, Tile
-from penreg.solver.loss.absorption import Absorption
-from penreg.solver.loss.losses import RowLoss
+from penreg.matrices import DenseTile, Sparse, SparseTile, Tile
+from penreg.solver.absorption import Absorption
+from penreg.solver.objective import RowLoss
 from penreg.solver.problem import Problem
 from penreg.solver.sample import Sample
 

@@ -11,7 +11,7 @@ import numpy as np
 from penreg import parallel
 from penreg.fitting.statistics.sampling import BLOCK_ENTRIES, Sampling
 from penreg.inference.curvature import DEPENDENT, whiten
-from penreg.matrices.tiles import Tile
+from penreg.matrices import Tile
 from penreg.solver import along_path
 from penreg.solver.path import Path, Segment
 from penreg.solver.sample import Chunk, Sample, Selection

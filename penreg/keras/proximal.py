@@ -10,7 +10,7 @@ from keras import ops
 
 from penreg import checks, penalties
 from penreg.keras.tensors import Axis, checked_axis, norms, widened
-from penreg.penalties.registry import checked_penalty, penalty_from_record, penalty_to_record
+from penreg.penalties import checked_penalty, penalty_from_record, penalty_to_record
 
 
 @keras.saving.register_keras_serializable(package="penreg")

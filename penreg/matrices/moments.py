@@ -14,8 +14,7 @@ import numpy as np
 
 from penreg import parallel
 from penreg.compiled import kernel
-from penreg.matrices import Dense, Matrix
-from penreg.matrices.products import PANEL, inner_products
+from penreg.matrices import PANEL, Dense, Matrix, inner_products
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,8 @@ from typing import Any, cast
 import numpy as np
 
 from penreg import parallel
-from penreg.matrices.tiles import Tile
-from penreg.solver.loss.passes import predictor
-from penreg.solver.loss.row_sums import RowSums
+from penreg.matrices import Tile
+from penreg.solver.passes import RowSums, predictor
 from penreg.solver.path import Path, Segment, family_params
 from penreg.solver.sample import Chunk, Rows, Sample, Selection
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from penreg.penalties.base import Penalty
+from penreg.penalties import Penalty
 
 
 @dataclass(frozen=True)

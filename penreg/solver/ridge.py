@@ -11,20 +11,20 @@ from dataclasses import replace
 import numpy as np
 
 from penreg import parallel
-from penreg.matrices import Dense
-from penreg.matrices.products import in_lanes, inner_products
-from penreg.penalties.piecewise import Ridge
-from penreg.solver.constants import MOST_GRAM
-from penreg.solver.core.driver import Guess
-from penreg.solver.loss import passes
-from penreg.solver.loss.losses import RowLoss
-from penreg.solver.null import NullModel
-from penreg.solver.objective import Objective, WorkingSet
+from penreg.matrices import Dense, in_lanes, inner_products
+from penreg.penalties import Ridge
+from penreg.solver import passes
+from penreg.solver.grid import NullModel
+from penreg.solver.objective import Objective, RowLoss, WorkingSet
 from penreg.solver.path import Path, Segment
 from penreg.solver.problem import Problem
+from penreg.solver.quadratic import MOST_GRAM
 from penreg.solver.sample import Sample
 
 NEGLIGIBLE = 1e-13  # of the largest eigenvalue
+
+# It may offer solutions at some lambdas, on all the usable blocks. They are checked like any others.
+Guess = Callable[[np.ndarray], np.ndarray | None]
 
 
 def ridge_guess(

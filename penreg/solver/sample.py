@@ -11,9 +11,8 @@ import numpy as np
 
 from penreg import parallel
 from penreg.families.base import Family
-from penreg.matrices import Matrix, Sparse
+from penreg.matrices import DenseTile, Matrix, Sparse, Tile
 from penreg.matrices.indicators import Indicators
-from penreg.matrices.tiles import DenseTile, Tile
 
 CHUNK_ENTRIES = 1 << 21  # of a tile: few enough that threads have chunks to share
 

@@ -3,23 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
-from typing import cast
+from dataclasses import dataclass, replace
+from typing import Any, cast
 
 import numpy as np
 
-from penreg.solver import along_path, conditioning, grid
-from penreg.solver.constants import LAST_DIGITS
-from penreg.solver.core.driver import Driver
-from penreg.solver.core.recorder import Recorder
-from penreg.solver.loss.losses import Loss, RowLoss, make_loss
-from penreg.solver.null import fit_null
-from penreg.solver.objective import Objective
-from penreg.solver.path import Path
-from penreg.solver.pilot import Pilot
+from penreg import parallel
+from penreg.compiled.structs import routine
+from penreg.compiled.vectors import LANES
+from penreg.families.base import Family
+from penreg.penalties import Lasso
+from penreg.solver import along_path, grid
+from penreg.solver.curvature import SATURATED, check_conditioning, is_divergent, overflows
+from penreg.solver.grid import NullModel, fit_null
+from penreg.solver.loop import BEFORE, FIRST, RECORD_EVERY, START, walk
+from penreg.solver.objective import Loss, Objective, RowLoss, WorkingSet, make_loss, to_data_units
+from penreg.solver.path import Path, Segment, Stop
 from penreg.solver.problem import Convergence, Problem
-from penreg.solver.ridge import ridge_guess
+from penreg.solver.ridge import Guess, ridge_guess
 from penreg.solver.sample import Sample
+from penreg.solver.screening import Screen, Swaps, screens
+from penreg.solver.workspace import Workspace
+
+QUADRATIC_BATCH = 16  # lambdas to a check: beyond this many, a product with X costs the same for each
+PARTITIONED_BATCH = 48  # reading partitions costs more than the steps that a long batch wastes
+BATCH_ENTRIES = 1 << 24  # of residuals or gradients held at once: 128 MB
+LAST_DIGITS = 1e-3  # of `tol`, for a lambda that was asked for by itself, and for zero
 
 
 class Solver:
@@ -67,7 +76,7 @@ class Solver:
         trace = driver.space.trace
         path = recorder.path({name: getattr(trace, name) for name in trace.hints})
         if path.segments and null.largest_gradient:
-            conditioning.check(objective, path.segments[-1], path.lambdas[-1], null.largest_gradient)
+            check_conditioning(objective, path.segments[-1], path.lambdas[-1], null.largest_gradient)
         return self.completed(path)
 
     def completed(self, path: Path) -> Path:
@@ -77,4 +86,307 @@ class Solver:
             loss.absorption.restore(path)
             if loss.absorption
             else along_path.with_family_params(path, loss.rows)
+        )
+
+
+# Rough fits on the training rows, from which a family can learn the scale of the noise.
+
+
+HASHED_COLUMNS = 32
+
+
+@dataclass
+class Pilot:
+    loss: Loss
+    problem: Problem
+    solver: Any  # the class
+
+    @property
+    def sample(self) -> Sample | None:
+        """The rows, if they are in memory."""
+        return self.loss.rows if isinstance(self.loss.rows, Sample) else None
+
+    def shape(self) -> tuple[int, int]:
+        """The distinct rows, so that weights and repeated rows count alike; and the usable coordinates."""
+        sample, basis = cast(Sample, self.sample), self.loss.basis
+        n, usable = sample.shape[0], np.flatnonzero(basis.scale)[1:]
+        ranks = np.unique(sample.y[0], return_inverse=True)[1]
+        if ranks.max() + 1 < n:
+            some, key = usable[:: len(usable) // HASHED_COLUMNS + 1], ranks * 1.0
+            columns = sample.matrix.tile(slice(None), some, basis.centre[some], basis.scale[some])
+            for column, factor in zip(columns, 1 + np.random.default_rng(0).random(len(some)), strict=True):
+                key += factor * column
+            n = len(np.unique(key))
+        return n, max(len(usable), 1)
+
+    def residuals(self, family: Family, lambda_: float) -> tuple[np.ndarray, int]:
+        """Those of a lasso on standardized columns, and the number that it selects."""
+        loss, problem = cast(RowLoss, self.loss).with_family(family), self.problem
+        factors = np.ones(len(loss.basis.scale) - 1) if problem.standardize else loss.basis.spread[1:]
+        if problem.factors is not None:  # only those that free a column or keep it out
+            factors = np.where((problem.factors > 0) & (problem.factors < np.inf), factors, problem.factors)
+        lasso = replace(problem, penalty=Lasso(), factors=factors, swaps=False)
+        sample = cast(Sample, loss.rows)
+        path = self.solver(loss, lasso, Convergence(1e-3)).path(np.array([lambda_]))
+        eta = next(along_path.linear_predictors(sample, path.segments))
+        return sample.y[0] - eta[0, 0], int(np.count_nonzero(path.segments[0].standardized[0, 1:]))
+
+
+# Running the path loop: its lambdas, and the steps that it leaves to Python.
+
+
+class Driver:
+    def __init__(
+        self, objective: Objective, null: NullModel, recorder: Recorder, max_iter: int, guess: Guess | None
+    ) -> None:
+        self.objective, self.null, self.recorder, self.guess = objective, null, recorder, guess
+        self.screen = Screen(objective, recorder.lambdas[0]) if screens(objective) else None
+        self.swaps = Swaps(objective) if Swaps.apply_to(objective) else None
+        count = len(recorder.lambdas)
+        size = self._batch_size(count)
+        self.space = Workspace(objective, size, max_iter, min(RECORD_EVERY, count - min(size, count)))
+        # Over all coordinates: the gradients at the start and before it, and those of the last batch.
+        self.start = self.before = null.gradient
+        self.gradients = np.zeros((0, objective.width))
+
+    def _batch_size(self, count: int) -> int:
+        loss = self.objective.loss
+        rows_held = 0 if loss.partitioned or loss.stored else loss.n_rows
+        room = max(BATCH_ENTRIES // max(rows_held * self.objective.outputs, self.objective.width), 2)
+        if self.swaps:
+            return 1
+        if loss.family.quadratic and not self.screen:
+            return min(count, room)  # nothing can be missed, so nothing can be wasted
+        return min(
+            PARTITIONED_BATCH if loss.partitioned else QUADRATIC_BATCH if loss.family.quadratic else LANES,
+            room,
+        )
+
+    def run(self, lambda_max: float, targets: np.ndarray, aims: np.ndarray) -> None:
+        with self.space as space:
+            state, null, objective = space.state, self.null, self.objective
+            family = objective.loss.family
+            state.point(lambdas=self.recorder.lambdas, targets=targets, aims=aims)
+            state.n_lambdas, state.least_size = len(targets), LANES if family.quadratic else 2
+            state.screens, state.swaps = self.screen is not None, self.swaps is not None
+            state.checks = state.screens or family.quadratic or self.guess is not None
+            state.largest_gradient = null.largest_gradient or np.inf
+            if family.separates and null.largest_gradient:
+                state.saturated = SATURATED * null.deviance
+            state.delegate(space.failures, record=self._record)
+            for name, step, needed in (
+                ("screen", self._screen, state.screens),
+                ("check", self._check, state.checks),
+                ("improve", self._improve, state.swaps),
+                ("diverges", self._diverges, family.survival),
+            ):
+                if needed:
+                    state.delegate(space.failures, **{name: step})
+            if self.guess:
+                state.delegate(space.failures, solve=self._solve)
+            else:
+                state.use(solve=space.solve)
+
+            working = WorkingSet(objective, objective.free if self.screen else objective.usable.nonzero()[0])
+            space.set_working_set(working, solves=self.guess is None)
+            at_null = {"lambda_": lambda_max, "deviance": null.fitted_deviance, "mass": null.mass}
+            for name, value in at_null.items():
+                state.array(name)[: BEFORE + 1] = value
+            space.fits("coefs")[: BEFORE + 1] = null.coefs[working.entries]
+            space.fits("gradient")[: BEFORE + 1] = null.gradient[working.entries]
+            self._guess_curvature(0)
+            routine(walk)(state)
+            if not space.model.halted:
+                self._record()
+
+    def _guess_curvature(self, first: int) -> None:
+        """For the entries from `first` on, at the start and before: as if all Fisher weights were alike."""
+        space, working = self.space, self.space.working
+        if self.objective.rescales:
+            masses = space.state.array("mass")[: BEFORE + 1, None] / self.objective.outputs
+            space.fits("curvature")[: BEFORE + 1, first:] = (
+                masses * np.repeat(working.penalties.spread**2, working.counts)[first:]
+            )
+
+    def _solve(self) -> int:
+        state = self.space.state
+        assert self.guess
+        retry = state.solved > 0 and not state.accepted
+        offered = None if retry else self.guess(self.recorder.lambdas[state.done : state.done + state.size])
+        if offered is None:
+            if not self.space.prepared:  # the first miss: until now there was no need of a Hessian
+                self.space.prepare(None)
+            return routine(self.space.solve)(state)
+        self.space.fits("coefs")[state.first : state.first + len(offered)], state.batched = offered, False
+        return len(offered)
+
+    def _check(self) -> None:
+        space, state, loss = self.space, self.space.state, self.objective.loss
+        working, rows = space.working, slice(state.first, state.first + state.solved)
+        space.trace.checks += 1
+        self.gradients = self.gradients[:0].copy()  # freed now: on a wide problem they are most of the memory
+        latest = (
+            loss.latest_gradient(working.subspace) if state.batched and isinstance(loss, RowLoss) else None
+        )
+        if latest is None:
+            found = working.evaluate(space.fits("coefs")[rows], everywhere=bool(state.screens))
+            latest = found.gradient
+            space.store(rows, latest[:, working.entries] if state.screens else latest, *found[1:])
+        if state.screens and self.screen:
+            self.gradients = latest[: state.solved]
+            state.array("outside")[rows] = self.screen.check(
+                working, self.gradients, state.array("lambda_")[rows]
+            )
+
+    def _screen(self) -> None:
+        space, state, old = self.space, self.space.state, self.space.working
+        assert self.screen
+        if len(self.gradients) and (last := state.last) >= 0:
+            self.before = self.gradients[last - 1].copy() if last else self.start
+            self.start = self.gradients[last].copy()
+        lambdas = state.array("lambda_")
+        nonzero = np.count_nonzero(old.sizes(space.fits("coefs")[: BEFORE + 1]), axis=0) > 0
+        ahead = self.recorder.lambdas[state.done + state.size - 1]
+        ratios = self.screen.expected(self.before, self.start, lambdas[BEFORE], lambdas[START], ahead)
+        failed = len(self.gradients) > state.accepted
+        stay, joining = self.screen.choose(
+            old.blocks, nonzero, ratios, failed, state.size / state.largest_size
+        )
+        if len(joining) or not stay.all():
+            self._change_working_set(stay, joining)
+            state.screens = len(space.working.blocks) < self.screen.usable_count
+            state.checks = state.screens or self.objective.penalties.exact
+
+    def _change_working_set(self, stay: np.ndarray, joining: np.ndarray) -> None:
+        """Change the working set, and carry over the start and the solution before it."""
+        space, old = self.space, self.space.working
+        kept = np.flatnonzero(np.repeat(stay, old.counts))
+        fits = {name: space.fits(name)[: BEFORE + 1, kept] for name in ("coefs", "curvature")}
+        space.set_working_set(
+            working := WorkingSet(self.objective, np.concatenate([old.blocks[stay], joining])), kept
+        )
+        for name, values in fits.items():
+            space.fits(name)[: BEFORE + 1, : len(kept)] = values
+        space.fits("gradient")[START] = self.start[working.entries]
+        space.fits("gradient")[BEFORE] = self.before[working.entries]
+        self._guess_curvature(len(kept))
+
+    def _improve(self) -> bool:
+        """Make an exchange in the one fit of the batch, if that is better. It must then be solved again."""
+        space, state, old = self.space, self.space.state, self.space.working
+        assert self.swaps
+        row, gradient = state.first, np.zeros(self.objective.width)
+        gradient[old.entries] = space.fits("gradient")[row]
+        gradient = self.gradients[0] if state.screens else gradient
+        figures = (state.array(name)[row] for name in ("deviance", "lambda_"))
+        found = self.swaps.find(old, space.fits("coefs")[row], gradient, *figures)
+        if found is None:
+            return False
+        if len(found[0]) > len(old.blocks):
+            self._change_working_set(np.ones(len(old.blocks), dtype=bool), found[0][len(old.blocks) :])
+        space.fits("coefs")[row], state.batched = found[1], False
+        space.trace.swaps += 1
+        self._check()
+        return True
+
+    def _diverges(self) -> bool:
+        return overflows(self.space.working, self.space.fits("coefs")[self.space.state.first])
+
+    def _record(self) -> None:
+        space, state = self.space, self.space.state
+        parallel.checkpoint()
+        rows, state.first = slice(FIRST, state.first), FIRST
+        if rows.stop > FIRST:
+            worst = np.maximum(state.array("inside")[rows], state.array("outside")[rows])
+            self.recorder.keep(
+                space.working,
+                space.fits("coefs")[rows],
+                state.array("deviance")[rows],
+                worst,
+                bool(state.cycles),
+            )
+            space.model.halted = self.recorder.stop is not None
+
+
+# Collecting accepted solutions, and deciding where a path ends.
+
+
+def first_true(mask: np.ndarray) -> int:
+    return int(np.argmax(mask)) if mask.any() else len(mask)
+
+
+class Recorder:
+    """Of `lambdas`, only the `reported` ones are kept; `report` is told how many more there are."""
+
+    def __init__(
+        self,
+        objective: Objective,
+        null: NullModel,
+        lambdas: np.ndarray,
+        reported: np.ndarray,
+        goal: float,
+        max_df: int | None,
+        report: Callable[[int], object] | None,
+    ) -> None:
+        self.objective, self.null, self.goal, self.max_df = objective, null, goal, max_df
+        self.lambdas, self.reported, self.report = lambdas, reported, report
+        self.segments: list[Segment] = []
+        self.deviance, self.worst = np.zeros((2, len(lambdas)))
+        self.solved = 0
+        self.stop: Stop | None = None
+
+    def keep(
+        self, working: WorkingSet, coefs: np.ndarray, deviance: np.ndarray, worst: np.ndarray, cycles: bool
+    ) -> None:
+        """Take in the next lambdas, up to any end of the path. If the last one `cycles`, it is the end."""
+        selection, span = working.subspace.selection, slice(self.solved, self.solved + len(coefs))
+        self.deviance[span], self.worst[span] = deviance, worst
+        raw, count = to_data_units(selection, coefs), len(coefs)
+        if cycles and worst[-1] > self.goal:
+            saturated = deviance[-1] < SATURATED * self.null.deviance
+            count, self.stop = count - 1, Stop.NEXT_SATURATED if saturated else Stop.NO_SOLUTION
+        if self.max_df is not None:
+            crowded = np.count_nonzero(raw[:count, 1:].any(axis=2), axis=1) > self.max_df
+            if crowded.any():
+                count, self.stop = first_true(crowded), Stop.MAX_DF
+        if self.objective.loss.family.separates and count and self.null.largest_gradient:
+            count = self._before_separation(working, coefs[:count])
+        self.solved += count
+        rows = self.reported[span][:count].nonzero()[0]
+        if len(rows):
+            columns, blocks, raw, coefs = selection.columns, working.blocks, raw[rows], coefs[rows]
+            if not working.subspace.in_order:
+                order = np.argsort(columns)
+                columns, raw = columns[order], raw[:, order]
+                blocks = np.sort(blocks)
+                coefs = coefs[:, np.argsort(working.entries)]
+            if (bounds := self.objective.problem.bounds) is not None:  # scaling may change their last digit
+                raw[:, 1:] = np.clip(raw[:, 1:], *bounds[:, columns[1:] - 1, None])
+            self.segments.append(Segment(columns, raw, blocks, coefs))
+        if self.report:
+            self.report(len(rows))
+
+    def _before_separation(self, working: WorkingSet, coefs: np.ndarray) -> int:
+        count, lambdas = len(coefs), self.lambdas[self.solved :]
+        saturated = self.deviance[self.solved :][:count] < SATURATED * self.null.deviance
+        if saturated.any():
+            last = first_true(saturated)
+            count = last + bool(self.worst[self.solved + last] <= self.goal)
+            self.stop = Stop.SATURATED if count > last else Stop.NEXT_SATURATED
+        while count and overflows(working, coefs[count - 1]):
+            count, self.stop = count - 1, Stop.OVERFLOWS
+        while count and is_divergent(working, self.null, coefs[count - 1], lambdas[count - 1]):
+            count, self.stop = count - 1, Stop.DIVERGES
+        return count
+
+    def path(self, trace: dict[str, int]) -> Path:
+        kept = self.reported[: self.solved].nonzero()[0]
+        weight = self.objective.loss.weight
+        unit = self.null.largest_gradient
+        worst, stop = self.worst[kept], self.stop if self.reported[self.solved :].any() else None
+        if stop is Stop.SATURATED and not self.reported[self.solved - 1]:
+            stop = Stop.NEXT_SATURATED
+        figures = np.maximum(self.deviance[kept], 0) * weight, worst / (unit or np.inf), worst <= self.goal
+        return Path(
+            self.lambdas[kept], self.segments, *figures, self.null.deviance * weight, stop, self.max_df, trace
         )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from penreg.families.times import matched
+from penreg.families.survival import matched
 
 
 def at_risk(y: np.ndarray, weights: np.ndarray, times: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from penreg.families import Quantile
 from penreg.fitting.cv.ranking import concordant_pairs, ordered_pairs
 from penreg.matrices import wrap
 from penreg.penalties import Lasso
-from penreg.solver.loss.losses import make_loss
+from penreg.solver.objective import make_loss
 from penreg.solver.path import Path
 from penreg.solver.problem import Convergence, Problem
 from penreg.solver.sample import Sample

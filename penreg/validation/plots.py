@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 
 from penreg import checks
 from penreg.design import listing
-from penreg.families.robust import Quantile, weighted_quantile
+from penreg.families.continuous import Quantile, weighted_quantile
 from penreg.results.description import Description
 from penreg.results.plots import canvas
 from penreg.results.plots.survival import name_survival_axes

@@ -10,7 +10,7 @@ from scipy.optimize import lsq_linear
 
 import penreg
 from penreg.penalties import MCP, SCAD, ElasticNet, Heaviside, Lasso, Ridge
-from penreg.solver.quadratic.columns import Columns
+from penreg.solver.quadratic import Columns
 from tests.cases import simulate
 from tests.optimality import assert_optimal
 from tests.tables import FAMILIES

@@ -7,14 +7,15 @@ import pickle
 import numpy as np
 import pytest
 
-from penreg.penalties import MCP, SCAD, ElasticNet, Heaviside, registry
+from penreg import penalties
+from penreg.penalties import MCP, SCAD, ElasticNet, Heaviside
 from tests.tables import PENALTIES
 
 every_penalty = pytest.mark.parametrize("penalty", PENALTIES, ids=repr)
 
 
 def test_the_table_covers_every_registered_penalty():
-    assert {type(penalty) for penalty in PENALTIES} == set(registry.PENALTIES.values())
+    assert {type(penalty) for penalty in PENALTIES} == set(penalties.PENALTIES.values())
 
 
 @every_penalty
@@ -35,8 +36,8 @@ def test_survives_pickling_after_use(penalty):
 
 @every_penalty
 def test_survives_json(penalty):
-    record = json.loads(json.dumps(registry.penalty_to_record(penalty)))
-    assert registry.penalty_from_record(record) == penalty
+    record = json.loads(json.dumps(penalties.penalty_to_record(penalty)))
+    assert penalties.penalty_from_record(record) == penalty
 
 
 def test_different_settings_are_unequal():
@@ -53,9 +54,9 @@ def test_only_known_penalties_are_stored_or_restored():
         pass
 
     with pytest.raises(TypeError, match="Custom is not one of penreg's penalties"):
-        registry.penalty_to_record(Custom())
+        penalties.penalty_to_record(Custom())
     with pytest.raises(ValueError, match="must be one of 'lasso'"):
-        registry.penalty_from_record({"name": "bridge"})
+        penalties.penalty_from_record({"name": "bridge"})
 
 
 @pytest.mark.parametrize(

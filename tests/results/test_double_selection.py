@@ -19,7 +19,7 @@ import penreg
 from penreg.inference.estimation_sample import EstimationSample
 from penreg.inference.unpenalized import Unpenalized
 from penreg.penalties import MCP, Lasso, Ridge
-from penreg.solver.quadratic.lasso import SmallLasso
+from penreg.solver.newton import SmallLasso
 
 LIMITS = ["estimate", "se", "lower", "upper"]
 QUICK = {"n_lambdas": 1, "cv": None, "n_jobs": 1}

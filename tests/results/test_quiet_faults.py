@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import penreg
-from penreg.families.times import tied
+from penreg.families.survival import tied
 from penreg.penalties import Lasso, Ridge
 from penreg.training.duplicates import duplicates
 from tests.cases import simulate

@@ -12,8 +12,8 @@ import numpy as np
 from penreg import parallel
 from penreg.matrices import Dense
 from penreg.matrices.moments import ColumnMoments, Moments
-from penreg.solver.loss import passes
-from penreg.solver.loss.losses import prefers_moments
+from penreg.solver import passes
+from penreg.solver.objective import prefers_moments
 from penreg.solver.problem import Problem
 from penreg.solver.sample import Rows, Sample
 

@@ -16,7 +16,7 @@ from penreg.fitting.cv.folds import Folds, SampleFolds
 from penreg.fitting.cv.scores import SCORES
 from penreg.fitting.plan import Plan
 from penreg.solver import along_path
-from penreg.solver.loss.losses import Loss, MomentLoss, make_loss
+from penreg.solver.objective import Loss, MomentLoss, make_loss
 from penreg.solver.path import Path
 from penreg.solver.problem import CollinearError, Problem
 from penreg.solver.sample import Rows, Sample

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from penreg import parallel
-from penreg.families.times import matched
+from penreg.families.survival import matched
 from penreg.solver import along_path
 from penreg.solver.path import Path
 from penreg.solver.sample import Sample

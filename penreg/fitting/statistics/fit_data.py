@@ -14,7 +14,7 @@ from penreg.families.base import Family
 from penreg.fitting import relax
 from penreg.fitting.statistics.baseline import Baseline
 from penreg.solver import along_path, curvature
-from penreg.solver.loss.losses import make_loss
+from penreg.solver.objective import make_loss
 from penreg.solver.path import Path, Stop
 from penreg.solver.problem import Convergence, Problem
 from penreg.solver.sample import Rows, Sample

@@ -11,7 +11,7 @@ from penreg import parallel
 from penreg.families.base import Family
 from penreg.fitting.statistics.sampling import BLOCK_ENTRIES, Sampling, why_no_inference
 from penreg.fitting.statistics.solutions import Solutions
-from penreg.matrices.tiles import Tile
+from penreg.matrices import Tile
 from penreg.solver import along_path
 from penreg.solver.path import Path, Segment
 from penreg.solver.problem import Problem

@@ -10,8 +10,7 @@ from penreg.families.base import Family
 from penreg.families.registry import FAMILIES
 from penreg.fitting.statistics.fit_data import FitData
 from penreg.matrices import Sparse
-from penreg.solver.loss.losses import make_loss
-from penreg.solver.objective import Objective
+from penreg.solver.objective import Objective, make_loss
 from penreg.solver.problem import Problem
 from penreg.solver.sample import Rows, Sample, Selection
 

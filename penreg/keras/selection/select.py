@@ -23,8 +23,7 @@ from penreg.keras.selection.response import coded, response_scaling
 from penreg.keras.selection.result import InputSelection
 from penreg.keras.selection.rows import Rows, Scaling, check_enough, read_rows, split
 from penreg.keras.selection.trainer import Trainer
-from penreg.penalties import MCP, Penalty
-from penreg.penalties.registry import checked_penalty
+from penreg.penalties import MCP, Penalty, checked_penalty
 from penreg.progress import Progress
 from penreg.training.cv_options import checked_seed
 

@@ -22,7 +22,7 @@ from penreg.fitting.fit import Candidate, Fit
 from penreg.fitting.statistics.baseline import Baseline
 from penreg.fitting.statistics.criteria import CRITERIA, CV_RULES, RULES
 from penreg.fitting.statistics.solutions import Setting, Solutions
-from penreg.penalties.registry import penalty_from_record
+from penreg.penalties import penalty_from_record
 from penreg.results.description import Description, Saved
 from penreg.results.io.archive import Archive
 from penreg.results.view import View

@@ -12,7 +12,7 @@ from penreg.families.registry import family_to_record
 from penreg.fitting.fit import Candidate
 from penreg.fitting.statistics import mfdr
 from penreg.fitting.statistics.solutions import Solutions
-from penreg.penalties.registry import penalty_to_record
+from penreg.penalties import penalty_to_record
 from penreg.results.io import archive
 from penreg.results.view import View
 from penreg.validation.intervals import residual_quantiles

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from penreg import checks
-from penreg.penalties import MCP, SCAD, Heaviside, Penalty
-from penreg.penalties.registry import checked_penalty
+from penreg.penalties import MCP, SCAD, Heaviside, Penalty, checked_penalty
 from penreg.results.wording import penalty_name
 
 if TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""Losses that grow only linearly with a large residual: Huber's, and the smoothed pinball loss."""
+"""Families whose loss depends on y - eta alone: squared error, Huber's loss and the pinball loss."""
 
 from __future__ import annotations
 
@@ -10,9 +10,44 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from penreg import checks
-from penreg.compiled.lanes import exp, log, maximum, minimum
-from penreg.families.base import CALIBRATION, Family, Target
+from penreg.compiled.vectors import exp, log, maximum, minimum
+from penreg.families.base import CALIBRATION, Family, Outcome, Target
 from penreg.families.classes import LEAST_LOG_PROBABILITY
+
+
+@dataclass(frozen=True)
+class Gaussian(Family):
+    name = "gaussian"
+    link = "identity"
+    quadratic = True
+    location = True
+    estimates_scale = True
+    has_inference = True
+    statsmodels_model = "OLS"
+    response_range = (-np.inf, np.inf)
+
+    def encode(self, outcome: Outcome, classes: tuple[Any, ...] | None) -> np.ndarray:
+        return self.numbers(outcome, several=True)
+
+    def start(self, mean: np.ndarray) -> np.ndarray:
+        return mean
+
+    def mean(self, eta: np.ndarray) -> np.ndarray:
+        return eta
+
+    def pointwise(self, y: Any, eta: Any) -> tuple[Any, Any, Any]:
+        error = eta - y
+        return error, 1 + 0 * error, 0.5 * error * error
+
+    def log_likelihood(self, target: Target, eta: np.ndarray, scale: float) -> float:
+        log_weights = 0.0 if target.weights is None else len(eta) * np.log(target.weights).sum()
+        return (
+            float(log_weights - eta.size * np.log(2 * np.pi * scale) - self.deviance(target, eta) / scale) / 2
+        )
+
+
+# Losses that grow only linearly with a large residual: Huber's, and the smoothed pinball loss.
+
 
 NORMAL = NormalDist()
 EFFICIENT = 1.345  # standard deviations: the delta that keeps 95% efficiency under normal noise

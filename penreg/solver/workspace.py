@@ -8,25 +8,35 @@ from typing import Any, Self
 import numpy as np
 
 from penreg import parallel
-from penreg.compiled.lanes import LANES
 from penreg.compiled.structs import Failures, aligned, routine
-from penreg.solver.constants import (
+from penreg.compiled.vectors import LANES
+from penreg.solver import loop
+from penreg.solver.conjugate import conjugate_step, norms_patience, solve_norms
+from penreg.solver.loop import EXPANSION, FIRST, START, State
+from penreg.solver.newton import use_cholesky_steps
+from penreg.solver.objective import Objective, RowLoss, WorkingSet
+from penreg.solver.passes import block_hessian
+from penreg.solver.proximal_newton import (
     ANDERSON_DEPTH,
+    MOST_GUARDED_STEPS,
+    MOST_UNKNOWNS,
+    reweight,
+    solve_batch,
+    solve_guarded,
+)
+from penreg.solver.quadratic import (
     IN_CACHE,
     LARGE,
     MOST_GRAM,
-    MOST_GUARDED_STEPS,
-    MOST_UNKNOWNS,
+    Cholesky,
+    Conjugate,
+    QuadraticModel,
+    Trace,
+    minimize,
+    set_shape,
+    stride_for,
+    use_sweeps,
 )
-from penreg.solver.core import batch, guarded, loop, rescaling
-from penreg.solver.core import state as steps
-from penreg.solver.core.state import EXPANSION, FIRST, START, State
-from penreg.solver.loss import row_block
-from penreg.solver.loss.losses import RowLoss
-from penreg.solver.objective import Objective, WorkingSet
-from penreg.solver.quadratic import active_set, conjugate, coordinates, descent, norms
-from penreg.solver.quadratic.cholesky import Cholesky, stride_for
-from penreg.solver.quadratic.model import Conjugate, QuadraticModel, Trace, set_shape
 
 NEVER = 1 << 60
 
@@ -55,18 +65,18 @@ class Workspace:
         state.allocate(
             (self.n_fits, "lambda_ deviance mass scale inside outside iterations ages worst least")
         )
-        state.use(copy_fit=steps.copy_fit, set_model=steps.set_model, residual=steps.residual)
-        state.use(descend=steps.descend, complete_hessian=steps.complete_hessian)
-        self.solve = loop.solve_quadratic if family.quadratic else batch.solve_batch
+        state.use(copy_fit=loop.copy_fit, set_model=loop.set_model, residual=loop.residual)
+        state.use(descend=loop.descend, complete_hessian=loop.complete_hessian)
+        self.solve = loop.solve_quadratic if family.quadratic else solve_batch
         if not family.quadratic:
-            state.use_if_needed(self.failures, guarded=guarded.solve_guarded, reweight=rescaling.reweight)
+            state.use_if_needed(self.failures, guarded=solve_guarded, reweight=reweight)
             state.delegate(self.failures, diverges=int)  # false, unless the driver has a test
         model.exact, model.patience = family.quadratic, NEVER
         model.point(trace=self.trace, factor=self.factor)
         set_shape(model, objective.penalties.shape)
-        model.use(minimize=descent.minimize)
+        model.use(minimize=minimize)
         model.delegate(self.failures, poll=self._poll)
-        coordinates.install(model, objective.singles)
+        use_sweeps(model, objective.singles)
         if not objective.singles:
             model.delegate(self.failures, solve_norms=self._solve_norms)
 
@@ -134,7 +144,7 @@ class Workspace:
         # Where a factor or a small matrix holds a quadratic loss, more digits cost next to nothing.
         self.state.margin = 0.01 if model.factored or (width <= IN_CACHE and not model.by_columns) else 0.5
         if model.factored:
-            active_set.install(model)
+            use_cholesky_steps(model)
             return
         work, factor = Conjugate(), Cholesky()
         work.allocate((width + LANES, "free radial around typical unit residual scaled search product step"))
@@ -144,9 +154,9 @@ class Workspace:
             factor.allocate((width * width, "lower"), (width, "members"))
         work.point(factor=factor)
         model.point(conjugate=work)
-        model.use(newton_step=conjugate.newton_step)
+        model.use(newton_step=conjugate_step)
         direct = not objective.singles and objective.selects and width <= MOST_GRAM
-        model.patience = norms.patience(width)[0] if direct else NEVER
+        model.patience = norms_patience(width)[0] if direct else NEVER
 
     def _resize_hessian(self, kept: np.ndarray) -> None:
         """Make room for the working set, with the rows of the Hessian and of its factor that it keeps."""
@@ -192,13 +202,13 @@ class Workspace:
             state.point(rows=(block := sums.block(sums.spans[0])))
             sums.prepare(block, *("cross_squares",) * state.rescales)
         if whole and not loss.family.quadratic:
-            state.use(evaluate=steps.evaluate_in_block)
+            state.use(evaluate=loop.evaluate_in_block)
         else:
             state.delegate(self.failures, evaluate=self._evaluate)
         if whole and not self.model.by_columns and not (sums.sparse and loss.family.coupled):
             sums.prepare(block, "add_hessian")
-            block.use(hessian=row_block.hessian)
-            state.use(hessian=steps.hessian_in_block)
+            block.use(hessian=block_hessian)
+            state.use(hessian=loop.hessian_in_block)
         else:
             state.delegate(self.failures, hessian=self._hessian)
 
@@ -251,15 +261,15 @@ class Workspace:
     def _solve_norms(self) -> None:
         model, width = self.model, self.model.width
         matrix = model.array("columns").whole() if model.by_columns else self._matrix()[:width, :width]
-        active = norms.solve(model, self.objective.penalties.shape, matrix)
+        active = solve_norms(model, self.objective.penalties.shape, matrix)
         # Later lambdas will be slow too, so they go to this method sooner while it is cheap.
-        model.patience = norms.patience(width)[active <= IN_CACHE]
+        model.patience = norms_patience(width)[active <= IN_CACHE]
 
     def residual(self, coefs: np.ndarray, gradient: np.ndarray, lambda_: float) -> float:
         """The worst optimality residual of a fit without rescaling."""
         self.fits("coefs")[START], self.fits("gradient")[START] = coefs, gradient
         self.state.array("lambda_")[START] = lambda_
-        return routine(steps.residual)(self.state, START)
+        return routine(loop.residual)(self.state, START)
 
 
 def refine(
@@ -271,5 +281,5 @@ def refine(
         space.fits("coefs")[START], space.state.array("lambda_")[FIRST] = coefs, lambda_
         space.state.point(aims=np.array([target]), targets=np.array([target]))
         space.state.delegate(space.failures, diverges=int)
-        routine(guarded.solve_guarded)(space.state)
+        routine(solve_guarded)(space.state)
         return space.fits("coefs")[FIRST].copy()

@@ -1,27 +1,137 @@
-"""The exact Newton step for a piecewise quadratic penalty on single coefficients.
-
-While every nonzero coefficient keeps its sign and piece (its "face"), the objective is quadratic,
-and one solve with the factor minimizes it. When pieces change on the way, the same factor
-preconditions conjugate gradients. Each step stops at the first minimum along its line, so the
-objective only falls and the fit stays in the basin that it started in.
-"""
+"""Newton steps on single coefficients, by a Cholesky factor that is updated along the path."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from penreg.compiled import inner
-from penreg.compiled.functions import as_int
-from penreg.compiled.vectors import add_multiple, clear, dot
-from penreg.solver.constants import LARGE, MOST_CONJUGATE_STEPS, STALE_CURVATURE, TIME_SLICE
-from penreg.solver.quadratic.cholesky import OUTSIDE, Cholesky, append, backward, forward, remove
-from penreg.solver.quadratic.model import LINEAR, QUADRATIC, START, QuadraticModel, piece_at
+from penreg.compiled import as_int, inner
+from penreg.compiled.structs import Failures, Floats, aligned, routine
+from penreg.compiled.vectors import add_multiple, clear, copy, dot, forward_rows
+from penreg.penalties import Lasso
+from penreg.solver.quadratic import (
+    LARGE,
+    LEAST_PIVOT,
+    LINEAR,
+    MODEL_ITERATIONS,
+    OUTSIDE,
+    QUADRATIC,
+    START,
+    TIME_SLICE,
+    Cholesky,
+    QuadraticModel,
+    Trace,
+    minimize,
+    piece_at,
+    set_shape,
+    stride_for,
+    use_sweeps,
+)
+
+STALE_CURVATURE = 0.05  # of a pivot: a penalty's curvature that drifts further spoils the preconditioner
+MOST_CONJUGATE_STEPS = 8  # on an outdated factor; then it is better to sweep, and to bring it up to date
+CHOLESKY_PANEL = 48  # rows that join a factor together, so that BLAS reads it once for them all
+
+
+# A Cholesky factor of the Hessian on the nonzero coefficients, which gains and loses rows along the path.
+
+
+@inner
+def forward(factor: Cholesky, first: int, vector: Floats) -> None:
+    """Solve lower @ x = vector in place, given the entries before `first`."""
+    for i in range(first, factor.size):
+        row = factor.lower + i * factor.stride
+        vector[i] = (vector[i] - dot(row, vector, i)) / row[i]
+
+
+@inner
+def backward(factor: Cholesky, vector: Floats) -> None:
+    """Solve lower.T @ x = vector in place."""
+    for i in range(factor.size - 1, -1, -1):
+        row = factor.lower + i * factor.stride
+        vector[i] /= row[i]
+        add_multiple(vector, row, -vector[i], i)
+
+
+def append(factor: Cholesky, count: int) -> float:
+    """Add the queued coefficients, except any that depend on the members.
+
+    Return the last pivot. If that coefficient was refused, its solved row is left after the factor.
+    """
+    lower, stride, members, pivot = factor.lower, factor.stride, factor.members, 0.0
+    for top in range(0, count, CHOLESKY_PANEL):
+        base, rows = factor.size, min(CHOLESKY_PANEL, count - top)
+        for k in range(rows):
+            source, row = factor.hessian + factor.queue[top + k] * stride, lower + (base + k) * stride
+            for i in range(base):
+                row[i] = source[members[i]]
+        solved = base if rows > 2 and base > 32 else 0
+        if solved:
+            forward_rows(lower, stride, base, rows, factor.integers)
+        for k in range(rows):
+            j, size = factor.queue[top + k], factor.size
+            source, row = factor.hessian + j * stride, lower + size * stride
+            if size < base + k:
+                copy(row, lower + (base + k) * stride, base)
+            for i in range(base, size):
+                row[i] = source[members[i]]
+            forward(factor, solved, row)
+            pivot = source[j] - dot(row, row, size)
+            curvature = factor.curvature[j]
+            least = LEAST_PIVOT * source[j]
+            if pivot < -least:  # earlier concave members took too much of it
+                curvature = max(curvature, -2 * pivot)
+            elif curvature <= -0.9 * pivot:  # a concave piece would make the factor indefinite, or nearly
+                curvature = max(curvature, 0.0)
+            factor.factored_curvature[j], pivot = curvature, pivot + curvature
+            if pivot > least + 1e-100:
+                row[size] = pivot**0.5
+                members[size], factor.position[j], factor.size = j, size, size + 1
+    return pivot
+
+
+def remove(factor: Cholesky, position: int) -> None:
+    """Drop one member, and restore the triangle by plane rotations."""
+    lower, stride, size = factor.lower, factor.stride, factor.size - 1
+    cosines, sines = factor.newton, factor.former
+    factor.position[factor.members[position]], factor.size = OUTSIDE, size
+    for i in range(position, size):
+        copy(lower + i * stride, lower + (i + 1) * stride, position)
+        factor.members[i], factor.slope[i] = factor.members[i + 1], factor.slope[i + 1]
+        factor.position[factor.members[i]] = i
+    # Four rows advance together, because each rotation in one row must wait for the one before.
+    for top in range(position, size, 4):
+        rows, out = min(4, size - top), lower + top * stride
+        a, b = out + stride, out + min(2, rows) * stride
+        c, d = out + min(3, rows) * stride, out + rows * stride
+        carry_a, carry_b, carry_c, carry_d = a[position], b[position], c[position], d[position]
+        for k in range(position, top):
+            cos, sin, x_a, x_b, x_c, x_d = cosines[k], sines[k], a[k + 1], b[k + 1], c[k + 1], d[k + 1]
+            c[k], carry_d = cos * carry_d + sin * x_d, cos * x_d - sin * carry_d
+            b[k], carry_c = cos * carry_c + sin * x_c, cos * x_c - sin * carry_c
+            a[k], carry_b = cos * carry_b + sin * x_b, cos * x_b - sin * carry_b
+            out[k], carry_a = cos * carry_a + sin * x_a, cos * x_a - sin * carry_a
+        for i in range(top, top + rows):
+            new, old, carry = lower + i * stride, lower + (i + 1) * stride + 1, carry_a
+            carry_a, carry_b, carry_c = carry_b, carry_c, carry_d
+            for k in range(top, i):
+                new[k], carry = cosines[k] * carry + sines[k] * old[k], cosines[k] * old[k] - sines[k] * carry
+            new[i] = (carry * carry + old[i] * old[i]) ** 0.5
+            cosines[i], sines[i] = carry / new[i], old[i] / new[i]
+
+
+# The exact Newton step for a piecewise quadratic penalty on single coefficients.
+#
+# While every nonzero coefficient keeps its sign and piece (its "face"), the objective is quadratic, and one
+# solve with the factor minimizes it. When pieces change on the way, the same factor preconditions conjugate
+# gradients. Each step stops at the first minimum along its line, so the objective only falls and the fit
+# stays in the basin that it started in.
+
 
 OFF_FACE = -1  # the piece of a coefficient that is at zero or at a bound
 
 
-def install(model: QuadraticModel) -> None:
-    model.use(mark_face=mark_face, newton_step=newton_step, line_search=line_search)
+def use_cholesky_steps(model: QuadraticModel) -> None:
+    model.use(mark_face=mark_face, newton_step=cholesky_step, line_search=line_search)
     model.array("factor").use(append=append, remove=remove)
 
 
@@ -146,7 +256,7 @@ def conjugate_direction(factor: Cholesky, previous: float) -> float:
     return decrement
 
 
-def newton_step(model: QuadraticModel) -> float:
+def cholesky_step(model: QuadraticModel) -> float:
     """Descend to the minimum of the face that `mark_face` noted, or of one next to it. Return the cost."""
     factor, width, queued, enough = model.factor, model.width, 0, 0.3 * model.target
     remove_stale(factor)
@@ -210,3 +320,39 @@ def newton_step(model: QuadraticModel) -> float:
         if factor.moved[j] != 0:
             add_multiple(model.gradient, model.matrix + j * model.stride, factor.moved[j], width)
     return cost + factor.size * width
+
+
+# The descent on its own, for many small lassos whose Hessians are already known.
+
+
+class SmallLasso:
+    """Minimizes b'Hb / 2 - c'b + sum(t |b|) over up to `most` coefficients. One allocation serves all."""
+
+    def __init__(self, most: int) -> None:
+        stride = stride_for(most)
+        self.model = model = QuadraticModel(stride=stride, exact=True, factored=True, reuse=1.0, target=1e-8)
+        self.factor = factor = Cholesky()
+        model.point(matrix=aligned(stride * stride), factor=factor, trace=Trace())
+        model.allocate((stride, "coefs gradient residuals diagonal threshold ridge concavity"))
+        model.point(starts=np.arange(stride + 1), rescaling=np.ones(stride), spread=np.ones(stride))
+        model.point(lower=np.full(stride, -np.inf), upper=np.full(stride, np.inf))
+        model.patience = MODEL_ITERATIONS
+        set_shape(model, Lasso()._shape)
+        use_sweeps(model, singles=True)
+        use_cholesky_steps(model)
+        self.failures = Failures()
+        model.delegate(self.failures, poll=int)
+        factor.move_to(model.matrix, stride, kept=np.zeros(0, dtype=int))
+
+    def solve(self, hessian: np.ndarray, linear: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+        model, width = self.model, len(linear)
+        model.width = model.blocks = width
+        model.sweep_cost, model.work = width * width, 0.0
+        model.array("matrix").reshape(model.stride, -1)[:width, :width] = hessian
+        given = {"diagonal": hessian.diagonal(), "gradient": -linear, "threshold": thresholds, "coefs": 0.0}
+        for name, values in given.items():
+            model.array(name)[:width] = values
+        self.factor.size, self.factor.array("position")[:] = 0, OUTSIDE
+        routine(minimize)(model, MODEL_ITERATIONS)
+        self.failures.check()
+        return model.array("coefs")[:width].copy()

@@ -1,1 +1,0 @@
-"""The path loop, the steps that it is made of, and what it asks of Python."""

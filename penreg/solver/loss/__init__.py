@@ -1,1 +1,0 @@
-"""The loss as a function of the coefficients, from sums over rows."""

@@ -1,0 +1,489 @@
+"""Solving a loss that is not quadratic, by a sequence of penalized quadratic models."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from penreg.compiled import inner
+from penreg.compiled.structs import Floats
+from penreg.compiled.vectors import LANES, add_multiple, clear, copy, dot
+from penreg.solver.loop import BEFORE, EXPANSION, START, TRIAL, State
+from penreg.solver.quadratic import (
+    MODEL_ITERATIONS,
+    QuadraticModel,
+    add_hessian_product,
+    curvature,
+    norm,
+    slope,
+    value,
+)
+
+ANDERSON_DEPTH = 4  # a batch seldom takes more rounds than one over this
+MOST_ROUNDS = 16  # of a batch; what is unsolved by then is cheaper to start again from nearer
+FEWEST_ROUNDS = 3  # that a fresh Hessian needs; more than these are charged to a stale one
+SLOW_RATE = 0.3  # a round that keeps this share of the residual has a poor Hessian
+INEXACT = 0.003  # a quadratic model is solved until it keeps this share of the residual: it is wrong by more
+MOST_GUARDED_STEPS = 600  # at one lambda; leaving a saddle point has taken a few hundred
+MAJORIZER_LIFE = 4  # guarded steps on one Hessian, if even a fresh one only majorizes the loss
+RESTARTS = 3  # of a batch on such a Hessian, where the path jumps
+STEPS_TO_RESTART = 8  # guarded ones, which mostly cross such a jump
+GRACE = 20  # guarded steps before a search may be called divergent: an early one can overshoot
+DAMPING = 1e-5  # of a typical curvature: limits a shortened step along a singular Hessian's null space
+SATURATED_STEPS = 6  # in a row past 99.9% of the deviance; fewer may be an overshoot
+RESCALED_INEXACT = 1e-5  # in place of INEXACT: near separation, the slopes magnify a small error in the fit
+RELAXATION_GROWTH = 1.2  # of a step in the weights that keeps its direction; faster growth leads to cycles
+MOST_RELAXATION = 8.0  # longer steps overshoot the penalty's knots
+JACOBIAN_LIFE = 5  # steps other than Newton's between differences, which cost a pass for eight unknowns
+MOST_UNKNOWNS = 2000  # in a Jacobian of the rescaled conditions, which is dense and not symmetric
+
+
+# From a quadratic model to the loss itself, for a batch of lambdas on one working set.
+#
+# All the lambdas share one Hessian, each times the ratio of its mean Fisher weight to that Hessian's. They
+# are predicted along the path and then corrected together, so one pass over the rows gives a true gradient to
+# each. Nothing guarantees that this converges: a lambda that does not ends the batch, and if it is the first,
+# it gets guarded steps.
+
+
+def solve_batch(state: State) -> int:
+    solved, state.follows_guarded, state.batched = 0, not state.batched, 1
+    if state.majorizes and state.follows_guarded:  # the path has just jumped, and will not go on so
+        state.lambda_[BEFORE], state.postponed = np.inf, 0
+    if state.postponed:
+        state.postponed -= 1
+    else:
+        for attempt in range(1 + RESTARTS * state.majorizes):
+            if attempt:  # guarded steps then converge only linearly, so they just bring the batch nearer
+                state.most_steps = STEPS_TO_RESTART
+                state.guarded(state)
+                state.copy_fit(state, START, state.first)
+                state.most_steps, state.cycles, state.lambda_[BEFORE] = MOST_GUARDED_STEPS, 0, np.inf
+            predict(state)
+            solved = 0 if state.model.halted else correct(state)
+            if solved or state.model.halted:
+                break
+        state.failures = 0 if solved else state.failures + 1
+        state.postponed = min(state.failures * state.failures // 2, 8)
+    if solved or state.model.halted:
+        return solved
+    state.batched = 0
+    return state.guarded(state)
+
+
+@inner
+def steps_to(state: State, lambda_: float) -> float:
+    """How far `lambda_` lies past the start, in units of the last step along the path; 0 if there is none."""
+    here, before = state.lambda_[START], state.lambda_[BEFORE]
+    if not 0 < lambda_ < here < before < np.inf:
+        return 0.0
+    return min(math.log(here / lambda_) / math.log(before / here), 1.5 * state.size)
+
+
+@inner
+def refresh(state: State) -> None:
+    """Compute the Hessian at the point of expansion."""
+    state.known, state.excess_rounds = 0, 0.0
+    state.complete_hessian(state)
+
+
+@inner
+def scale_of(state: State, mass: float) -> float:
+    return min(max(mass / state.mass[EXPANSION], 1e-3), 1e3)
+
+
+@inner
+def predict(state: State) -> None:
+    """Solve each lambda on the model, which the last step's gradients correct along the path."""
+    model, width, first = state.model, state.width, state.first
+    for row in range(BEFORE + 1 if state.rescales else 0):
+        state.residual(state, row)  # for its rescaling
+    start, before = state.coefs + START * width, state.coefs + BEFORE * width
+    trend, mismatch, base = state.scratch, state.scratch + width, state.scratch + 2 * width
+    for j in range(width):
+        trend[j], mismatch[j], base[j], model.gradient[j] = start[j] - before[j], 0.0, 0.0, 0.0
+    if not state.known or state.excess_rounds >= state.hessian_cost:
+        # It is taken where the middle of the batch is expected to be, but not far from the start.
+        reach = (dot(start, start, width) / (dot(trend, trend, width) + 1e-300)) ** 0.5 / 2
+        copy(state.coefs + EXPANSION * width, start, width)
+        add_multiple(
+            state.coefs + EXPANSION * width,
+            trend,
+            min(steps_to(state, state.lambda_[first + state.size // 2]), reach),
+            width,
+        )
+        refresh(state)
+    state.complete_hessian(state)
+    if model.halted:
+        return
+    add_hessian_product(model, trend, mismatch)
+    mass, growth = state.mass[START], state.mass[START] / state.mass[BEFORE]
+    gradient, scale = state.gradient + START * width, scale_of(state, (mass + state.mass[BEFORE]) / 2)
+    for j in range(width):
+        mismatch[j] = gradient[j] - state.gradient[BEFORE * width + j] - scale * mismatch[j]
+    model.reuse = 1.0 if state.has_ridge else 4.0 * state.size
+    for row in range(first, first + state.size):
+        steps, at = steps_to(state, state.lambda_[row]), row * width
+        scale = scale_of(state, mass * (1 + min(max(steps * (growth - 1), -0.5), 1.0) / 2))
+        for j in range(width):
+            shift = (gradient[j] + steps * mismatch[j]) / scale
+            model.gradient[j], base[j] = model.gradient[j] + shift - base[j], shift
+        for k in range(model.blocks * state.rescales):
+            now, earlier = state.rescaling[START * width + k], state.rescaling[BEFORE * width + k]
+            state.rescaling[at + k] = min(max(now + steps * (now - earlier), now / 2), 2 * now)
+        copy(state.coefs + at, start if row == first else state.coefs + (at - width), width)
+        state.set_model(state, row, scale)
+        loose = max(1e-4 * state.largest_l1 * state.lambda_[row], state.aims[state.done + row - first])
+        state.descend(state, row, loose / scale, min(state.max_iter, MODEL_ITERATIONS))
+
+
+@inner
+def correct(state: State) -> int:
+    """Return how many lambdas, from the first on, are solved."""
+    model, width, first, count = state.model, state.width, state.first, state.size
+    budget, refreshes, solved = min(state.max_iter, MODEL_ITERATIONS), 0, 0
+    for k in range(count):
+        state.ages[k], state.least[k] = 0, np.inf
+    for round_ in range(MOST_ROUNDS):
+        state.row, state.count = first, count
+        state.evaluate(state)
+        solved, live, slow = count, 0, 0
+        for k in range(0 if model.halted else count):
+            row, aim = first + k, state.aims[state.done + k]
+            state.worst[k] = worst = state.residual(state, row)
+            if worst <= 0.9 * aim:
+                continue
+            solved = min(solved, k)
+            if not worst < 10 * state.least[k] + 1e3 * aim or state.iterations[row] >= budget:
+                count = k
+                break
+            live, slow = live + 1, slow + (worst > SLOW_RATE * state.least[k])
+            state.least[k] = min(worst, state.least[k])
+        if solved == count or round_ == MOST_ROUNDS - 1:
+            break
+        state.excess_rounds += (round_ + 1 >= FEWEST_ROUNDS) * (1.0 + (2 * slow > live))
+        # A fresh Hessian clears Anderson's history, which alone makes up for one that majorizes.
+        if (
+            2 * slow > live
+            and round_ >= 2
+            and state.excess_rounds >= state.hessian_cost
+            and not state.majorizes
+        ):
+            if refreshes == 2:
+                break
+            copy(state.coefs + EXPANSION * width, state.coefs + (first + solved + live // 3) * width, width)
+            refresh(state)
+            refreshes += 1
+            for k in range(count):
+                state.ages[k] = 0
+        for k in range(solved, 0 if model.halted else count):
+            row, aim = first + k, state.aims[state.done + k]
+            if state.worst[k] > 0.9 * aim:
+                state.scale[row] = state.scale[row] if state.ages[k] else scale_of(state, state.mass[row])
+                state.residual(state, row)
+                mix(state, k)
+                state.set_model(state, row, state.scale[row])
+                state.descend(state, row, max(INEXACT * state.worst[k], 0.1 * aim) / state.scale[row], budget)
+                copy(state.model_gradient + row * width, model.gradient, width)
+    for k in range(0 if state.convex else solved):  # a loss that is not convex has flat spots far out
+        if not state.deviance[first + k] <= 1.01 * state.deviance[first + k - 1 if k else START]:
+            return k
+    return solved
+
+
+@inner
+def project_out(target: Floats, unit: Floats, width: int) -> None:
+    add_multiple(target, unit, -dot(target, unit, width), 3 * width)
+
+
+@inner
+def mix(state: State, k: int) -> None:
+    """Set the model's gradient and a lambda's rescaling by Anderson's method, which makes up for the Hessian.
+
+    Of the last few rounds, it takes the combination whose optimality residuals come nearest to cancelling.
+    A round is three runs: the residuals, the part of the gradient that the model missed, and the rescaling.
+    Differences between rounds are kept with orthonormal residuals, so that least squares is a projection.
+    """
+    model, width, row, now = state.model, state.width, state.first + k, state.scratch
+    length, at, age, inverse = 3 * width, row * width, state.ages[k], 1 / state.scale[row]
+    past = state.history + k * (ANDERSON_DEPTH + 1) * length
+    last, known, state.ages[k] = past + ANDERSON_DEPTH * length, min(age, ANDERSON_DEPTH), age + 1
+    for j in range(width):
+        now[j], now[2 * width + j] = model.residuals[j], state.rescaling[at + j]
+        now[width + j] = inverse * state.gradient[at + j] - state.model_gradient[at + j]
+    if age:
+        slot = (age - 1) % ANDERSON_DEPTH
+        newest = past + slot * length
+        for j in range(length):
+            newest[j] = now[j] - last[j]
+        before = dot(newest, newest, width)
+        for other in range(known):
+            if other != slot:
+                project_out(newest, past + other * length, width)
+        after = dot(newest, newest, width)
+        factor = after**-0.5 if after > 1e-8 * before else 0.0
+        for j in range(length):
+            newest[j] *= factor
+    copy(last, now, length)
+    clear(now + width, width)
+    for other in range(known):
+        project_out(now, past + other * length, width)
+    for j in range(width):
+        # `last` keeps what mixing adds to the model, negated, so that the next difference leaves it out.
+        model.gradient[j] = inverse * state.gradient[at + j] + now[width + j]
+        last[width + j] = -now[width + j]
+        state.rescaling[at + j] = min(
+            max(now[2 * width + j], state.rescaling[at + j] / 2), 2 * state.rescaling[at + j]
+        )
+
+
+# Proximal Newton steps at one lambda, each checked to lower the objective.
+
+
+def solve_guarded(state: State) -> int:
+    """From the start, for the batch's first lambda. The last fit is left evaluated, solved or not."""
+    model, width, row, aim = state.model, state.width, state.first, state.aims[state.done]
+    lambda_, least, stalled, idle, saturated = state.lambda_[row], np.inf, 0, 0, 0
+    rescales = state.rescales > 0 and lambda_ > 0
+    state.copy_fit(state, row, START)
+    state.lambda_[row] = state.lambda_[TRIAL] = lambda_
+    state.row, state.count, state.iterations[row], model.reuse = row, 1, 0, 1.0
+    state.evaluate(state)
+    for step in range(state.most_steps):
+        worst = state.residual(state, row)
+        least, stalled = (worst, 0) if worst < least else (least, stalled + 1)
+        if worst <= 0.9 * aim or state.iterations[row] >= state.max_iter or model.halted:
+            break
+        if stalled > (200 if rescales or worst >= 3 * aim else 5) or idle > 4 * rescales:
+            break
+        saturated = saturated + 1 if state.deviance[row] < state.saturated else 0
+        if saturated > SATURATED_STEPS or (step % GRACE == GRACE - 1 and state.diverges(state)):
+            break
+        model.trace.guarded_steps += 1
+        if not (state.majorizes and step % MAJORIZER_LIFE):  # a fresh Hessian would be little better
+            copy(state.coefs + EXPANSION * width, state.coefs + row * width, width)
+            state.known *= model.exact
+        state.complete_hessian(state)
+        if rescales and not model.halted:
+            state.step = step
+            state.reweight(state)
+        accuracy = RESCALED_INEXACT * max(worst, 3 * aim) if rescales else max(INEXACT * worst, 0.1 * aim)
+        if not damped_step(state, rescales, accuracy):
+            break
+        # The weights may need a few steps to catch up, but no other model that stands still will move later.
+        idle += 1
+        for j in range(width):
+            idle *= state.coefs[row * width + j] == state.coefs[TRIAL * width + j]
+        state.copy_fit(state, row, TRIAL)
+    # Under rescaling no objective falls, so starting again would only repeat the search.
+    unsolved = rescales and state.residual(state, row) > max(
+        state.targets[state.done], 1e-9 * state.largest_gradient
+    )
+    state.cycles = unsolved and state.iterations[row] < state.max_iter
+    return 1
+
+
+@inner
+def set_objective(state: State, rescales: bool, scale: float) -> None:
+    """Under rescaling it is the weighted lasso that `reweight` chose, which is convex."""
+    model = state.model
+    state.set_model(state, state.first, scale)
+    for k in range(model.blocks * rescales):
+        model.threshold[k], model.rescaling[k] = state.weights[k] / scale, 1e-30  # leaves the slope at zero
+
+
+@inner
+def penalty(model: QuadraticModel, coefs: Floats) -> float:
+    total = 0.0
+    for k in range(model.blocks):
+        first, last, v = model.starts[k], model.starts[k + 1], model.rescaling[k]
+        size = coefs[first] if last - first == 1 else norm(coefs, first, last)
+        total += value(model, v * size, model.threshold[k]) / v + model.ridge[k] * size * size / 2
+    return total
+
+
+@inner
+def damped_step(state: State, rescales: bool, target: float) -> bool:
+    """Try ever shorter steps, and leave in the trial's row the first that does not raise the objective.
+
+    A step is shortened by a larger multiple of the Hessian. Unlike a line search, that keeps the zeros exact.
+    """
+    model, width, row = state.model, state.width, state.first
+    coefs, gradient = state.coefs + row * width, state.gradient + row * width
+    trial, after, change = state.coefs + TRIAL * width, state.gradient + TRIAL * width, state.scratch
+    typical, halvings = state.mass[EXPANSION] / state.outputs, 0
+    while halvings <= 200 and not model.halted:
+        scale = 2.0**halvings
+        set_objective(state, rescales, scale)
+        for k in range(model.blocks):
+            # No multiple of a singular Hessian shortens a step along its flat directions, so a ridge joins.
+            damping = DAMPING * typical * model.spread[k] * model.spread[k] if halvings else 0.0
+            model.ridge[k] += damping
+            for j in range(model.starts[k], model.starts[k + 1]):
+                model.gradient[j] = gradient[j] / scale - damping * coefs[j]
+        state.iterations[TRIAL] = 0
+        state.descend(
+            state, TRIAL, target / scale, min(state.max_iter - state.iterations[row], MODEL_ITERATIONS)
+        )
+        state.iterations[row] += state.iterations[TRIAL]
+        state.row, state.count = TRIAL, 1
+        state.evaluate(state)
+        set_objective(state, rescales, 1.0)
+        before = penalty(model, coefs)
+        objective, added = state.deviance[row] / 2 + before, penalty(model, trial) - before
+        for j in range(width):
+            change[j] = trial[j] - coefs[j]
+        rise, along = (state.deviance[TRIAL] - state.deviance[row]) / 2 + added, dot(after, change, width)
+        if abs(rise) < state.precision * objective:  # the gradients know a small change better
+            rise = (dot(gradient, change, width) + along) / 2 + added
+        if rise <= 1e-15 * objective and abs(along) < np.inf:
+            return True
+        halvings += 1 + halvings // 2
+    return False
+
+
+# Adaptive rescaling's conditions, as a fixed point in the weights of a lasso.
+#
+# The conditions are not those of any objective, because the rescaling moves with the coefficients. With it
+# held fixed the objective may be concave where the conditions are stable, and descent then cycles. But a
+# solution is also that of the lasso whose weights u are the penalty's slopes there, and a lasso is convex.
+#
+# So the weights move towards the slopes P'(v |b|), which are linearized about the fit. Newton's method
+# expects the slopes to follow both v and |b|. It is safe only near a stable solution. Elsewhere the slopes
+# follow v alone, which leaves the descent step of the local linear approximation (Zou and Li, 2008), and that
+# is lengthened while it keeps its direction and shortened when it turns back.
+
+
+INCREMENT = 1e-7  # the forward difference, in units of the linear predictor
+
+
+def reweight(state: State) -> None:
+    """Move the weights one step. The model holds the fit, its true penalty and its Hessian."""
+    model, count, blocks, step = state.model, 0, state.model.blocks, state.step
+    overlap = before = now = 0.0
+    for k in range(blocks):
+        first, last, t = model.starts[k], model.starts[k + 1], model.threshold[k]
+        size = norm(model.coefs, first, last)
+        wanted = slope(model, model.rescaling[k] * size, t) if size else t
+        state.weights[k] = state.weights[k] if step and size else wanted
+        gap = wanted - state.weights[k]
+        overlap = overlap + gap * state.gap[k]
+        before = before + state.gap[k] * state.gap[k]
+        now = now + gap * gap
+        state.gap[k] = gap
+        if (size or t == 0) and model.lower[k] < model.coefs[first] < model.upper[k]:
+            for j in range(first, last):
+                state.unknowns[2 * count], state.unknowns[2 * count + 1] = j, k
+                count += 1
+    if step == 0:
+        state.relaxation, state.misses, state.pause = 1.0, 0, 0
+    elif not state.newton and overlap < 0:
+        state.relaxation = min(state.relaxation, 1.0) / 2
+    elif not state.newton:
+        state.relaxation = min(RELAXATION_GROWTH * state.relaxation, MOST_RELAXATION)
+    elif step > 1 and now > before / 2:  # each Newton step that fails makes the next wait longer
+        state.misses += 1
+        state.pause = 2 * state.misses
+
+    change, linearized = state.scratch + state.width, state.has_jacobian and count <= MOST_UNKNOWNS
+    state.newton, state.pause = linearized and not state.pause, max(state.pause - 1, 0)
+    if linearized:
+        differentiate(
+            state,
+            count,
+            (step == 0 and not state.follows_guarded)
+            or (step > 1 and now > before / 25 and (state.newton or step % JACOBIAN_LIFE == 0)),
+        )
+    # Near a saddle the linearized step points uphill, so less is linearized: v alone, and then nothing.
+    while linearized and not solve_step(state, count, change):
+        linearized, state.newton = state.newton > 0, 0
+    for k in range(blocks):
+        expected, share = 0.0, 1.0 if state.newton else state.relaxation
+        if linearized and slope_derivatives(state, count, k, state.scratch):
+            expected = dot(state.scratch, change, count)
+        moved = state.weights[k] + share * (state.gap[k] + (expected if abs(expected) < np.inf else 0.0))
+        state.weights[k] = min(max(moved, 0.0), model.threshold[k])
+
+
+@inner
+def differentiate(state: State, count: int, afresh: bool) -> None:
+    """The curvature's derivatives in the unknowns, by forward differences: eight to a pass."""
+    model, width, a = state.model, state.width, 0
+    for j in range(width * afresh):
+        state.differenced[j] = 0
+    while a < count and not model.halted:
+        probes, begin = 0, a
+        while a < count and probes < LANES:
+            j, k, a = state.unknowns[2 * a], state.unknowns[2 * a + 1], a + 1
+            if not state.differenced[j]:
+                probe, probes = state.coefs + (TRIAL + probes) * width, probes + 1
+                copy(probe, model.coefs, width)
+                probe[j] += INCREMENT / model.spread[k]
+        if probes:
+            state.row, state.count, probes = TRIAL, probes, 0
+            state.evaluate(state)
+        for b in range(begin, a):
+            j, per_increment = state.unknowns[2 * b], model.spread[state.unknowns[2 * b + 1]] / INCREMENT
+            if not state.differenced[j]:
+                there = state.curvature + (TRIAL + probes) * width
+                here = state.curvature + state.first * width
+                for e in range(width):
+                    state.derivatives[e * width + j] = (there[e] - here[e]) * per_increment
+                state.differenced[j], probes = 1, probes + 1
+
+
+@inner
+def slope_derivatives(state: State, count: int, k: int, out: Floats) -> bool:
+    """Those of block k's slope in each unknown. Return whether it has any; if not, `out` is left alone."""
+    model, first, last = state.model, state.model.starts[k], state.model.starts[k + 1]
+    size, v = norm(model.coefs, first, last), model.rescaling[k]
+    concavity = curvature(model, v * size, model.threshold[k]) if size else 0.0
+    for a in range(count if concavity else 0):
+        j, total = state.unknowns[2 * a], 0.0
+        for e in range(first, last):
+            total += state.derivatives[e * state.width + j]
+        own = v * model.coefs[j] / size if state.newton and first <= j < last else 0.0
+        out[a] = concavity * (size * total / (last - first) + own)
+    return concavity != 0
+
+
+@inner
+def solve_step(state: State, count: int, change: Floats) -> bool:
+    """The coefficients' change. Return whether its matrix's determinant is positive."""
+    model, stride, slopes, positive = state.model, count + 1, state.scratch, True
+    share, follows = 1.0 if state.newton else state.relaxation, False
+    for a in range(count):
+        j, k, row = state.unknowns[2 * a], state.unknowns[2 * a + 1], state.jacobian + a * stride
+        first, last = model.starts[k], model.starts[k + 1]
+        size = norm(model.coefs, first, last) or 1.0
+        unit, around = model.coefs[j] / size, state.weights[k] / size if last - first > 1 else 0.0
+        if j == first:
+            follows = slope_derivatives(state, count, k, slopes)
+        for b in range(count):
+            other = state.unknowns[2 * b]
+            row[b] = model.matrix[j * model.stride + other] + (share * unit * slopes[b] if follows else 0.0)
+            row[b] -= around * unit * model.coefs[other] / size if first <= other < last else 0.0
+        row[a] += around + model.ridge[k] + 1e-10 * model.diagonal[j]  # columns may be collinear
+        row[count] = -(
+            model.gradient[j]
+            + model.ridge[k] * model.coefs[j]
+            + unit * (state.weights[k] + share * state.gap[k])
+        )
+    for a in range(count):  # Gaussian elimination, with partial pivoting
+        row = best = state.jacobian + a * stride
+        swapped = False
+        for b in range(a + 1, count):
+            if abs(state.jacobian[b * stride + a]) > abs(best[a]):
+                best, swapped = state.jacobian + b * stride, True
+        for b in range(a, stride * swapped):
+            row[b], best[b] = best[b], row[b]
+        positive ^= swapped ^ (row[a] < 0)
+        for b in range(a + 1, count):
+            below = state.jacobian + (b * stride + a)
+            add_multiple(below + 1, row + (a + 1), -below[0] / row[a], count - a)
+    for a in range(count - 1, -1, -1):
+        row = state.jacobian + a * stride
+        change[a] = (row[count] - dot(row + (a + 1), change + (a + 1), count - 1 - a)) / row[a]
+    model.work += count * count * count / 3
+    return positive

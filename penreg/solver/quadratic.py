@@ -1,0 +1,573 @@
+"""Minimizing a quadratic plus a penalty over a working set, by coordinate descent."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse as sp
+
+from penreg.compiled import as_int, inner
+from penreg.compiled.structs import (
+    Address,
+    Floats,
+    Indices,
+    Ints,
+    Singles,
+    Struct,
+    aligned,
+    as_struct,
+    routine,
+    struct,
+)
+from penreg.compiled.vectors import LANES, add_multiple, clear, padded
+from penreg.penalties import Pieces
+
+TIME_SLICE = 3e8  # multiplications between chances for Python to hear Ctrl-C
+LARGE = 1000  # coefficients whose Hessian no longer stays in cache, so that more join slowly
+MOST_GRAM = 4096  # coefficients in a Hessian held whole: 128 MB
+IN_CACHE = 200  # coefficients whose Hessian is so small that reading it is not the cost
+PATIENCE = 1000  # iterations without a better residual, which mean that rounding has the last word
+LEAST_PIVOT = 1e-11  # as a share of the diagonal; a smaller one marks a dependent column
+NORMS_DELAY = 20  # iterations: most descents that are already near their target end within so many
+MODEL_ITERATIONS = 200  # on one quadratic model: where it is nearly singular, it may have no minimum
+
+
+# A Hessian held as the columns that make it, where they are sparse or too many to multiply out.
+
+
+@struct
+class Columns(Struct):
+    """Z' diag(weights[k]) Z for each output k, where column j of Z is sparse column j less centre[j]."""
+
+    n_rows: int
+    width: int
+    outputs: int
+    data: Floats
+    rows: Indices
+    starts: Ints
+    centre: Floats
+    weights: Floats  # outputs by rows
+    sums: Floats  # by coefficient: its sparse column's weighted sum
+    mass: Floats  # each output's total weight
+    # Moves not yet flushed change the predictor by pending / weights + level.
+    pending: Floats
+    level: Floats
+    pending_sum: Floats
+
+    move: Callable[[Self, int, float], None]  # change one coefficient
+    change: Callable[[Self, int], float]  # in one entry of the gradient, from the moves so far
+    flush: Callable[[Self, Floats], None]  # add those changes to a whole gradient
+
+    @classmethod
+    def of(cls, stored: Any, centre: np.ndarray, weights: np.ndarray) -> Columns:
+        """`stored` is a CSR array with a row for each column of Z."""
+        outputs, n_rows = weights.shape
+        columns = cls(n_rows, len(centre) * outputs, outputs)
+        columns.point(data=stored.data, rows=stored.indices.astype(np.uint32), centre=centre)
+        columns.point(starts=stored.indptr.astype(np.int64), weights=weights, mass=weights.sum(axis=1))
+        columns.point(sums=np.ascontiguousarray(stored @ weights.T))
+        columns.allocate((weights.size, "pending"), (outputs, "level pending_sum"))
+        columns.use(move=_move, change=_change, flush=_flush)
+        return columns
+
+    def whole(self) -> np.ndarray:
+        data, rows, starts, centre, sums = map(self.array, ("data", "rows", "starts", "centre", "sums"))
+        stored = sp.csr_array((data, rows.astype(np.int64), starts), (len(centre), self.n_rows))
+        matrix = np.zeros((self.width, self.width))
+        for k, weights in enumerate(self.array("weights")):
+            shift = np.outer(sums[:, k] - weights.sum() * centre / 2, centre)
+            own = (stored @ (stored * weights).T).toarray() - shift - shift.T
+            matrix[k :: self.outputs, k :: self.outputs] = own
+        return matrix
+
+
+def _move(columns: Columns, j: int, change: float) -> None:
+    column, k = (j, 0) if columns.outputs == 1 else divmod(j, columns.outputs)
+    pending, weights = columns.pending + k * columns.n_rows, columns.weights + k * columns.n_rows
+    data, rows = columns.data, columns.rows
+    for entry in range(columns.starts[column], columns.starts[column + 1]):
+        row = as_int(rows[entry])
+        pending[row] += change * data[entry] * weights[row]
+    columns.pending_sum[k] += change * columns.sums[j]
+    columns.level[k] -= change * columns.centre[column]
+
+
+def _change(columns: Columns, j: int) -> float:
+    column, k = (j, 0) if columns.outputs == 1 else divmod(j, columns.outputs)
+    pending, total = columns.pending + k * columns.n_rows, columns.level[k] * columns.sums[j]
+    for entry in range(columns.starts[column], columns.starts[column + 1]):
+        total += columns.data[entry] * pending[as_int(columns.rows[entry])]
+    return total - columns.centre[column] * (columns.pending_sum[k] + columns.level[k] * columns.mass[k])
+
+
+def _flush(columns: Columns, gradient: Floats) -> None:
+    for j in range(columns.width):
+        gradient[j] += columns.change(columns, j)
+    clear(columns.pending, columns.outputs * columns.n_rows)
+    clear(columns.level, columns.outputs)
+    clear(columns.pending_sum, columns.outputs)
+
+
+# The problem that every step solves: a quadratic, plus P(v |b|; t) / v + ridge |b|^2 / 2 on each block.
+#
+# The rescaling v is 1 except under adaptive rescaling. A table of `Pieces` is read directly. Any other shape
+# brings its own methods, compiled on demand.
+
+
+START, LEVEL, LINEAR, QUADRATIC = 0, 3, 6, 9  # where each row of `Pieces` begins in `QuadraticModel.pieces`
+
+
+@struct
+class Trace(Struct):
+    """The work that a path took, by strategy."""
+
+    batches: int
+    checks: int  # of every column's gradient
+    passes: int  # over the rows, each for up to a batch of lambdas
+    hessians: int  # computed anew, and not merely given more columns
+    sweeps: int
+    cholesky_steps: int
+    conjugate_gradient_steps: int
+    norm_steps: int
+    guarded_steps: int
+    swaps: int
+
+
+OUTSIDE = -1  # the position of a coefficient that is not in the factor
+
+
+@struct
+class Cholesky(Struct):
+    size: int
+    stride: int  # of both matrices
+    hessian: Floats
+    lower: Floats  # row-major
+    integers: Ints  # room for BLAS's arguments
+    members: Ints  # the coefficient at each position
+    queue: Ints  # coefficients about to join
+    position: Ints  # by coefficient, as are the next five
+    piece: Ints
+    curvature: Floats  # the penalty's, on that piece
+    factored_curvature: Floats  # what the factor holds in its place
+    sign: Floats
+    moved: Floats  # changes not yet in the gradient
+    slope: Floats  # by position from here on: the whole objective's
+    direction: Floats
+    image: Floats  # the factored matrix times the direction
+    newton: Floats
+    former: Floats  # the previous `newton`
+
+    append: Callable[[Self, int], float]
+    remove: Callable[[Self, int], None]
+
+    def move_to(self, hessian: int, stride: int, kept: np.ndarray) -> None:
+        """Make room for another Hessian, which begins with the coefficients `kept` of the last one."""
+        size = self.size if len(kept) else 0
+        lower = aligned(stride * stride, np.empty).reshape(stride, stride)
+        if size:
+            members = self.array("members")[:size]
+            places = np.searchsorted(kept, members)
+            # The factor holds good up to its first member that was dropped.
+            size = int(np.argmin(np.append(kept[np.minimum(places, len(kept) - 1)] == members, False)))
+            lower[:size, :size] = self.array("lower")[:size, :size]
+            places, held = places[:size], self.array("factored_curvature")[members[:size]]
+        self.allocate(
+            (stride, "integers members queue position piece curvature factored_curvature sign moved")
+        )
+        self.allocate((stride, "slope direction image newton former"))
+        self.point(lower=lower)
+        self.size, self.stride, self.hessian, self.array("position")[:] = size, stride, hessian, OUTSIDE
+        if size:
+            self.array("members")[:size], self.array("position")[places] = places, np.arange(size)
+            self.array("factored_curvature")[places] = held
+
+
+def stride_for(width: int) -> int:
+    """An odd number of cache lines to a row keeps a column from falling into few sets of the cache."""
+    return padded(width + LANES) | LANES
+
+
+@struct
+class Conjugate(Struct):
+    """Scratch space for conjugate gradients."""
+
+    free: Floats  # by block, as are the next three
+    radial: Floats
+    around: Floats
+    typical: Floats  # the loss's mean curvature
+    unit: Floats
+    residual: Floats
+    scaled: Floats
+    search: Floats
+    product: Floats
+    step: Floats
+    singles: Singles
+    direct: int  # `factor` preconditions them
+    factor: Cholesky
+    integers: Ints  # room for BLAS's arguments
+
+
+@struct
+class QuadraticModel(Struct):
+    width: int
+    coefs: Floats
+    gradient: Floats  # the quadratic's, at `coefs`
+    residuals: Floats  # signed, of the optimality conditions
+
+    blocks: int
+    starts: Ints  # block k is the coefficients from starts[k] up to starts[k + 1]
+    threshold: Floats  # t, by block, as are the next six
+    ridge: Floats
+    rescaling: Floats
+    concavity: Floats  # minus the least curvature of P
+    lower: Floats
+    upper: Floats
+    spread: Floats  # residuals are measured per unit of it
+    exact: int  # the loss is this quadratic, so a block may take the global minimum of its own problem
+
+    piecewise: int
+    pieces: Floats
+    kink: float
+    shape: Address
+    shape_value: Callable[[Address, float, float], float]
+    shape_slope: Callable[[Address, float, float], float]
+    shape_curvature: Callable[[Address, float, float], float]
+    shape_concavity: Callable[[Address, float], float]
+    shape_prox: Callable[[Address, float, float, float], float]
+
+    diagonal: Floats
+    matrix: Floats
+    stride: int
+    has_rounded: int
+    rounded: Singles  # the matrix in float32
+    by_columns: int  # the matrix is not held, and `columns` stands for it
+    columns: Columns
+    sweep_cost: float  # about the multiplications in one pass over all the coefficients
+    factored: int  # Newton steps use `factor`, and otherwise conjugate gradients
+    factor: Cholesky
+    conjugate: Conjugate
+
+    target: float  # for the worst residual
+    worst: float
+    reuse: float  # how many more problems a Cholesky factor is expected to serve
+    patience: int  # iterations before `solve_norms` is tried
+    work: float  # multiplications since `poll` was last called
+    halted: int
+    trace: Trace
+
+    best_value: Callable[[Self, int, float, float, float], float]
+    measure: Callable[[Self], float]
+    sweep: Callable[[Self], int]
+    mark_face: Callable[[Self], float]
+    line_search: Callable[[Self, int, float], int]
+    newton_step: Callable[[Self], float]
+    minimize: Callable[[Self, int], int]
+    solve_norms: Callable[[Self], None]
+    poll: Callable[[Self], None]
+
+
+def set_shape(model: QuadraticModel, shape: Any) -> None:
+    model.piecewise, model.kink = isinstance(shape, Pieces), shape.kink
+    if model.piecewise:
+        model.point(pieces=np.array(shape))
+        return
+    model.point(shape=(numbers := as_struct(shape)))
+    for method in _shape_value, _shape_slope, _shape_curvature, _shape_concavity, _shape_prox:
+        setattr(model, method.__name__[1:], routine(method, type(numbers)).address)
+
+
+def _shape_value(shape: Address, b: float, t: float) -> float:
+    return shape.value(np, b, t)
+
+
+def _shape_slope(shape: Address, b: float, t: float) -> float:
+    return shape.slope(np, b, t)
+
+
+def _shape_curvature(shape: Address, b: float, t: float) -> float:
+    return shape.curvature(np, b, t)
+
+
+def _shape_concavity(shape: Address, t: float) -> float:
+    return shape.concavity(np, t)
+
+
+def _shape_prox(shape: Address, z: float, t: float, step: float) -> float:
+    # A smooth, convex problem has one root, and Newton's method mostly beats a shape's global search to it.
+    b = z
+    for _ in range(8 if shape.kink == 0 and step * shape.concavity(np, t) < 1 else 0):
+        gap = b - z + step * shape.slope(np, b, t)
+        b -= gap / (1 + step * shape.curvature(np, b, t))
+        if abs(gap) <= 1e-14 * (abs(b) + abs(z)):
+            return b
+    return shape.prox(np, z, t, step)
+
+
+@inner
+def piece_at(pieces: Floats, size: float, t: float) -> int:
+    return (size >= pieces[START + 1] * t) + (size >= pieces[START + 2] * t)
+
+
+@inner
+def value(model: QuadraticModel, b: float, t: float) -> float:
+    if not model.piecewise:
+        return model.shape_value(model.shape, b, t)
+    piece = model.pieces + piece_at(model.pieces, abs(b), t)
+    return t * (piece[LEVEL] * t + piece[LINEAR] * abs(b)) + piece[QUADRATIC] * b * b / 2
+
+
+@inner
+def slope(model: QuadraticModel, b: float, t: float) -> float:
+    if not model.piecewise:
+        return model.shape_slope(model.shape, b, t)
+    piece = model.pieces + piece_at(model.pieces, abs(b), t)
+    return piece[LINEAR] * t * ((b > 0) - (b < 0)) + piece[QUADRATIC] * b
+
+
+@inner
+def curvature(model: QuadraticModel, b: float, t: float) -> float:
+    if not model.piecewise:
+        return model.shape_curvature(model.shape, b, t)
+    return model.pieces[QUADRATIC + piece_at(model.pieces, abs(b), t)]
+
+
+@inner
+def prox(model: QuadraticModel, z: float, t: float, step: float) -> float:
+    """For pieces, the scalar form of `Pieces.prox`, with branches that skip those holding no minimum."""
+    if not model.piecewise:
+        return model.shape_prox(model.shape, z, t, step)
+    size, entry = abs(z), t * step * model.kink
+    best, found = 0.0, size <= entry
+    for k in range(3):
+        piece, leave = model.pieces + k, np.inf
+        if k < 2:
+            end = piece[START + 1]
+            leave = t * (end + step * (piece[LINEAR + 1] + piece[QUADRATIC + 1] * end))
+        divisor = 1 + step * piece[QUADRATIC]
+        if entry < size <= leave and divisor > 0:
+            candidate, saving = (size - step * piece[LINEAR] * t) / divisor, 1.0
+            if found:
+                saving = (best - candidate) * (best + candidate - 2 * size) / 2
+                saving += step * (value(model, best, t) - value(model, candidate, t))
+            if saving > 0:
+                best, found = candidate, True
+        entry = leave
+    return best if z > 0 else 0.0 - best
+
+
+@inner
+def norm(values: Floats, first: int, last: int) -> float:
+    total = 0.0
+    for j in range(first, last):
+        total += values[j] * values[j]
+    return total**0.5
+
+
+@inner
+def add_hessian_product(model: QuadraticModel, vector: Floats, out: Floats) -> None:
+    columns = model.columns
+    for j in range(model.width):
+        if vector[j] != 0:
+            if model.by_columns:
+                columns.move(columns, j, vector[j])
+            else:
+                add_multiple(out, model.matrix + j * model.stride, vector[j], model.width)
+    if model.by_columns:
+        columns.flush(columns, out)
+
+
+# One coefficient, or one block of them: its best value given the rest, and its optimality residual.
+
+
+def use_sweeps(model: QuadraticModel, singles: bool) -> None:
+    """Give the model its functions: the simpler ones if all blocks are `singles`, of one coefficient."""
+    measure, sweep = (measure_singles, sweep_singles) if singles else (measure_blocks, sweep_blocks)
+    model.use(best_value=best_value, measure=measure, sweep=sweep)
+
+
+def best_value(model: QuadraticModel, k: int, b: float, g: float, a: float) -> float:
+    """Where one coordinate of block k goes, given the smooth part's slope g and curvature a.
+
+    If that problem is not convex, a quadratic loss gives its global minimizer, and any other a local step.
+    """
+    t, v = model.threshold[k], model.rescaling[k]
+    concavity, best, least = model.concavity[k] * v, b, 0.0
+    for attempt in range(3 if model.exact and a <= concavity else 1):
+        step = v / (a if attempt or a > concavity else 1.01 * concavity)
+        new = prox(model, v * b - step * g, t, step) / v if attempt < 2 else 0.0
+        new = min(max(new, model.lower[k]), model.upper[k])
+        if a > concavity:
+            return new
+        rise = (new - best) * (g + a * ((new + best) / 2 - b)) + value(model, new, t) - least
+        if attempt == 0 or rise < 0:
+            best, least = new, value(model, new, t)
+    return best
+
+
+@inner
+def jump_size(model: QuadraticModel, k: int, b: float, g: float, a: float) -> float:
+    """The distance to a clearly lower minimum along this coordinate, in units of the gradient."""
+    new, t = model.best_value(model, k, b, g, a), model.threshold[k]
+    rise = (new - b) * (g + a * (new - b) / 2) + (value(model, new, t) - value(model, b, t))
+    return a * (b - new) if rise < -1e-10 * a * (b - new) ** 2 else 0.0
+
+
+@inner
+def single_residual(model: QuadraticModel, k: int, j: int) -> float:
+    b, t, spread = model.coefs[j], model.threshold[k], model.spread[k]
+    g = model.gradient[j] + model.ridge[k] * b
+    residual = g + slope(model, model.rescaling[k] * b, t) if b or not model.piecewise else g
+    if b == 0:
+        residual -= min(max(residual, -model.kink * t), model.kink * t)
+    if (b <= model.lower[k] and residual > 0) or (b >= model.upper[k] and residual < 0):
+        residual = 0.0
+    a = spread * spread + model.ridge[k]
+    if model.exact and a <= model.concavity[k]:
+        jump = jump_size(model, k, b, g, a)
+        residual = jump if abs(jump) > abs(residual) else residual
+    return residual / spread
+
+
+def measure_singles(model: QuadraticModel) -> float:
+    """Fill in the signed optimality residuals. Return the largest, or inf for a NaN."""
+    worst = total = 0.0
+    for j in range(model.width):
+        model.residuals[j] = residual = single_residual(model, j, j)
+        worst, total = max(worst, abs(residual)), total + residual
+    return worst if total == total else np.inf
+
+
+def measure_blocks(model: QuadraticModel) -> float:
+    worst, coefs, gradient, residuals = 0.0, model.coefs, model.gradient, model.residuals
+    for k in range(model.blocks):
+        first, last, spread = model.starts[k], model.starts[k + 1], model.spread[k]
+        if last - first == 1 or model.lower[k] == model.upper[k]:
+            for j in range(first, last):
+                residuals[j] = single_residual(model, k, j)
+        else:
+            t, ridge, size = model.threshold[k], model.ridge[k], norm(coefs, first, last)
+            steepness = norm(gradient, first, last)
+            own = ridge + slope(model, model.rescaling[k] * size, t) / size if size else 0.0
+            share = 1.0 if size or not steepness else max(1 - model.kink * t / steepness, 0.0)
+            for j in range(first, last):
+                residuals[j] = (share * gradient[j] + own * coefs[j]) / spread
+            if model.exact and spread * spread + ridge <= model.concavity[k]:
+                along = -steepness if size == 0 else norm(residuals, first, last) * spread
+                jump = jump_size(model, k, size, along - slope(model, size, t), spread * spread + ridge)
+                if abs(jump) > 2 * spread * norm(residuals, first, last):
+                    residuals[first] = jump / spread
+        size = norm(residuals, first, last)
+        worst = max(worst, size) if size == size else np.inf
+    return worst
+
+
+@inner
+def current_slope(model: QuadraticModel, k: int, j: int) -> float:
+    pending = model.columns.change(model.columns, j) if model.by_columns else 0.0
+    return model.gradient[j] + pending + model.ridge[k] * model.coefs[j]
+
+
+@inner
+def move(model: QuadraticModel, j: int, new: float) -> None:
+    change, model.coefs[j] = new - model.coefs[j], new
+    if change and model.by_columns:
+        model.columns.move(model.columns, j, change)
+    elif change:
+        add_multiple(model.gradient, model.matrix + j * model.stride, change, model.width)
+
+
+def sweep_singles(model: QuadraticModel) -> int:
+    """Update each coefficient whose residual matters, and return how many there were."""
+    visited = 0
+    for j in range(model.width):
+        if abs(model.residuals[j]) > model.target / 4:
+            a = model.diagonal[j] + model.ridge[j]
+            move(model, j, model.best_value(model, j, model.coefs[j], current_slope(model, j, j), a))
+            visited += 1
+    return visited
+
+
+def sweep_blocks(model: QuadraticModel) -> int:
+    visited = 0
+    free = model.residuals  # once read, a block's residuals make way for its unpenalized minimizer
+    for k in range(model.blocks):
+        first, last, v = model.starts[k], model.starts[k + 1], model.rescaling[k]
+        if norm(model.residuals, first, last) <= model.target / 4:
+            continue
+        visited += last - first
+        a = model.ridge[k] + (model.diagonal[first] if model.exact else _eigenvalue_bound(model, first, last))
+        if last - first == 1:
+            g = current_slope(model, k, first)
+            move(model, first, model.best_value(model, k, model.coefs[first], g, a))
+            continue
+        # Under a curvature the same in every direction, the block's problem is its norm's problem.
+        a = a if model.exact else max(a, 1.01 * model.concavity[k] * v)
+        for j in range(first, last):
+            free[j] = model.coefs[j] - current_slope(model, k, j) / a
+        reach = norm(free, first, last)
+        size = prox(model, v * reach, model.threshold[k], v / a) / v
+        for j in range(first, last):
+            move(model, j, free[j] * size / reach if size else 0.0)
+    return visited
+
+
+@inner
+def _eigenvalue_bound(model: QuadraticModel, first: int, last: int) -> float:
+    """At least the largest eigenvalue of a diagonal block: by Gershgorin's theorem, or else its trace."""
+    bound = trace = 0.0
+    for i in range(first, last):
+        row, trace = 0.0, trace + model.diagonal[i]
+        for j in range(first, first if model.by_columns else last):
+            row += abs(model.matrix[i * model.stride + j])
+        bound = max(bound, row, model.diagonal[i])
+    return trace if model.by_columns else bound
+
+
+# Coordinate descent at one lambda. Sweeps find the nonzero blocks, and Newton steps solve for them.
+
+
+def minimize(model: QuadraticModel, max_iter: int) -> int:
+    """Descend from `coefs` until the worst residual meets `target`. Return the iterations that it took."""
+    width, per_visit = model.width, model.sweep_cost / model.width + 30
+    spent, best, previous = 0.0, np.inf, np.inf
+    iterations = sweeps = stalled = 0
+    norms_due, stepped = model.patience, False
+    while iterations < max_iter and stalled < PATIENCE and not model.halted:
+        model.worst = worst = model.measure(model)
+        if worst <= model.target or worst == np.inf:
+            break
+        if model.work > TIME_SLICE:
+            model.poll(model)
+        best, stalled = (worst, 0) if worst < 0.9 * best else (best, stalled + 1)
+        iterations += 1
+        # Near the target, sweeps get some more time to arrive by themselves.
+        if iterations > norms_due + (0 if worst > 1e3 * model.target else NORMS_DELAY):
+            model.solve_norms(model)
+            norms_due = iterations + model.patience + max(iterations // 2, 4)
+            continue
+
+        if stepped:
+            stepped = False
+        elif model.factored:
+            # Sweeping until that has cost as much as factoring is never worse than twice the better choice.
+            stepped = model.mark_face(model) <= model.reuse * (spent + width * per_visit / 2)
+        elif width > IN_CACHE or model.conjugate.direct:  # then a step costs only a few sweeps
+            stepped = sweeps >= 1 and worst > 0.15 * previous
+        else:
+            stepped = sweeps >= 3 and worst > 0.4 * previous
+
+        if stepped:
+            cost = model.newton_step(model)
+            norms_due -= int(cost / (25 * width * per_visit))
+            spent, sweeps = 0.0, 0
+        else:
+            cost = model.sweep(model) * per_visit
+            if model.by_columns:
+                model.columns.flush(model.columns, model.gradient)
+            spent, sweeps = spent + cost, sweeps + 1
+            model.trace.sweeps += 1
+        model.work += cost + 30 * width
+        previous = worst
+    return iterations

@@ -1,1 +1,0 @@
-"""Minimizing a quadratic plus a penalty over a working set."""

@@ -15,7 +15,7 @@ from penreg.design.shaping import Shaping
 from penreg.design.tables.columns import Level, level_order
 from penreg.design.tables.exog import find_missing, read_exog
 from penreg.design.tables.table import Table, is_table
-from penreg.design.tables.vectors import as_array, check_same_rows, check_weights, finite_numbers, read_vector
+from penreg.design.tables.vectors import as_array, check_weights, finite_numbers, in_order_of, read_vector
 from penreg.design.terms.contrasts import Contrast
 from penreg.design.terms.curves import Curve
 from penreg.design.terms.factors import Factor
@@ -43,13 +43,13 @@ __all__ = [
     "arrange",
     "as_array",
     "capture",
-    "check_same_rows",
     "check_weights",
     "design_from_record",
     "find_missing",
     "finite_numbers",
     "from_arrays",
     "from_formula",
+    "in_order_of",
     "is_table",
     "level_order",
     "listing",

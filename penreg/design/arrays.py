@@ -51,7 +51,7 @@ def from_arrays(
     n_rows, n_columns = matrix.shape
     if index is None and isinstance(endog, pd.Series | pd.DataFrame) and len(endog) == n_rows:
         index = endog.index
-    labelled = index is not None
+    labels, labelled = index, index is not None
     index = pd.RangeIndex.from_range(range(n_rows)) if index is None else index
     responses = read_endog(endog, index, labelled, survival)
     given = read_vectors({"weights": weights, "offset": offset, "strata": strata}, index, labelled)
@@ -86,7 +86,16 @@ def from_arrays(
         codes = stratum_codes("strata", design.strata_levels, given["strata"])
     response = response_of(responses, index)
     return Observations(
-        matrix, response, numbers.get("weights"), numbers.get("offset"), codes, kept, index, dropped, design
+        matrix,
+        response,
+        numbers.get("weights"),
+        numbers.get("offset"),
+        codes,
+        kept,
+        index,
+        dropped,
+        design,
+        labels=labels,
     )
 
 

@@ -15,11 +15,12 @@ from penreg.design.formula_design import FormulaDesign
 from penreg.design.messages import suggestion
 from penreg.design.response import Response
 from penreg.design.shaping import Shaping
-from penreg.design.tables.columns import Column
+from penreg.design.tables.columns import Column, read_column
 from penreg.design.tables.exog import find_missing
 from penreg.design.tables.imputation import column_medians
 from penreg.design.tables.missing import complete_rows
 from penreg.design.tables.table import Table
+from penreg.design.tables.vectors import read_vector
 from penreg.design.terms.factors import Factor
 from penreg.matrices.indicators import Indicators
 
@@ -46,6 +47,14 @@ class Observations:
     columns: Mapping[str, Column] | None = field(default=None, repr=False)  # as read, of a partition only
     absorbed: Indicators | None = None
     shaping: Shaping | None = field(default=None, repr=False)  # if the design is still to be searched for
+    labels: pd.Index | None = field(default=None, repr=False)  # of all the data's rows, if the user gave any
+
+    def per_row(self, name: str, given: Any) -> Column:
+        """Read an argument that is a column's name or has a value for each row, on the kept rows."""
+        if isinstance(given, str) and (self.table is None or given in getattr(self.design, "lags", ())):
+            return read_column(self.column(given), given)
+        index = pd.RangeIndex(len(self.kept)) if self.labels is None else self.labels
+        return read_vector(name, given, index, self.labels is not None, table=self.table, kept=self.kept)
 
     def check_finite(self) -> None:
         """Raise a ValueError that names the column and row of a NaN or infinity in `exog`, if it has one."""

@@ -52,6 +52,7 @@ class Recipe:
             frame.table,
             absorbed=coded.absorbed,
             shaping=self.shaping,
+            labels=frame.table.index if frame.table.labelled else None,
         )
 
 

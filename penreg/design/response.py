@@ -17,7 +17,7 @@ from penreg.design.tables.foreign import is_foreign_table
 from penreg.design.tables.lags import Lag, source_of
 from penreg.design.tables.missing import complete_rows, missing_in
 from penreg.design.tables.table import Table
-from penreg.design.tables.vectors import as_array, check_same_rows, finite_numbers, read_vector
+from penreg.design.tables.vectors import as_array, finite_numbers, in_order_of, read_vector
 from penreg.design.terms.factors import learn_factor
 from penreg.design.terms.model_frame import ModelFrame
 from penreg.design.terms.summary import ValueSummary
@@ -144,7 +144,7 @@ def _columns(endog: Any, index: pd.Index, labelled: bool) -> dict[str, Column]:
                 f"endog must have {len(index)} rows, like exog; its shape is {len(table), len(table.names)}."
             )
         if labelled and table.labelled:
-            check_same_rows("endog", table.index, index)
+            table = Table(in_order_of(index, "endog", endog))
         return table.read(table.names)
     name = getattr(endog, "name", None)
     return {"y" if name is None or name == "" else str(name): read_vector("endog", endog, index, labelled)}

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from penreg.design import Observations, as_array, check_same_rows
+from penreg.design import Observations
 from penreg.families.base import Family
 from penreg.fitting.cv.folds import Pair, Splits
 from penreg.fitting.cv.splitting import GivenSplitting, RandomSplitting, row_numbers, split_by
@@ -95,31 +95,12 @@ class InMemory(Training):
 
     def codes(self, name: str, noun: str, given: Any) -> tuple[np.ndarray, list[Any]]:
         """From a column's name or a label for each row, to codes on the rows used and the labels."""
-        labels = (
-            self.observations.column(given) if isinstance(given, str) else self._on_complete_rows(name, given)
-        )
-        codes, names = pd.factorize(labels[self.used], sort=True)
-        if codes.min() < 0:
-            row = self.observations.index[self.used[np.argmin(codes)]]
+        labels = self.observations.per_row(name, given)
+        if labels.missing is not None and (missing := labels.missing[self.used]).any():
+            row = self.observations.index[self.used[np.argmax(missing)]]
             raise ValueError(f"{name} has no {noun} label for row {row}. Label it, or drop the row.")
+        codes, names = pd.factorize(labels.take(self.used).series().to_numpy(), sort=True)
         return codes.astype(np.int64), names.tolist()
-
-    def _on_complete_rows(self, name: str, given: Any) -> np.ndarray:
-        kept, index = self.observations.kept, self.observations.index
-        if isinstance(given, pd.Series) and given.index.equals(index):  # such as an earlier fit's folds
-            return given.to_numpy()
-        labels = as_array(name, given)
-        if labels.ndim == 0:
-            forms = "a column's name or a label per row"
-            forms = "a fold count, a column's name, a label per row or a splitter" if name == "cv" else forms
-            raise TypeError(f"{name} must be {forms}; got {given!r}.")
-        if labels.shape != kept.shape:
-            raise ValueError(
-                f"{name} must have one label for each of the {len(kept)} rows; its shape is {labels.shape}."
-            )
-        if isinstance(given, pd.Series) and not given.index.equals(pd.RangeIndex(len(kept))):
-            check_same_rows(name, given.index[kept], index)
-        return labels[kept]
 
     def _paired(self, pairs: list[Pair], of_data: bool) -> Splits:
         if not pairs:

@@ -147,11 +147,6 @@ def test_missing_raise_names_the_column_and_row(df):
         names("y ~ .", with_value(df, "g", None), missing="raise")
 
 
-def test_shuffled_weights_are_not_matched_by_position(df):
-    with pytest.raises(ValueError, match="index of weights differs"):
-        names("y ~ z", df, weights=df.x[::-1])
-
-
 def test_table_and_model_do_not_change_each_other(df):
     def doubled(values):
         values *= 2

@@ -153,7 +153,7 @@ def test_the_mfdr_rule():
         ({}, {"adaptive": "yes"}, "True or False"),
         ({}, {"cv": 5, "cv_groups": FOLDS}, "more folds than the 4 groups"),
         ({}, {"cv_groups": np.zeros(80)}, "same group"),
-        ({}, {"cv_groups": FOLDS[1:]}, "cv_groups must have one label"),
+        ({}, {"cv_groups": FOLDS[1:]}, "cv_groups must have one value"),
         ({}, {"cv_groups": np.where(FOLDS, FOLDS, np.nan)}, "no group label for row 0"),
         ({}, {"cv_repeats": 0}, "cv_repeats must be at least 1"),
         ({}, {"cv": FOLDS, "cv_repeats": 2}, "needs a count"),

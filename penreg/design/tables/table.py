@@ -52,6 +52,7 @@ class Table:
         else:
             columns = _columns_of(data)
             self.index, labels = _common_index(columns), list(columns)
+            self.labelled = any(isinstance(each, pd.Series) for each in columns.values())
             self._values = [
                 each.copy() if snapshot and _is_mutable(each) else each for each in columns.values()
             ]

@@ -12,10 +12,10 @@ from scipy import sparse
 
 from penreg.design import (
     Table,
-    check_same_rows,
     check_weights,
     find_missing,
     finite_numbers,
+    in_order_of,
     is_table,
     read_exog,
     read_vector,
@@ -84,11 +84,11 @@ def read_rows(
 
     name = f"y{where}"
     if np.shape(y)[1:] not in [(), (1,)] or (is_table(y) and not isinstance(y, pd.DataFrame)):
-        response, y_names, y_index = read_matrix(y, name)
+        if labelled and isinstance(y, pd.DataFrame) and len(y) == len(x):
+            y = in_order_of(index, name, y)
+        response, y_names, _ = read_matrix(y, name)
         if len(response) != len(x):
             raise ValueError(f"{name} has {len(response)} rows, but X{where} has {len(x)}.")
-        if labelled and y_index is not None:
-            check_same_rows(name, y_index, index)
         _check_complete(response, y_names, index, name)
     else:
         column = _complete_vector(name, y, index, labelled)

@@ -14,7 +14,7 @@ import scipy.sparse as sp
 
 from penreg import checks, request
 from penreg.design import Table
-from penreg.explain.importance import by_variable
+from penreg.explain.effects import by_variable
 from penreg.families.registry import checked_family
 from penreg.fitted import Results
 from penreg.fitting.cv.splitting import assign_folds

@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from penreg.explain import tables as explanation
-from penreg.explain.decomposition import Decomposition
+from penreg.explain import effects
+from penreg.explain.effects import Decomposition
 from penreg.results.quiet import quiet
 from penreg.results.results import PathResults, Unseen
-
-if TYPE_CHECKING:  # each plot loads its own module, and so matplotlib, on first use
-    pass
 
 
 @quiet
@@ -43,7 +40,7 @@ class ExplainMethods(PathResults):
         >>> res.explain({"petal_length": [1.5, 5.0]}).round(2).to_dict("list")
         {'Baseline': [5.84, 5.84], 'petal_length': [-0.8, 0.44]}
         """
-        return explanation.explain(self._view, data, offset, unseen)
+        return effects.explain(self._view, data, offset, unseen)
 
     def term_table(self, name: str) -> pd.DataFrame:
         """One variable's effect at every level, or along a grid: a rating table.
@@ -66,7 +63,7 @@ class ExplainMethods(PathResults):
         >>> res.term_table("species")["effect"].round(2).to_dict()
         {'setosa': -0.84, 'versicolor': 0.09, 'virginica': 0.74}
         """
-        return explanation.term_table(self._view, name)
+        return effects.term_table(self._view, name)
 
     def plot_terms(
         self,
@@ -101,9 +98,9 @@ class ExplainMethods(PathResults):
         >>> res = penreg.mcp("progression ~ .", data=penreg.datasets.load("diabetes")).fit()
         >>> axes = res.plot_terms()
         """
-        from penreg.explain.plots import figure
+        from penreg.explain import plots  # matplotlib is slow to import
 
-        return figure.plot(self._view, terms, max_terms, response, ax)
+        return plots.plot(self._view, terms, max_terms, response, ax)
 
     @property
     def importance(self) -> pd.Series | pd.DataFrame:

@@ -11,9 +11,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from penreg.design import Design, Factor, read_levels
-from penreg.explain.additive import Axis, Cells, Component, Components
-from penreg.explain.decomposition import Decomposition
-from penreg.explain.training_summary import TrainingSummary
+from penreg.explain.components import Component, Components
+from penreg.explain.effects import Decomposition
+from penreg.explain.training_summary import Axis, Cells, TrainingSummary
 from penreg.results.io.archive import Archive
 from penreg.results.view import View
 

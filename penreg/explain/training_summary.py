@@ -1,31 +1,281 @@
-"""The statistics of the training rows that explanations need: means, moments and histograms."""
+"""What explanations need to know of the training rows: means, moments, grids of values and their shares."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import scipy.sparse as sp
 
 from penreg import parallel
 from penreg.dask.rows import Part
 from penreg.dask.training import Partitioned
 from penreg.design import Design, Observations
-from penreg.explain.additive import (
-    Axis,
-    Cells,
-    Component,
-    Components,
-    Inputs,
-    ValueCounts,
-    axes_of,
-    cell_weights,
-    input_kinds,
-)
+from penreg.design.formula_design import FormulaDesign
+from penreg.design.tables import times
+from penreg.design.tables.columns import Column, Level, level_order
+from penreg.design.tables.lags import read_lagged
+from penreg.design.terms.curves import Curve
+from penreg.design.terms.factors import MISSING_LEVEL, Factor, LevelCodes
+from penreg.design.terms.variables import MissingIndicator
+from penreg.explain.components import Component, Components, Inputs, own_column
 from penreg.training.base import Training
 from penreg.training.in_memory import InMemory
+
+GRID_POINTS = (21, 11, 5)  # for one variable, for two, and for more
+MOST_WHOLE_NUMBERS = 101  # a variable on its own lists each of so many, such as ages
+MOST_COUNTED = 1000  # distinct numbers; more are thinned to about so many quantiles
+MOST_CELLS = 1_000_000
+_NANOSECONDS = 86_400 * 10**9  # in a day
+
+
+def input_kinds(known: Observations) -> Counter[tuple[str, str]]:
+    """Return the name and kind of each of a formula's inputs that is not a number. Partitions' add up."""
+    assert known.table is not None and isinstance(known.design, FormulaDesign)
+    columns = read_lagged(known.table, known.design.inputs, known.design.lags)[0]
+    return Counter((name, kind) for name, each in columns.items() if (kind := _kind(each)) != "number")
+
+
+def _kind(column: Column) -> str:
+    """Return "number", "bool", "text", "duration", or "date" and then any time zone."""
+    if column.kind in ("number", "bool"):
+        return column.kind
+    if not times.is_time(column.labels):
+        return {"b": "bool", **dict.fromkeys("fiu", "number")}.get(column.labels.dtype.kind, "text")
+    first = times.as_pandas(column.labels[0])
+    return "duration" if times.is_duration(first) else f"date {first.tz or ''}".strip()
+
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    """A variable's `levels`, or else a grid of `points`. A time is held as a number of days.
+
+    With both, the levels are those of the predictor at `factor`, and each point is a value that has that
+    level. With `has_missing`, a last entry stands for a missing value. With `all_values`, the grid has every
+    value that was seen. The entries are `ordered` unless they are names in alphabetical order.
+    """
+
+    variable: str
+    kind: str
+    levels: tuple[Level, ...] | None = None
+    points: np.ndarray | None = None
+    factor: int | None = None
+    has_missing: bool = False
+    all_values: bool = False
+    ordered: bool = False
+
+    def __len__(self) -> int:
+        return len(self._entries()) + self.has_missing
+
+    def _entries(self) -> Any:
+        if self.points is None:
+            return pd.Index(self.levels, dtype=object)
+        if self.kind == "number":
+            return pd.Index(self.points)
+        spans = pd.to_timedelta(np.round(self.points * 86_400e6).astype("timedelta64[us]"))
+        if (times.days(spans[[0, -1]]) != self.points[[0, -1]]).any() and np.abs(self.points).max() < 1e5:
+            whole, rest = np.divmod(self.points, 1)  # rounded, an end could fall outside a spline's range
+            spans = pd.to_timedelta(
+                whole.astype(int) * _NANOSECONDS + np.round(rest * _NANOSECONDS).astype(int)
+            )
+        if self.kind == "duration":
+            return spans
+        dates, zone = pd.Timestamp(0, unit="us") + spans, self.kind.removeprefix("date").strip()
+        return dates.tz_localize("UTC").tz_convert(zone) if zone else dates
+
+    def values(self) -> pd.Index:
+        """Return what a table would hold at each entry."""
+        entries = self._entries()
+        if not self.has_missing:
+            return entries
+        if self.points is None:
+            return pd.Index([*entries, None], dtype=object)
+        return entries.insert(len(entries), np.nan)
+
+    def labels(self) -> pd.Index:
+        if self.levels is not None:
+            return pd.Index([*self.levels, *[MISSING_LEVEL] * self.has_missing], name=self.variable)
+        values = self.values().rename(self.variable)
+        whole = values.dtype.kind == "f" and (np.abs(values) < 2**53).all() and not np.any(values % 1)
+        return values.astype(np.int64) if whole else values
+
+    def refined(self, count: int) -> Axis:
+        """Return a grid with about `count` points, among them these. Levels stay as they are."""
+        if self.levels is not None or self.points is None:
+            return self
+        size = len(self.points)
+        places = np.linspace(0, size - 1, (size - 1) * math.ceil(count / size) + 1)
+        return replace(self, points=np.interp(places, np.arange(size), self.points), all_values=False)
+
+    def places(self, inputs: Inputs) -> np.ndarray:
+        """Return each row's entry: its level, or the nearest point. A row of no weight may have none."""
+        column = inputs.column(self.variable)
+        if self.levels is None:
+            assert self.points is not None
+            places = np.searchsorted(self.points[1:] / 2 + self.points[:-1] / 2, _numbers(column))
+        else:
+            named = column if self.factor is None else _levels_of(inputs, self.factor)
+            places = LevelCodes(self.levels).of(replace(named, missing=None))
+        return np.maximum(
+            places if column.missing is None else np.where(column.missing, len(self) - 1, places), 0
+        )
+
+
+class Cells(NamedTuple):
+    """The axes of a component, and each combination's share of the training weight."""
+
+    axes: tuple[Axis, ...]
+    shares: np.ndarray
+
+
+@dataclass(frozen=True)
+class ValueCounts:
+    """A variable's distinct values on some rows. Those of partitions add up to that of the whole.
+
+    It has either levels, each with a number that gives it; or rising `numbers` with their `counts`.
+    """
+
+    has_missing: bool
+    levels: Mapping[Level, float] = field(default_factory=dict)
+    numbers: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    counts: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    ordered: bool = False
+
+    @classmethod
+    def of(cls, axis: Axis, inputs: Inputs, counted: np.ndarray) -> ValueCounts:
+        column = inputs.column(axis.variable)
+        known = counted if column.missing is None else counted & ~column.missing
+        has_missing, column = bool((known != counted).any()), column.take(known)
+        if axis.levels is None:
+            return cls._thinned(has_missing, *np.unique(_numbers(column), return_counts=True))
+        named = column.as_category() if axis.factor is None else _levels_of(inputs, axis.factor).take(known)
+        codes, rows = np.unique(named.values, return_index=True)
+        numbers, levels = rows if axis.factor is None else _numbers(column.take(rows)), named.levels()
+        found = {levels[code]: number for code, number in zip(codes, numbers, strict=True)}
+        return cls(has_missing, found, ordered=column.ordered)
+
+    @classmethod
+    def _thinned(cls, has_missing: bool, numbers: np.ndarray, counts: np.ndarray) -> ValueCounts:
+        if len(numbers) <= MOST_COUNTED:
+            return cls(has_missing, {}, numbers, counts)
+        below = np.cumsum(counts)
+        by_weight = np.searchsorted(below, np.linspace(0, below[-1], MOST_COUNTED))
+        kept = np.union1d(by_weight, np.linspace(0, len(numbers) - 1, 2 * MOST_WHOLE_NUMBERS).astype(int))
+        return cls(has_missing, {}, numbers[kept], np.diff(below[kept], prepend=0))
+
+    def __add__(self, other: ValueCounts) -> ValueCounts:
+        numbers, places = np.unique(np.append(self.numbers, other.numbers), return_inverse=True)
+        counts = np.bincount(places, np.append(self.counts, other.counts))
+        return replace(
+            self._thinned(self.has_missing or other.has_missing, numbers, counts),
+            levels={**other.levels, **self.levels},
+            ordered=self.ordered,
+        )
+
+    def fill(self, axis: Axis, n_axes: int) -> Axis:
+        """Give an axis from `axes_of` its entries."""
+        if axis.levels is not None:
+            ranks = {level: rank for rank, level in enumerate(axis.levels)}
+            levels = sorted(self.levels, key=lambda level: (ranks.get(level, len(ranks)), level_order(level)))
+            points = (
+                None if axis.factor is None else np.array([self.levels[level] for level in levels], float)
+            )
+            ordered = self.ordered or axis.kind != "text" or levels != sorted(levels, key=level_order)
+            return replace(
+                axis, levels=tuple(levels), points=points, has_missing=self.has_missing, ordered=ordered
+            )
+        count, whole = GRID_POINTS[min(n_axes, 3) - 1], not np.any(self.numbers % 1)
+        all_values = len(self.numbers) <= (MOST_WHOLE_NUMBERS if whole and n_axes == 1 else count)
+        points = self.numbers if all_values else axis.points
+        points = _grid(self.numbers, self.counts, count) if points is None else points
+        return replace(axis, points=points, has_missing=self.has_missing, all_values=all_values, ordered=True)
+
+
+def axes_of(components: Components, component: Component, kinds: Mapping[str, str]) -> list[Axis]:
+    """Return the axes that suit a component, still without entries.
+
+    Their levels give only an order, and their points are knots at which the effect may bend.
+    """
+    axes = []
+    for name in component.variables:
+        users = {
+            position: each
+            for position in component.predictors
+            if name in (each := components.predictors[position]).expression.columns
+            and not isinstance(each, MissingIndicator)
+        }
+        factors = {position: each for position, each in users.items() if isinstance(each, Factor)}
+        axis = Axis(name, kinds.get(name, "number"))
+        lone = [each for each in factors.values() if own_column(each)]
+        crossed = any(each.expression.code.startswith("interaction(") for each in factors.values())
+        if lone or crossed or axis.kind in ("text", "bool"):
+            axis = replace(axis, levels=lone[0].levels if lone else ())
+        elif factors and len(factors) == len(users) and len({each.levels for each in factors.values()}) == 1:
+            position, first = next(iter(factors.items()))
+            if len(first.expression.columns) == 1 and not isinstance(first.levels[0], bool):
+                axis = replace(axis, levels=first.levels, factor=position)
+        elif len(component.variables) == 1 and axis.kind == "number":
+            curves = [each for each in users.values() if isinstance(each, Curve) and not each.expression.code]
+            axis = replace(
+                axis, points=np.unique(np.hstack([each.knots for each in curves])) if curves else None
+            )
+        axes.append(axis)
+    return axes
+
+
+def cell_weights(axes: Sequence[Axis], inputs: Inputs, weights: np.ndarray) -> np.ndarray | None:
+    """Return the weight at each combination of entries, or None if there are too many."""
+    shape = [len(axis) for axis in axes]
+    if math.prod(shape) > MOST_CELLS:
+        return None
+    cells = np.ravel_multi_index([axis.places(inputs) for axis in axes], shape)
+    return np.bincount(cells, weights, math.prod(shape)).reshape(shape)
+
+
+def _levels_of(inputs: Inputs, position: int) -> Column:
+    factor = inputs.terms.predictors[position]
+    assert isinstance(factor, Factor)
+    return Column("category", inputs.values(position), None, pd.Index(factor.levels, dtype=object))
+
+
+def _numbers(column: Column) -> np.ndarray:
+    if column.kind == "number":
+        return column.values.astype(float)
+    labels = times.days(column.labels) if times.is_time(column.labels) else np.asarray(column.labels, float)
+    return labels[column.values]
+
+
+def _grid(numbers: np.ndarray, counts: np.ndarray, count: int) -> np.ndarray:
+    """Round numbers, no finer than the data's, that lie closer where the rows do but cover any long tail."""
+    ranks = np.cumsum(counts) - counts / 2
+    low, middle, high = np.interp([0.1, 0.5, 0.9], ranks / counts.sum(), numbers)
+    damped = np.arcsinh((numbers - middle) / (width := high - low or numbers[-1] - numbers[0]))
+    blend = sum((each - each[0]) / (each[-1] - each[0]) for each in (ranks, damped))
+    points = middle + width * np.sinh(np.interp(np.linspace(0, 2, count), blend, damped))
+    spacings = np.minimum(np.diff(points)[1:], np.diff(points)[:-1])
+    recorded = _decimals(numbers)
+    inner = []
+    for point, spacing in zip(points[1:-1].tolist(), spacings.tolist(), strict=True):
+        if spacing > 0:
+            digits = -math.floor(math.log10(0.9 * spacing))  # a step under the spacing keeps the points apart
+            digits = min(digits, recorded)
+            halves = spacing > 5.5 * 10.0**-digits
+            inner.append(round(round(2 * point, digits - 1) / 2 if halves else point, digits))
+    return np.unique(np.clip([numbers[0], *inner, numbers[-1]], numbers[0], numbers[-1]))
+
+
+def _decimals(numbers: np.ndarray) -> int:
+    """How many the numbers were recorded with, allowing for float32's rounding; else more than matter."""
+    singles = (numbers.astype(np.float32) == numbers).all()
+    stored = numbers.astype(np.float32 if singles else float)
+    return next((k for k in range(7) if (numbers.round(k).astype(stored.dtype) == stored).all()), 400)
+
 
 MOST_AT_ONCE = 1 << 22  # coefficients, for a run of fits
 

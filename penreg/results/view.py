@@ -12,7 +12,7 @@ import scipy.sparse as sp
 
 from penreg import checks
 from penreg.design import NewRows
-from penreg.explain.additive import Component
+from penreg.explain.components import Component
 from penreg.explain.training_summary import TrainingSummary
 from penreg.families.log_linear import Poisson
 from penreg.fitting.cv.curve import CVCurve

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from penreg.results.quiet import quiet
 from penreg.results.results import PathResults, Unseen
-
-if TYPE_CHECKING:  # each plot loads its own module, and so matplotlib, on first use
-    pass
 
 
 @quiet

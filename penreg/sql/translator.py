@@ -18,8 +18,8 @@ from penreg.design.expressions.functions import BUILT_IN
 from penreg.design.expressions.interpreter import Interpreter
 from penreg.design.expressions.syntax import call_name, column_name, columns_in
 from penreg.design.tables import times
-from penreg.sql import bases, functions
-from penreg.sql.bases import Basis
+from penreg.sql import functions
+from penreg.sql.functions import Basis
 from penreg.sql.syntax import Dialect, Inexpressible, Sql, case, chain
 
 _ARITHMETIC: dict[type, Callable[..., Sql]] = {
@@ -113,7 +113,7 @@ class Translator:
         return None if value is None else self.number(value).double()
 
     def basis(self, value: Any) -> Basis:
-        return value if isinstance(value, Basis) else bases.single(self.number(value))
+        return value if isinstance(value, Basis) else functions.single(self.number(value))
 
     def _days(self, value: Any) -> Sql:
         if isinstance(value, Sql) and value.kind == "text":
@@ -191,7 +191,7 @@ class Translator:
             keeps_time = name in ("pmin", "pmax") and is_time(arguments[0])
             return replace(result, kind=arguments[0].kind) if keeps_time else result
         if name in ("bs", "ns", "cr", "cc"):
-            return bases.spline(name, self.number(arguments[0]), **keywords)
+            return functions.spline(name, self.number(arguments[0]), **keywords)
         if (method := getattr(self, f"_call_{name}", None)) is None:
             raise Inexpressible(f"SQL has nothing for {name}()")
         return method(*arguments, **keywords)
@@ -230,10 +230,10 @@ class Translator:
         return centred if sd == 1 else centred / sd
 
     def _call_poly(self, x: Any, **settings: Any) -> Basis:
-        return bases.polynomials(self.number(x), **settings)
+        return functions.polynomials(self.number(x), **settings)
 
     def _call_te(self, *parts: Any, constraints: Any = None) -> Basis:
-        return bases.tensor_product(*map(self.basis, parts), constraints=constraints)
+        return functions.tensor_product(*map(self.basis, parts), constraints=constraints)
 
     def _call_factor(self, x: Any, levels: Any = None, labels: Any = None, ordered: bool = False) -> Any:
         if levels is None:

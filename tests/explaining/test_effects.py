@@ -255,7 +255,7 @@ def test_refusals_name_the_cause():
 def test_explaining_new_rows_reads_the_training_rows_only_once(monkeypatch):
     res = ridge("ns(x, 2) * h")
     first = res.explain(DATA[:3])
-    monkeypatch.delattr("penreg.explain.additive.Inputs.of_training")
+    monkeypatch.delattr("penreg.explain.components.Inputs.of_training")
     assert_frame_equal(res.explain(DATA[:3]), first)
 
 

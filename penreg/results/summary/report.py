@@ -7,7 +7,7 @@ import re
 import numpy as np
 
 from penreg import checks
-from penreg.explain import summary as variables
+from penreg.explain import effects as variables
 from penreg.results.summary.layout import Row, Summary
 from penreg.results.summary.notes import general_notes
 from penreg.results.view import View

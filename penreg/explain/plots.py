@@ -1,4 +1,4 @@
-"""A panel for the effect of each variable and pair."""
+"""The figure of `plot_terms`: a panel for the effect of each variable and pair."""
 
 from __future__ import annotations
 
@@ -12,14 +12,19 @@ from matplotlib.lines import Line2D
 from pandas.api.types import is_list_like
 
 from penreg import checks
-from penreg.explain.additive import Axis, Component
-from penreg.explain.decomposition import Decomposition
-from penreg.explain.plots.bars import BarPanel
-from penreg.explain.plots.curves import CurvePanel, CurvesByLevel
-from penreg.explain.plots.heat_map import HeatMap
-from penreg.explain.plots.panel import Evaluate, Panel
-from penreg.explain.plots.scale import EffectScale, brief
-from penreg.explain.shapes import is_discrete
+from penreg.explain.components import Component
+from penreg.explain.effects import Decomposition, is_discrete
+from penreg.explain.panels import (
+    BarPanel,
+    CurvePanel,
+    CurvesByLevel,
+    EffectScale,
+    Evaluate,
+    HeatMap,
+    Panel,
+    brief,
+)
+from penreg.explain.training_summary import Axis
 from penreg.results.description import Description
 from penreg.results.plots import canvas
 from penreg.results.plots.outputs import chosen_outputs

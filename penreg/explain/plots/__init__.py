@@ -1,1 +1,0 @@
-"""`plot_terms`: the figure, and the kinds of panel in it."""

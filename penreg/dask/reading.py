@@ -12,24 +12,23 @@ import numpy as np
 
 from penreg import checks
 from penreg.design.arrays import from_arrays
-from penreg.design.diagnostics import misreads
-from penreg.design.diagnostics.totals import ColumnSums
-from penreg.design.expressions.expression import Expression
-from penreg.design.expressions.functions import BUILT_IN
-from penreg.design.expressions.syntax import call_name
-from penreg.design.expressions.transforms import ColumnSummary, NeedsAllRowsError, Transform
-from penreg.design.formula.parser import Formula, parse_formula
-from penreg.design.limits import MAX_PARTITIONED_LEVELS
+from penreg.design.frame import ModelFrame, named_columns
 from penreg.design.observations import Observations
 from penreg.design.recipe import CODINGS, Recipe, learn_recipe
-from penreg.design.tables.columns import Column, Level, read_column
-from penreg.design.tables.lags import check_no_lags
-from penreg.design.tables.missing import check_missing_option
-from penreg.design.tables.table import Table
-from penreg.design.tables.vectors import check_weights
-from penreg.design.terms.factors import learn_factor
-from penreg.design.terms.model_frame import ModelFrame, named_columns
-from penreg.design.terms.summary import ValueSummary
+from penreg.design.variables import ValueSummary, learn_factor
+from penreg.formula.expression import Expression
+from penreg.formula.functions import BUILT_IN
+from penreg.formula.limits import MAX_PARTITIONED_LEVELS
+from penreg.formula.syntax import call_name
+from penreg.formula.terms import Formula, parse_formula
+from penreg.formula.transforms import ColumnSummary, NeedsAllRowsError, Transform
+from penreg.tables import misreads
+from penreg.tables.arguments import check_weights
+from penreg.tables.columns import Column, Level, read_column
+from penreg.tables.lags import check_no_lags
+from penreg.tables.misreads import ColumnSums
+from penreg.tables.missing import check_missing_option
+from penreg.tables.table import Table
 
 # "data", and any of "endog", "weights", "offset" and "cv" that were given as values.
 Chunk = dict[str, Any]

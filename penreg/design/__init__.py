@@ -2,26 +2,30 @@
 
 from penreg.design.arrays import from_arrays
 from penreg.design.base import Design, NewRows
-from penreg.design.expressions.environment import Captured, capture
+from penreg.design.curves import Curve
 from penreg.design.formula_design import FormulaDesign
-from penreg.design.in_memory import from_formula
+from penreg.design.fused import Fused
 from penreg.design.loading import design_from_record
-from penreg.design.messages import listing, shown, suggestion, typed, warn
 from penreg.design.observations import Observations
-from penreg.design.recipe import CODINGS
+from penreg.design.recipe import CODINGS, from_formula
 from penreg.design.records import read_levels
 from penreg.design.response import Response
 from penreg.design.shaping import Shaping
-from penreg.design.tables.columns import Level, level_order
-from penreg.design.tables.exog import find_missing, read_exog
-from penreg.design.tables.table import Table, is_table
-from penreg.design.tables.vectors import as_array, check_weights, finite_numbers, in_order_of, read_vector
-from penreg.design.terms.contrasts import Contrast
-from penreg.design.terms.curves import Curve
-from penreg.design.terms.factors import Factor
-from penreg.design.terms.fused import Fused
-from penreg.design.terms.layout import Term, arrange
-from penreg.design.terms.variables import Variable
+from penreg.design.terms import Term, arrange
+from penreg.design.variables import Contrast, Factor, Variable
+from penreg.formula.expression import Captured, capture
+from penreg.messages import listing, shown, suggestion, typed, warn
+from penreg.tables.arguments import (
+    as_array,
+    check_weights,
+    find_missing,
+    finite_numbers,
+    in_order_of,
+    read_exog,
+    read_vector,
+)
+from penreg.tables.columns import Level, level_order
+from penreg.tables.table import Table, is_table
 
 __all__ = [
     "CODINGS",

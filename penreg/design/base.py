@@ -13,11 +13,11 @@ import numpy as np
 import pandas as pd
 
 from penreg import checks
-from penreg.design.messages import suggestion
 from penreg.design.response import Response
-from penreg.design.tables.columns import Level
-from penreg.design.terms.factors import Factor
+from penreg.design.variables import Factor
 from penreg.matrices.indicators import Indicators
+from penreg.messages import suggestion
+from penreg.tables.columns import Level
 
 RECORD_VERSION = 2
 

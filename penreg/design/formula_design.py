@@ -11,23 +11,20 @@ from typing import Any
 import numpy as np
 
 from penreg.design.base import Design, NewRows
-from penreg.design.expressions.expression import Expression
-from penreg.design.expressions.interpreter import CODE_VERSION
-from penreg.design.limits import MAX_COLUMNS, check_size
-from penreg.design.messages import warn
+from penreg.design.frame import ModelFrame
 from penreg.design.records import expression_record
 from penreg.design.response import LeftSide, Response, read_given
-from penreg.design.tables.imputation import Fill
-from penreg.design.tables.lags import Lag, check_no_lags, source_of
-from penreg.design.tables.table import Table
-from penreg.design.tables.vectors import check_finite
-from penreg.design.terms.factors import UNSEEN, Factor, stratum_codes
-from penreg.design.terms.layout import WHOLE, Term, is_symmetric
-from penreg.design.terms.matrix import build_matrix, stored_per_row
-from penreg.design.terms.model_frame import ModelFrame
-from penreg.design.terms.single_row import RowCoder
-from penreg.design.terms.variables import Numeric, Variable
+from penreg.design.single_row import RowCoder
+from penreg.design.terms import WHOLE, Term, build_matrix, is_symmetric, stored_per_row
+from penreg.design.variables import UNSEEN, Factor, Numeric, Variable, stratum_codes
+from penreg.formula.expression import CODE_VERSION, Expression
+from penreg.formula.limits import MAX_COLUMNS, check_size
 from penreg.matrices.indicators import Indicators
+from penreg.messages import warn
+from penreg.tables.arguments import check_finite
+from penreg.tables.lags import Lag, check_no_lags, source_of
+from penreg.tables.missing import Fill
+from penreg.tables.table import Table
 
 _ROW_CODER_COLUMNS = 20_000  # past this, building its tables for one prediction would cost more than it saves
 

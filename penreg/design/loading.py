@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from penreg.design.array_design import ArrayDesign
+from penreg.design.arrays import ArrayDesign
 from penreg.design.base import RECORD_VERSION, Design
-from penreg.design.expressions.expression import Expression
-from penreg.design.expressions.interpreter import CODE_VERSION
+from penreg.design.curves import Curve
 from penreg.design.formula_design import FormulaDesign
+from penreg.design.fused import Fused
 from penreg.design.records import (
     Context,
     Functions,
@@ -23,13 +23,11 @@ from penreg.design.records import (
     read_levels,
 )
 from penreg.design.response import LeftSide
-from penreg.design.tables.imputation import Fill
-from penreg.design.tables.lags import Lag
-from penreg.design.terms.curves import Curve
-from penreg.design.terms.factors import Factor
-from penreg.design.terms.fused import Fused
-from penreg.design.terms.layout import Term
-from penreg.design.terms.variables import MissingIndicator, Numeric, Variable
+from penreg.design.terms import Term
+from penreg.design.variables import Factor, MissingIndicator, Numeric, Variable
+from penreg.formula.expression import CODE_VERSION, Expression
+from penreg.tables.lags import Lag
+from penreg.tables.missing import Fill
 
 # Each kind of variable, by the first of these keys that its record has.
 _KINDS: dict[str, type[Variable]] = {

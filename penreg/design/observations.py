@@ -10,19 +10,17 @@ import numpy as np
 import pandas as pd
 
 from penreg.design.base import Design
-from penreg.design.diagnostics.totals import ColumnSums
 from penreg.design.formula_design import FormulaDesign
-from penreg.design.messages import suggestion
 from penreg.design.response import Response
 from penreg.design.shaping import Shaping
-from penreg.design.tables.columns import Column, read_column
-from penreg.design.tables.exog import find_missing
-from penreg.design.tables.imputation import column_medians
-from penreg.design.tables.missing import complete_rows
-from penreg.design.tables.table import Table
-from penreg.design.tables.vectors import read_vector
-from penreg.design.terms.factors import Factor
+from penreg.design.variables import Factor
 from penreg.matrices.indicators import Indicators
+from penreg.messages import suggestion
+from penreg.tables.arguments import find_missing, read_vector
+from penreg.tables.columns import Column, read_column
+from penreg.tables.misreads import ColumnSums
+from penreg.tables.missing import column_medians, complete_rows
+from penreg.tables.table import Table
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,11 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from penreg.design.expressions.environment import Captured
-from penreg.design.expressions.expression import Expression
-from penreg.design.expressions.functions import BUILT_IN
-from penreg.design.expressions.syntax import SYNTAX, column_name, columns_in, dotted_name, names_in
-from penreg.design.tables.columns import Level
+from penreg.formula.expression import Captured, Expression
+from penreg.formula.functions import BUILT_IN
+from penreg.formula.syntax import SYNTAX, column_name, columns_in, dotted_name, names_in
+from penreg.tables.columns import Level
 
 Functions = Mapping[str, Callable[..., Any]]
 

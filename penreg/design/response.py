@@ -10,17 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from penreg.design.expressions.expression import Expression
+from penreg.design.frame import ModelFrame
 from penreg.design.records import Context, expect, expect_list, expression_record, read_expression
-from penreg.design.tables.columns import Column, Level, read_column
-from penreg.design.tables.foreign import is_foreign_table
-from penreg.design.tables.lags import Lag, source_of
-from penreg.design.tables.missing import complete_rows, missing_in
-from penreg.design.tables.table import Table
-from penreg.design.tables.vectors import as_array, finite_numbers, in_order_of, read_vector
-from penreg.design.terms.factors import learn_factor
-from penreg.design.terms.model_frame import ModelFrame
-from penreg.design.terms.summary import ValueSummary
+from penreg.design.variables import ValueSummary, learn_factor
+from penreg.formula.expression import Expression
+from penreg.tables.arguments import as_array, finite_numbers, in_order_of, read_vector
+from penreg.tables.columns import Column, Level, read_column
+from penreg.tables.lags import Lag, source_of
+from penreg.tables.missing import complete_rows, missing_in
+from penreg.tables.table import Table, is_foreign_table
 
 _EVENT_NAMES = ("event", "status")
 

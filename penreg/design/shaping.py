@@ -8,15 +8,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from penreg.design.expressions.expression import Expression
-from penreg.design.formula.algebra import Positions
-from penreg.design.formula.parser import Formula
-from penreg.design.formula.shapes import ShapeRequest
-from penreg.design.terms.curves import Curve
-from penreg.design.terms.factors import Factor
-from penreg.design.terms.fused import Fused
-from penreg.design.terms.model_frame import ModelFrame
-from penreg.design.terms.variables import Numeric, Variable
+from penreg.design.curves import Curve
+from penreg.design.frame import ModelFrame
+from penreg.design.fused import Fused
+from penreg.design.variables import Factor, Numeric, Variable
+from penreg.formula.expression import Expression
+from penreg.formula.shapes import ShapeRequest
+from penreg.formula.terms import Formula, Positions
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,20 +13,19 @@ import numpy as np
 from scipy import sparse
 
 from penreg import parallel
-from penreg.design.array_design import ArrayDesign
+from penreg.design.arrays import ArrayDesign
 from penreg.design.base import Design, NewRows
-from penreg.design.expressions.expression import Expression
 from penreg.design.formula_design import FormulaDesign
-from penreg.design.messages import suggestion
+from penreg.design.frame import ModelFrame
 from penreg.design.observations import Observations
-from penreg.design.tables.columns import Column
-from penreg.design.tables.imputation import Fill
-from penreg.design.tables.lags import source_of
-from penreg.design.tables.table import Table
-from penreg.design.terms.factors import UNSEEN, Factor
-from penreg.design.terms.layout import WHOLE, Term, block_width
-from penreg.design.terms.model_frame import ModelFrame
-from penreg.design.terms.variables import MissingIndicator, Numeric, Variable
+from penreg.design.terms import WHOLE, Term, block_width
+from penreg.design.variables import UNSEEN, Factor, MissingIndicator, Numeric, Variable
+from penreg.formula.expression import Expression
+from penreg.messages import suggestion
+from penreg.tables.columns import Column
+from penreg.tables.lags import source_of
+from penreg.tables.missing import Fill
+from penreg.tables.table import Table
 
 
 class Block(NamedTuple):

@@ -17,14 +17,13 @@ from penreg import parallel
 from penreg.dask.rows import Part
 from penreg.dask.training import Partitioned
 from penreg.design import Design, Observations
+from penreg.design.curves import Curve
 from penreg.design.formula_design import FormulaDesign
-from penreg.design.tables import times
-from penreg.design.tables.columns import Column, Level, level_order
-from penreg.design.tables.lags import read_lagged
-from penreg.design.terms.curves import Curve
-from penreg.design.terms.factors import MISSING_LEVEL, Factor, LevelCodes
-from penreg.design.terms.variables import MissingIndicator
+from penreg.design.variables import MISSING_LEVEL, Factor, LevelCodes, MissingIndicator
 from penreg.explain.components import Component, Components, Inputs, own_column
+from penreg.tables import times
+from penreg.tables.columns import Column, Level, level_order
+from penreg.tables.lags import read_lagged
 from penreg.training.base import Training
 from penreg.training.in_memory import InMemory
 

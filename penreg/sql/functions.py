@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.polynomial import polynomial
 
-from penreg.design.expressions.splines import SPLINES
+from penreg.formula.transforms import SPLINES
 from penreg.sql.syntax import Inexpressible, Sql, case, chain, scaled, total
 
 LEAST_EXPONENT, GREATEST_EXPONENT = -745, 709.78  # PostgreSQL's EXP raises an error beyond them

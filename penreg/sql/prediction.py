@@ -16,18 +16,17 @@ import numpy as np
 
 from penreg import checks
 from penreg.design import FormulaDesign
-from penreg.design.expressions.expression import Expression
-from penreg.design.tables import times
-from penreg.design.terms.curves import Curve
-from penreg.design.terms.factors import MISSING_LEVEL, Factor
-from penreg.design.terms.variables import MissingIndicator, Numeric, Variable
+from penreg.design.curves import Curve
+from penreg.design.variables import MISSING_LEVEL, Factor, MissingIndicator, Numeric, Variable
 from penreg.explain.components import DesignTerms, own_column
+from penreg.formula.expression import Expression
 from penreg.results.description import Description
 from penreg.results.prediction.rows import checked_which
 from penreg.results.view import View
 from penreg.sql.functions import Basis, contract, interpolation, single
 from penreg.sql.syntax import DIALECTS, Dialect, Inexpressible, Sql, case, chain, total
 from penreg.sql.translator import Crossed, Translator, matches
+from penreg.tables import times
 
 
 class TermRefused(ValueError):

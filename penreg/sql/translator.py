@@ -13,14 +13,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from penreg.design.expressions.expression import Expression
-from penreg.design.expressions.functions import BUILT_IN
-from penreg.design.expressions.interpreter import Interpreter
-from penreg.design.expressions.syntax import call_name, column_name, columns_in
-from penreg.design.tables import times
+from penreg.formula.expression import Expression, Interpreter
+from penreg.formula.functions import BUILT_IN
+from penreg.formula.syntax import call_name, column_name, columns_in
 from penreg.sql import functions
 from penreg.sql.functions import Basis
 from penreg.sql.syntax import Dialect, Inexpressible, Sql, case, chain
+from penreg.tables import times
 
 _ARITHMETIC: dict[type, Callable[..., Sql]] = {
     ast.Add: operator.add,

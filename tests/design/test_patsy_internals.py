@@ -6,9 +6,9 @@ import patsy
 
 
 def test_patsy_still_has_the_private_names():
-    hint = f"Patsy {patsy.__version__} changed a private name: adapt penreg/design/patsy_internals.py."
+    hint = f"Patsy {patsy.__version__} changed a private name: adapt penreg/formula/patsy_internals.py."
     try:
-        from penreg.design import patsy_internals as inner
+        from penreg.formula import patsy_internals as inner
 
         origin = patsy.Origin("a+a", 0, 3)
         tokens = [inner.PatsyToken(kind, origin, kind) for kind in ("atom", "+", "atom")]

@@ -13,7 +13,7 @@ from scipy import sparse
 
 import penreg
 from penreg.design import design_from_record, from_formula
-from penreg.design.terms import matrix
+from penreg.design import terms as matrix
 from tests.design.checks import assert_least_squares, fitted
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=90)

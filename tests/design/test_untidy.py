@@ -11,7 +11,7 @@ from scipy import sparse
 
 import penreg
 from penreg.design import from_arrays
-from penreg.design.terms import matrix
+from penreg.design import terms as matrix
 from tests.design.checks import built, fitted, names, reloaded, with_value
 
 IMPUTE = {"missing": "impute"}

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from statsmodels.genmod import families
 
 import penreg
-from penreg.design.expressions.functions import BUILT_IN
+from penreg.formula.functions import BUILT_IN
 from penreg.penalties import Ridge
 from penreg.sql.prediction import INVERSE_LINKS
 from penreg.sql.syntax import Dialect

@@ -1,1 +1,0 @@
-"""Signs that a table does not hold what its author meant."""

@@ -1,1 +1,0 @@
-"""The calculation inside a term: its operators and functions, and what they learn from the rows."""

@@ -1,1 +1,0 @@
-"""From a formula's text to its terms."""

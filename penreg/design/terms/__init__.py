@@ -1,1 +1,0 @@
-"""From variables to the columns of a matrix: codings, their order, and filling them in."""

@@ -1,0 +1,1 @@
+"""Tables, matrices and per-row arguments as users give them, read and checked."""

@@ -49,6 +49,7 @@ class Run:
     splits: Sequence[Splits]  # for each repeat, if the rows are in memory
     converged_in_folds: np.ndarray | None  # by lambda
     explains_nothing: bool
+    diverges: bool = False  # at the chosen lambda, some coefficient has no finite value
 
 
 @dataclass(frozen=True)
@@ -138,6 +139,8 @@ def fit(
                 count = len(path.lambdas)
                 run = replace(run, converged_in_folds=None if converged is None else converged[:count])
                 found = _assembled(rows, source, solver, path, [each.head(count) for each in curves], run)
+        if solver.can_diverge_unseen and solver.diverges_at(path, found.position(found.rule)):
+            found = replace(found, run=replace(run, diverges=True))
     return found
 
 

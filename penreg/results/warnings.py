@@ -54,6 +54,11 @@ def warn_of_fit(fit: Fit, training: Training) -> None:
         )
     if path.stop and path.stop is not Stop.MAX_DF:
         warn(f"The path ends early, at lambda {path.lambdas[-1]:.4g}, because {path.reason}.")
+    if run.diverges:
+        warn(
+            "The data are separated in one class or level. The predictions are right, but its coefficients "
+            "have no finite value, and their size has no meaning. l1_ratio=0.9 keeps them finite."
+        )
     if isinstance(family := training.family, FineGray) and cast(InMemory, training).y[2:].any(axis=0).all():
         warn(
             f"No row has the status censored={family.censored!r}, so all others than cause={family.cause!r} "

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from penreg.families.base import Family
 from penreg.solver import passes
 from penreg.solver.grid import NullModel
 from penreg.solver.objective import Objective, RowLoss, WorkingSet, make_loss
@@ -132,25 +133,38 @@ def _outweighs(
 SATURATED = 0.001  # of the null deviance left
 SMALL_CURVATURE = 1e-2  # of that at the null model: the fit is refined before it is judged
 NO_CURVATURE = 1e-7
+NO_SHARE = 1e-8  # of a direction's sum of squares, on the rows with a positive response
 
 
-def is_divergent(working: WorkingSet, null: NullModel, coefs: np.ndarray, lambda_: float) -> bool:
-    """Whether the loss has gone flat along some direction in which the penalty is flat too.
+def can_diverge(family: Family) -> bool:
+    """Whether some responses are fitted best at an infinite predictor: classes, events and zero counts."""
+    return family.separates or family.link == "log"
+
+
+def unpenalized_blocks(working: WorkingSet, coefs: np.ndarray, lambda_: float, rescaled: bool) -> np.ndarray:
+    """A mask of the nonzero blocks that nothing holds back. `rescaled` includes those in a rescaled penalty.
+
+    Rescaling brings the penalty back as a block's mean curvature fades. So a single coefficient cannot
+    escape it, but one class or one level in a larger block can.
+    """
+    objective, penalties, sizes = working.objective, working.penalties, working.sizes(coefs)
+    t = penalties.l1 * lambda_
+    if objective.rescales and not rescaled:
+        penalized = t > 0
+    else:
+        penalized = penalties.shape.slope(np, sizes * working.rescaling(coefs[None])[0], t) != 0
+    unbounded = np.isinf(np.where(sizes > 0, penalties.upper, penalties.lower))
+    return (sizes != 0) & ~penalized & (penalties.l2 * lambda_ == 0) & unbounded
+
+
+def is_divergent(
+    working: WorkingSet, null: NullModel, coefs: np.ndarray, lambda_: float, unpenalized: np.ndarray
+) -> bool:
+    """Whether the loss has gone flat along some combination of the `unpenalized` blocks.
 
     A small gradient proves nothing there, since it only shrinks as the coefficients grow.
     """
-    objective = working.objective
-    always_penalized = objective.rescales or (
-        objective.piecewise and objective.penalties.shape.linear[-1] > 0
-    )
-    if lambda_ > 0 and len(objective.free) == 1 and always_penalized:
-        return False
-    penalties, sizes = working.penalties, working.sizes(coefs)
-    t = penalties.l1 * lambda_
-    # Rescaling brings the penalty back as the curvature fades, so only unpenalized blocks can escape it.
-    penalized = t > 0 if objective.rescales else penalties.shape.slope(np, sizes, t) != 0
-    unbounded = np.isinf(np.where(sizes > 0, penalties.upper, penalties.lower))
-    unpenalized = (sizes != 0) & ~penalized & (penalties.l2 * lambda_ == 0) & unbounded
+    objective, sizes = working.objective, working.sizes(coefs)
     if not unpenalized[1:].any():
         return False
     # Only the unpenalized blocks' Hessian is needed, and it is the leading part if they come first.
@@ -167,20 +181,38 @@ def is_divergent(working: WorkingSet, null: NullModel, coefs: np.ndarray, lambda
             return active.loss.evaluate(active.subspace, at[None], curvature=True).curvature[0, entries]
         return active.loss.hessian(active.subspace, at)[0][np.ix_(entries, entries)]
 
-    reference = hessian(flat)
+    reference, loss = hessian(flat), active.loss
+    if reference.ndim == 2:
+        directions = _orthonormal(reference)
+        if not (loss.family.separates or loss.absorption):
+            # Counts may differ a billionfold, but can be separated only where all those over 0 stay fixed.
+            gram, positive = (
+                each[np.ix_(entries, entries)]
+                for each in loss.rows.total(passes.gram_by_sign, active.subspace.selection)
+            )
+            directions = _orthonormal(gram)
+            shares, vectors = np.linalg.eigh(directions.T @ positive @ directions)
+            directions = directions @ vectors[:, shares < NO_SHARE]
+            if not directions.size:
+                return False
+            directions = directions @ _orthonormal(directions.T @ reference @ directions)
 
     def curvature_left(at: np.ndarray) -> float:
         if reference.ndim == 1:
             return float((hessian(at) / np.maximum(reference, 1e-100)).min())
-        scale = 1 / np.sqrt(np.maximum(reference.diagonal(), 1e-100))
-        values, vectors = np.linalg.eigh(reference * np.outer(scale, scale))
-        whiten = scale[:, None] * vectors[:, values > NO_CURVATURE] / np.sqrt(values[values > NO_CURVATURE])
-        return float(np.linalg.eigvalsh(whiten.T @ hessian(at) @ whiten).min(initial=1.0))
+        return float(np.linalg.eigvalsh(directions.T @ hessian(at) @ directions).min(initial=1.0))
 
     left = curvature_left(coefs[places])
     if NO_CURVATURE <= left < SMALL_CURVATURE:
         left = curvature_left(refine(active, coefs[places], lambda_, 1e-12 * null.largest_gradient, 10_000))
     return left < NO_CURVATURE
+
+
+def _orthonormal(matrix: np.ndarray) -> np.ndarray:
+    """Columns D with D' matrix D = I, which span all but the matrix's null space."""
+    scale = 1 / np.sqrt(np.maximum(matrix.diagonal(), 1e-100))
+    values, vectors = np.linalg.eigh(matrix * np.outer(scale, scale))
+    return scale[:, None] * vectors[:, values > NO_CURVATURE] / np.sqrt(values[values > NO_CURVATURE])
 
 
 def overflows(working: WorkingSet, coefs: np.ndarray) -> bool:

@@ -546,6 +546,15 @@ def gram(sample: Sample, selection: Selection) -> np.ndarray:
     )
 
 
+def gram_by_sign(sample: Sample, selection: Selection) -> tuple[np.ndarray, np.ndarray]:
+    """The unweighted inner products over all the rows, and over those with a positive response."""
+    return sample.over_chunks(
+        selection,
+        lambda chunk, tile: (tile.gram(None), tile.gram((chunk.target.y[0] > 0) * 1.0)),
+        len(selection) ** 2 / 25,
+    )
+
+
 def weighted_tiles(sample: Sample, selection: Selection, coefs: np.ndarray) -> list[tuple[Tile, np.ndarray]]:
     """Every tile, with its rows' Fisher weights for each output."""
 

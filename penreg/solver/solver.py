@@ -14,7 +14,14 @@ from penreg.compiled.vectors import LANES
 from penreg.families.base import Family
 from penreg.penalties import Lasso
 from penreg.solver import along_path, grid
-from penreg.solver.curvature import SATURATED, check_conditioning, is_divergent, overflows
+from penreg.solver.curvature import (
+    SATURATED,
+    can_diverge,
+    check_conditioning,
+    is_divergent,
+    overflows,
+    unpenalized_blocks,
+)
 from penreg.solver.grid import NullModel, fit_null
 from penreg.solver.loop import BEFORE, FIRST, RECORD_EVERY, START, walk
 from penreg.solver.objective import Loss, Objective, RowLoss, WorkingSet, make_loss, to_data_units
@@ -49,8 +56,13 @@ class Solver:
         max_df: int | None = None,
         report: Callable[[int], object] | None = None,
         polish_last: bool = False,
+        only_predicts: bool = False,
     ) -> Path:
-        """Solve at the falling, distinct `lambdas`. `report` is told how many more are done."""
+        """Solve at the falling, distinct `lambdas`. `report` is told how many more are done.
+
+        A path that `only_predicts`, as a fold's does, goes on where zero counts are separated. Their means
+        are then 0, and the other rows' are right.
+        """
 
         def solve_smaller(sample: Sample, problem: Problem) -> Path:
             finer = replace(
@@ -71,6 +83,8 @@ class Solver:
         recorder = Recorder(
             objective, null, np.ascontiguousarray(lambdas, float), reported, goal, max_df, report
         )
+        family = objective.loss.family
+        recorder.ends_if_divergent = family.separates if only_predicts else can_diverge(family)
         driver = Driver(objective, null, recorder, self.convergence.max_iter, guess)
         driver.run(lambda_max if objective.selects else np.inf, targets, aims)
         trace = driver.space.trace
@@ -78,6 +92,22 @@ class Solver:
         if path.segments and null.largest_gradient:
             check_conditioning(objective, path.segments[-1], path.lambdas[-1], null.largest_gradient)
         return self.completed(path)
+
+    @property
+    def can_diverge_unseen(self) -> bool:
+        """Whether one class, or one level of a group, can be separated and the path not end.
+
+        That happens under a rescaled penalty. The path goes on, since its predictions still improve.
+        """
+        objective = self.objective
+        return objective.rescales and not objective.singles and can_diverge(objective.loss.family)
+
+    def diverges_at(self, path: Path, position: int) -> bool:
+        objective, lambda_ = self.objective, path.lambdas[position]
+        segment = path.at(position).segments[0]
+        working, coefs = WorkingSet(objective, segment.blocks), segment.standardized[0]
+        unpenalized = unpenalized_blocks(working, coefs, lambda_, rescaled=True)
+        return is_divergent(working, self.null, coefs, lambda_, unpenalized)
 
     def completed(self, path: Path) -> Path:
         """With the effects of any absorbed factors, or the family's parameters."""
@@ -334,6 +364,8 @@ class Recorder:
         self.deviance, self.worst = np.zeros((2, len(lambdas)))
         self.solved = 0
         self.stop: Stop | None = None
+        self.ends_if_divergent = False
+        self.finite: set[int] = set()  # blocks that were found to have a finite fit without a penalty
 
     def keep(
         self, working: WorkingSet, coefs: np.ndarray, deviance: np.ndarray, worst: np.ndarray, cycles: bool
@@ -349,7 +381,7 @@ class Recorder:
             crowded = np.count_nonzero(raw[:count, 1:].any(axis=2), axis=1) > self.max_df
             if crowded.any():
                 count, self.stop = first_true(crowded), Stop.MAX_DF
-        if self.objective.loss.family.separates and count and self.null.largest_gradient:
+        if self.ends_if_divergent and count and self.null.largest_gradient:
             count = self._before_separation(working, coefs[:count])
         self.solved += count
         rows = self.reported[span][:count].nonzero()[0]
@@ -369,15 +401,30 @@ class Recorder:
     def _before_separation(self, working: WorkingSet, coefs: np.ndarray) -> int:
         count, lambdas = len(coefs), self.lambdas[self.solved :]
         saturated = self.deviance[self.solved :][:count] < SATURATED * self.null.deviance
-        if saturated.any():
+        if self.objective.loss.family.separates and saturated.any():
             last = first_true(saturated)
             count = last + bool(self.worst[self.solved + last] <= self.goal)
             self.stop = Stop.SATURATED if count > last else Stop.NEXT_SATURATED
         while count and overflows(working, coefs[count - 1]):
             count, self.stop = count - 1, Stop.OVERFLOWS
-        while count and is_divergent(working, self.null, coefs[count - 1], lambdas[count - 1]):
+        while count and self._diverges(working, coefs[count - 1], lambdas[count - 1]):
             count, self.stop = count - 1, Stop.DIVERGES
         return count
+
+    def _diverges(self, working: WorkingSet, coefs: np.ndarray, lambda_: float) -> bool:
+        objective = self.objective
+        always_penalized = objective.rescales or (
+            objective.piecewise and objective.penalties.shape.linear[-1] > 0
+        )
+        if lambda_ > 0 and len(objective.free) == 1 and always_penalized:
+            return False
+        unpenalized = unpenalized_blocks(working, coefs, lambda_, rescaled=False)
+        if (blocks := set(working.blocks[unpenalized].tolist())) <= self.finite:
+            return False
+        if is_divergent(working, self.null, coefs, lambda_, unpenalized):
+            return True
+        self.finite = blocks
+        return False
 
     def path(self, trace: dict[str, int]) -> Path:
         kept = self.reported[: self.solved].nonzero()[0]

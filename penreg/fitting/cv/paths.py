@@ -72,7 +72,7 @@ class CrossValidation:
                     folds, (own,) = self.folds.for_fold(fold, [problem])
                     loss = self._training_loss(fold, folds.training(fold), own)
                     solver = adaptive.solver(loss, own, plan)
-                    path = solver.path(lambdas, None, report)
+                    path = solver.path(lambdas, None, report, only_predicts=True)
                     if not len(path.lambdas):
                         raise ValueError(f"No lambda can be fitted, because {path.reason}.")
                 return visit(FoldFit(folds, fold, loss, relax.blends(solver, path, plan.gammas or [1.0])))

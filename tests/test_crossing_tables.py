@@ -246,11 +246,6 @@ def screened(res, case):
     assert res.mfdr()["mfdr"].between(0, 1).all()
 
 
-def debiased(res, case):
-    found = res.intervals()
-    assert (found["lower"] < found["upper"]).all()
-
-
 def refitted(res, case):
     last = res.at(res.lambdas[-1])
     with warnings.catch_warnings(action="ignore"):  # statsmodels' own, of collinear columns
@@ -311,7 +306,7 @@ def drawn(res, case):
 
 STEPS = [
     *[moved, multiplied, unfamiliar, scored, validated, bounded, estimated, jointly_tested],
-    *[contrasted, stable, screened, debiased, refitted, explained, deployed, drawn],
+    *[contrasted, stable, screened, refitted, explained, deployed, drawn],
 ]
 
 
@@ -336,7 +331,7 @@ def refusals(case, res=None):
     selects, step = penalty not in ("ridge", "heaviside"), penalty == "heaviside"
     searched = bool(re.search(r"\b(s|pairs|fuse)\(", case.right))
     absorbs = "absorb" in offers or case.outcome == "negative binomial, given"
-    no_intervals = "mfdr" not in offers or not selects or searched or has("absorb(") or "groups" in asks
+    no_rate = "mfdr" not in offers or not selects or searched or has("absorb(") or "groups" in asks
     inference = {"is not available": "effects" not in offers or has("pairs(")}
     rules = {
         None: {
@@ -349,7 +344,7 @@ def refusals(case, res=None):
             and (step or (penalty == "concave" and (blocks or "groups" in asks))),
             "An offset would add": (has("offset(") or "offset" in asks) and kind == "multinomial",
             "which a pair could undo": has("pairs(") and bool(re.search(r"a\)?, monotone", case.right)),
-            "mfdr. is not available": "mfdr" in asks and (no_intervals or "adaptive" in asks),
+            "mfdr. is not available": "mfdr" in asks and (no_rate or "adaptive" in asks),
         },
         scored: {"enter late": "late" in case.outcome},
         bounded: {"is for a measured response": "predict_interval" not in offers},
@@ -358,8 +353,7 @@ def refusals(case, res=None):
         jointly_tested: inference,
         contrasted: inference,
         stable: {"is not available": not selects or has("pairs(")},
-        screened: {"is not available": no_intervals or "adaptive" in asks},
-        debiased: {"is not available": no_intervals},
+        screened: {"is not available": no_rate or "adaptive" in asks},
         refitted: {
             "no statsmodels model|takes one response": "refit" not in offers
             and kind not in ("Cox", "multinomial"),

@@ -1,13 +1,12 @@
 """What predicts death from melanoma after surgery, and how far can the selection be trusted?
 
 A Cox model with the MCP chooses the predictors. The marginal false discovery rate says how many of
-them noise alone would have supplied, and debiased intervals cover those left out too.
+them noise alone would have supplied, and `effects` gives intervals for those left out too.
 """
 
 from pathlib import Path
 
 import matplotlib.pyplot as plt
-import numpy as np
 import pandas as pd
 
 import penreg
@@ -20,7 +19,7 @@ res = penreg.mcp(formula, data=patients, family="cox").fit()
 print(res.summary())
 
 print("\nHazard ratios, with 95% intervals:")
-print(np.exp(res.intervals()).round(2))
+print(res.effects()[["ratio", "ratio_lower", "ratio_upper"]].round(2))
 
 cautious = res.at("mfdr")
 print(f"\nWith the mFDR held to 10%: {', '.join(cautious.selected)}")

@@ -1,17 +1,21 @@
-"""The two selections: columns that predict the response, and columns that predict a term.
+"""Double selection of controls (Belloni, Chernozhukov and Hansen, 2014; with Wei, 2016).
 
-Both go in rounds. A lasso on what the controls so far leave unexplained adds some more, until no other
-column's partial score passes a threshold. An omitted column is therefore weakly related to both.
+A term is fitted without a penalty, beside the columns that predict the response and those that predict it.
+Both selections go in rounds. A lasso on what the controls so far leave unexplained adds some more, until no
+other column's partial score passes a threshold. An omitted column is therefore weakly related to both.
 """
 
 from __future__ import annotations
 
+from functools import cached_property
+
 import numpy as np
 
 from penreg import parallel
-from penreg.inference.curvature import DEPENDENT, Curvature, whiten
-from penreg.inference.estimation_sample import EstimationSample
-from penreg.inference.unpenalized import Unpenalized
+from penreg.design import warn
+from penreg.inference.estimates import Reason, TermFit, Unpenalized
+from penreg.inference.sample import DEPENDENT, Curvature, EstimationSample, whiten
+from penreg.inference.weak_confounders import Spectrum
 from penreg.matrices import SparseTile
 from penreg.solver.newton import SmallLasso
 from penreg.solver.passes import BLOCK_ENTRIES
@@ -22,6 +26,12 @@ from penreg.solver.quadratic import MOST_GRAM
 CHANCE_IN_RESPONSE, CHANCE_IN_TERM = 0.02, 0.1
 MOST_CHANCE = 200  # in rows' worth of variance, which bounds the work where rows are many
 MOST_CANDIDATES = 100  # in one lasso. The others wait for the next round
+# With this many rows (or, outside the gaussian family, events) to a column, every column is a control.
+# Columns count by their design effects: many that are constant within clusters would use the clusters up.
+ROWS_TO_A_COLUMN, EVENTS_TO_A_COLUMN = 5, 10
+MOST_IN_A_PILOT = 1000  # columns in a fit of them all that serves only to measure the noise
+MOST_ENTRIES = 200_000_000  # of one unpenalized fit, which holds a few dense copies of its columns
+MOST_EIGENVALUES = 5000  # for weak confounders: the lesser of the rows and the columns
 
 
 class Gram:
@@ -168,12 +178,24 @@ def of_response(gram: Gram, lasso: SmallLasso, noise: float) -> tuple[Unpenalize
         fit = Unpenalized(data, np.append(fit.columns, new), at.eta)
 
 
-def of_term(gram: Gram, lasso: SmallLasso, term: np.ndarray, given: np.ndarray) -> np.ndarray:
-    """`given`, and the columns that predict one of the term's beyond them and the rest of the term."""
-    controls, p = Controls(gram, lasso), gram.data.p
+def of_term(
+    gram: Gram, lasso: SmallLasso, term: np.ndarray, given: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """`given` and the columns that predict the term beyond doubt; then those and any that may predict it."""
+    from scipy.special import chdtri
+
+    controls, most = Controls(gram, lasso), len(given) + gram.most_controls // 2
     controls.add(given)
-    threshold, most = gram.threshold(CHANCE_IN_TERM, len(term)), len(given) + gram.most_controls // 2
     controls.unexplained[term] = 0.0
+    loose = gram.threshold(CHANCE_IN_TERM, len(term))
+    strict = np.sqrt(chdtri(1, 0.5 / (max(gram.effective_columns, 1) * len(term))))
+    strong = _add_predictors(controls, term, max(strict, loose), most)
+    return strong, _add_predictors(controls, term, loose, most)
+
+
+def _add_predictors(controls: Controls, term: np.ndarray, threshold: float, most: int) -> np.ndarray:
+    """Add the columns that predict one of the term's, beyond the controls and the rest of the term."""
+    gram, p = controls.gram, controls.gram.data.p
     while True:
         rows = controls.partial(term)
         whitening = whiten(rows[:, term])[0]
@@ -188,3 +210,66 @@ def of_term(gram: Gram, lasso: SmallLasso, term: np.ndarray, given: np.ndarray) 
         if not (chosen := list(new)[: most - len(controls.columns)]):
             return controls.columns
         controls.add(np.array(chosen))
+
+
+class DoubleSelection:
+    """The selection on the response, and the Gram matrix, are shared by all terms."""
+
+    def __init__(self, data: EstimationSample) -> None:
+        self.data, self.lasso = data, SmallLasso(MOST_CANDIDATES)
+        if len(data.forced) * max(data.n, data.p) > MOST_ENTRIES:
+            raise ValueError(
+                f"{len(data.forced):,} columns are always controls, being unpenalized or indicators within "
+                f"the clusters, and they have over {MOST_ENTRIES:,} entries. Put a large factor in absorb()."
+            )
+        gram, every = Gram(data, data.null), np.flatnonzero(~data.kept_out)
+        size, noise = gram.effective_columns, np.inf
+        small = size * ROWS_TO_A_COLUMN <= data.df - np.count_nonzero(data.nested)
+        small &= data.family.quadratic or size * EVENTS_TO_A_COLUMN <= data.events
+        pilot = not data.family.separates and size <= min(gram.most_controls, MOST_IN_A_PILOT)
+        if (small or pilot) and 4 * len(every) * data.n <= MOST_ENTRIES:
+            whole = Unpenalized(data, every, data.null.eta)
+            # If they separate all the rows, fewer columns may not.
+            if whole.converged and (len(whole.basis) or not gram.usable.any()):
+                if small or whole.is_exact:
+                    self.base, self.gram = whole, gram
+                    return
+                noise = 3 * whole.dispersion  # under heavy tails, so large a fit understates it
+        self.base, self.gram = of_response(gram, self.lasso, noise)
+
+    @property
+    def takes_all(self) -> bool:
+        return len(self.base.columns) == np.count_nonzero(~self.data.kept_out)
+
+    def model(self, term: np.ndarray, given: np.ndarray) -> TermFit | Reason:
+        """The fit of a term's columns, with `given` among its controls."""
+        data, base = self.data, self.base
+        if self.takes_all:
+            return TermFit(base, base)
+        term, given = term[~data.kept_out[term]], given[~data.kept_out[given]]
+        given = np.setdiff1d(np.append(given, data.forced), term)
+        if not len(term):
+            return Reason.KEPT_OUT
+        if (size := len(term) + len(given)) >= data.df:
+            return Reason.NO_RESIDUALS
+        if (size + len(base.columns)) * max(data.n, data.p) > MOST_ENTRIES:
+            return Reason.TOO_LARGE
+        strong, chosen = of_term(self.gram, self.lasso, term, given)
+        fit = Unpenalized(data, np.union1d(np.append(term, chosen), base.columns), base.at.eta)
+        if self.spectrum is None or fit.is_exact or not fit.converged:
+            return TermFit(fit, fit)
+        return TermFit(fit, self.spectrum.estimator(fit, term, strong))
+
+    @cached_property
+    def spectrum(self) -> Spectrum | None:
+        """None if there is nothing more to adjust for, or too much."""
+        data, gram = self.data, self.gram
+        if not (size := min(data.n, int(gram.usable.sum()))) or self.base.is_exact:
+            return None
+        if size > MOST_EIGENVALUES or 2 * size * data.n > MOST_ENTRIES:
+            warn(
+                f"With {data.n:,} rows and {data.p:,} columns, only the selected columns are adjusted for. "
+                "Many weak confounders would bias the estimates. Put any large factor in absorb()."
+            )
+            return None
+        return Spectrum(self.base, gram.scale, gram.effective_columns)

@@ -11,7 +11,6 @@ import pandas as pd
 from penreg.inference import stability
 from penreg.inference import tables as effects
 from penreg.inference.refit import refit
-from penreg.results import tables
 from penreg.results.quiet import quiet
 from penreg.results.results import PathResults
 
@@ -21,33 +20,6 @@ if TYPE_CHECKING:  # each plot loads its own module, and so matplotlib, on first
 
 @quiet
 class InferenceMethods(PathResults):
-    def intervals(self, level: float = 0.95) -> pd.DataFrame:
-        """Debiased confidence intervals for all columns, selected or not, at the lambda in view.
-
-        They cover at about `level` only on average over the columns, most of which usually have no effect.
-        They promise nothing for any one column, and among correlated columns they often miss a real effect.
-        To report an effect, use `effects`. This is for the gaussian, binomial, Poisson and Cox families,
-        without groups.
-
-        Parameters
-        ----------
-        level : float, default 0.95
-            Between 0 and 1.
-
-        Returns
-        -------
-        DataFrame
-            By column, without the intercept: `estimate`, `lower` and `upper`, in the data's units.
-            A column that is constant, or that the other selected ones span, has infinite limits.
-
-        Examples
-        --------
-        >>> res = penreg.mcp("progression ~ .", data=penreg.datasets.load("diabetes")).fit(lambda_=3)
-        >>> res.intervals(0.9).loc["bmi"].round(1).tolist()
-        [5.7, 4.6, 6.9]
-        """
-        return tables.intervals(self._view, level)
-
     def effects(
         self,
         terms: str | Sequence[str] | None = None,

@@ -2,15 +2,10 @@
 
 from __future__ import annotations
 
-from statistics import NormalDist
-
 import numpy as np
 import pandas as pd
 
-from penreg import checks, parallel
 from penreg.fitting.statistics import mfdr
-from penreg.fitting.statistics.sampling import Sampling, why_no_inference
-from penreg.inference.intervals import debiased
 from penreg.results.prediction.rows import labelled
 from penreg.results.view import View
 
@@ -74,19 +69,4 @@ def false_discoveries(view: View) -> pd.DataFrame:
     return pd.DataFrame(
         {"n_selected": selected, "expected_false": expected, "mfdr": expected / np.maximum(selected, 1)},
         _by_lambda(view),
-    )
-
-
-def intervals(view: View, level: float) -> pd.DataFrame:
-    about, level = view.about, checks.number("level", level, above=0, below=1)
-    if reason := why_no_inference(about.family, about.problem, about.outputs):
-        raise ValueError(f"intervals() is not available for {reason}.")
-    solutions, position = view.place
-    fit_data = solutions.needs_data("intervals()")
-    with parallel.threads(fit_data.threads):
-        estimate, error = debiased(Sampling(fit_data), solutions.penalized.at(position))
-    margin = -NormalDist().inv_cdf((1 - level) / 2) * error
-    return pd.DataFrame(
-        {"estimate": estimate, "lower": estimate - margin, "upper": estimate + margin},
-        pd.Index(about.design.names),
     )

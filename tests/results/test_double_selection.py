@@ -16,8 +16,8 @@ from scipy import stats
 from statsmodels.stats.multitest import multipletests
 
 import penreg
-from penreg.inference.estimation_sample import EstimationSample
-from penreg.inference.unpenalized import Unpenalized
+from penreg.inference.estimates import Unpenalized
+from penreg.inference.sample import EstimationSample
 from penreg.penalties import MCP, Lasso, Ridge
 from penreg.solver.newton import SmallLasso
 
@@ -41,7 +41,7 @@ def test_a_small_gaussian_model_is_least_squares_with_hc2():
     res = fit("y ~ x0 + x1 + g + offset(x2)", data, weights="w")
     truth = smf.wls("I(y - x2) ~ x0 + x1 + g", data, weights=data.w).fit(cov_type="HC2")
     found, terms = res.effects(), res.test_terms()
-    assert list(found) == [*LIMITS, "pvalue", "qvalue"]
+    assert list(found) == [*LIMITS, "pvalue", "qvalue", "df"]
     assert_allclose(found.estimate, truth.params[found.index], 1e-10)
     assert_allclose(found.se, truth.bse[found.index], 1e-10)
     assert_allclose(found.qvalue, multipletests(found.pvalue, method="fdr_bh")[1])
@@ -222,7 +222,8 @@ def test_an_absorbed_factor_is_its_indicators(family, cluster):
     data["y"] = rng.poisson(np.exp(data.x0 / 2 + data.firm / 20))
     absorbed = fit("y ~ x0 + x1 + absorb(firm)", data, family=family)
     plain = fit("y ~ x0 + x1 + C(firm)", data, family=family, penalty_factor={"firm": 0, "x0": 0, "x1": 0})
-    assert_allclose(absorbed.effects(cluster=cluster), plain.effects(["x0", "x1"], cluster=cluster), 1e-5)
+    found, expected = (each.effects(["x0", "x1"], cluster=cluster) for each in (absorbed, plain))
+    assert_allclose(found[LIMITS], expected[LIMITS], 1e-5)
 
 
 def test_two_absorbed_factors_and_levels_that_say_nothing():
@@ -419,6 +420,6 @@ def test_clustering_keeps_the_indicators_of_the_clusters_as_controls(idle, matri
     found, within = res.effects("x1", cluster=firm).iloc[0], sm.OLS(y, sm.add_constant(x[:, :30])).fit()
     assert found["estimate"] == pytest.approx(within.params[1], abs=0.05 if idle else 1e-9)
     assert found["se"] == pytest.approx(within.bse[1], rel=0.3)
-    monkeypatch.setattr("penreg.inference.effects.MOST_ENTRIES", 1000)
+    monkeypatch.setattr("penreg.inference.controls.MOST_ENTRIES", 1000)
     with pytest.raises(ValueError, match=r"29 columns are always controls.*absorb"):
         res.effects("x1", cluster=firm)

@@ -1,9 +1,8 @@
-"""The mFDR and the intervals, against their definitions written out densely, statsmodels and simulation."""
+"""The marginal FDR, against its definition written out densely, and by simulation."""
 
 import tracemalloc
 
 import numpy as np
-import pandas as pd
 import pytest
 import scipy.sparse as sp
 import statsmodels.api as sm
@@ -12,7 +11,6 @@ from scipy.stats import norm
 
 import penreg
 from penreg.fitting.statistics import mfdr
-from penreg.inference import intervals
 from penreg.penalties import MCP, ElasticNet, Lasso, Ridge
 
 FAMILIES = ["gaussian", "binomial", "poisson", "cox"]
@@ -92,49 +90,12 @@ def test_a_hard_threshold_lets_more_noise_in():
     assert res.mfdr()["expected_false"].iloc[-1] == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("intercept", [True, False])
-@pytest.mark.parametrize("family", FAMILIES[:3])
-def test_intervals_follow_their_definition(family, intercept):
-    y, x = simulate(family, n=40, p=60)
-    x, weights = 3 * x + 1, np.random.default_rng(1).uniform(1, 9, 40)
-    res = fit(y, x, 0.15, family=family, weights=weights, intercept=intercept)
-    weights, b, resid = weights / weights.mean(), res.params.to_numpy()[-60:], res.resid.to_numpy()
-    root = np.sqrt(fisher_weights(family, y, res.predict(which="linear").to_numpy(), weights))
-    sigma = np.sqrt(weights @ resid**2 / (40 - np.count_nonzero(b))) if family == "gaussian" else 1
-
-    def leftover(j, others):
-        basis = np.column_stack([np.full(40, intercept), x[:, others]]) * root[:, None]
-        return np.linalg.norm(root * x[:, j] - basis @ np.linalg.lstsq(basis, root * x[:, j], rcond=None)[0])
-
-    estimate = b + (weights * resid) @ x / [leftover(j, []) ** 2 for j in range(60)]
-    margin = (
-        norm.ppf(0.9) * sigma / np.array([leftover(j, (b != 0) & (np.arange(60) != j)) for j in range(60)])
-    )
-    assert 1 < np.count_nonzero(b) < 30
-    expected = np.column_stack([estimate, estimate - margin, estimate + margin])
-    assert_allclose(res.intervals(0.8), expected, atol=1e-8)
-
-
-@pytest.mark.parametrize("family", FAMILIES[1:])
-def test_unpenalized_intervals_are_walds(family):
-    y, x = simulate(family)
-    offset, options = x[:, 0] ** 2 / 5, {}
-    if family == "cox":
-        y[:, 0], options = np.ceil(4 * y[:, 0]), {"strata": x[:, 1] > 0}
-        truth = sm.PHReg(y[:, 0], x, y[:, 1], offset=offset, ties="efron", **options).fit()
-    else:
-        truth = sm.GLM(y, sm.add_constant(x), getattr(sm.families, family.title())(), offset).fit(tol=1e-13)
-    limits = fit(y, x, 0, family=family, offset=offset, **options).intervals()
-    assert_allclose(limits[["lower", "upper"]], truth.conf_int()[-8:], atol=1e-6)
-
-
 def test_proportions_count_their_trials():
     y, x = simulate("binomial")
     x = np.repeat(x[:30, :4], 4, axis=0)
     y = respond("binomial", x[:, :3] @ SIGNAL, np.random.default_rng(2))
     single = fit(y, x, 0.06, family="binomial")
     pooled = fit(y.reshape(30, 4).mean(axis=1), x[::4], 0.06, family="binomial", weights=np.full(30, 4))
-    assert_allclose(pooled.intervals(), single.intervals(), atol=1e-7)
     assert pooled._view.mfdr == pytest.approx(single._view.mfdr)
 
 
@@ -143,39 +104,18 @@ def test_storage_units_blocks_and_weightless_rows_change_nothing(family, monkeyp
     y, x = simulate(family, p=20)
     x[np.abs(x) < 0.8] = 0
     plain = fit(y[:100], x[:100], family=family)
-    limits, rates = plain.intervals(), plain.mfdr()
-    monkeypatch.setattr(intervals, "BLOCK_ENTRIES", 20)
+    rates = plain.mfdr()
     monkeypatch.setattr(mfdr, "BLOCK_ENTRIES", 200)
     units, weights = np.logspace(-9, 9, 20), 7.0 * (np.arange(120) < 100)
     for exog in (sp.csr_array(x * units), (x + 1e4) * units):
         other = fit(y, exog, family=family, weights=weights)
-        assert_allclose(other.intervals().mul(units, axis=0), limits, atol=1e-6)
         assert_allclose(other.mfdr(), rates, atol=1e-6)
-
-
-@pytest.mark.parametrize("family", FAMILIES)
-def test_columns_that_cannot_be_told_apart_have_no_limits(family):
-    y, x = simulate(family)
-    x[:, 6], x[:, 7] = 2 * x[:, 0], 1
-    for penalty in (Lasso(), ElasticNet()):
-        limits = fit(y, x, penalty=penalty, family=family).intervals()
-        assert np.isfinite(limits["estimate"]).all() and np.isfinite(limits.iloc[1:6]).all(axis=None)
-        assert limits.loc["x8"].tolist() == [0, -np.inf, np.inf]
-        assert limits.loc[["x1", "x7"], "upper"].max() == np.inf
-
-
-def test_a_column_that_only_names_the_stratum_has_no_limits():
-    y, x = simulate("cox")
-    x[:, 7] = x[:, 7] > 0
-    limits = fit(y, x, family="cox", strata=x[:, 7]).intervals()
-    assert limits.loc["x8"].tolist() == [0, -np.inf, np.inf]
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_an_empty_selection(family):
     res = fit(*simulate(family), 10, family=family)
     assert res._view.mfdr == 0
-    assert np.isfinite(res.intervals()).all(axis=None)
 
 
 def test_a_large_sparse_matrix_stays_sparse():
@@ -186,10 +126,10 @@ def test_a_large_sparse_matrix_stays_sparse():
         n_lambdas=4, lambda_min_ratio=0.5, cv=None
     )
     tracemalloc.start()
-    limits, rates = res.intervals(), res.mfdr()
+    rates = res.mfdr()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert limits.shape == (10_000, 3) and rates["mfdr"].max() < 0.01
+    assert rates["mfdr"].max() < 0.01
     assert peak < 40e6  # the dense matrix would take 800 MB
 
 
@@ -197,7 +137,6 @@ def test_off_the_grid():
     y, x = simulate("binomial")
     moved, direct = fit(y, x, 0.01, family="binomial").at(0.07), fit(y, x, 0.07, family="binomial")
     assert moved._view.mfdr == pytest.approx(direct.mfdr()["mfdr"].iloc[-1])
-    pd.testing.assert_frame_equal(moved.intervals(), direct.intervals())
 
 
 @pytest.mark.parametrize(
@@ -215,33 +154,21 @@ def test_unsupported_fits_say_why(options, message):
     options = dict(options)
     res = fit(np.column_stack([y + 1] * options.pop("outputs", 1)), x, **options)
     assert res._view.mfdr is None
-    for method in (res.mfdr, res.intervals):
-        with pytest.raises(ValueError, match=message):
-            method()
+    with pytest.raises(ValueError, match=message):
+        res.mfdr()
 
 
 def test_a_saturated_fit():
     res = fit(*simulate("gaussian", n=10, p=40), 1e-3)
     assert res._view.mfdr == 1
-    with pytest.raises(ValueError, match="rows to spare"):
-        res.intervals()
-
-
-@pytest.mark.parametrize("level", [0, 1, 95, np.nan])
-def test_bad_levels(level):
-    with pytest.raises(ValueError, match="level"):
-        fit(*simulate("gaussian")).intervals(level)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_coverage_and_false_share_on_independent_columns(family):
-    truth, covered, expected, false = np.append(SIGNAL, np.zeros(37)), [], 0, 0
+def test_the_false_share_on_independent_columns(family):
+    expected, false = 0, 0
     for seed in range(40):
         lambda_ = 0.06 if family == "binomial" else 0.12
         res = fit(*simulate(family, 200, 40, seed), lambda_, MCP(), family=family)
-        limits = res.intervals(0.9)
-        covered.append((limits["lower"] <= truth) & (truth <= limits["upper"]))
         expected += res._view.mfdr * len(res.selected)
         false += np.count_nonzero(res.params.iloc[-37:])
-    assert 0.87 <= np.mean(covered) <= 0.95
     assert expected / 2 < false <= expected + 2 * np.sqrt(expected)  # the count is about Poisson

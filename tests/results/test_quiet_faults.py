@@ -74,7 +74,7 @@ def test_rows_in_no_risk_set_change_no_inference(idle):
         strata=np.append(case.strata, strata),
     )
     res, expected = padded.fit(0.2 * case.w.sum() / padded.w.sum()), case.fit(0.2)  # the loss is a mean
-    assert_allclose(res.intervals(), expected.intervals(), atol=1e-6)
+    assert_allclose(res.effects(), expected.effects(), atol=1e-6)
     assert 0 < res.mfdr()["mfdr"].iloc[-1] == pytest.approx(expected.mfdr()["mfdr"].iloc[-1])
 
 
@@ -168,4 +168,4 @@ def test_a_code_that_is_nearly_0_or_1(value, nearly):
     res, expected = (
         penreg.lasso("died ~ x", each, family="binomial", weights="w").fit(0) for each in (rows, exact)
     )
-    assert_allclose(res.intervals(), expected.intervals())
+    assert_allclose(res.effects(), expected.effects())

@@ -151,7 +151,7 @@ def test_a_loaded_fit_plots_and_says_what_needs_the_data(file):
             )
             pictures.append(pixels.getvalue())
         assert pictures[0] == pictures[1]
-    for name in ("fittedvalues", "resid", "model", "folds", "predict", "intervals", "refit", "plot_fit"):
+    for name in ("fittedvalues", "resid", "model", "folds", "predict", "effects", "refit", "plot_fit"):
         with pytest.raises(ValueError, match="needs the training data"):
             getattr(loaded, name)()
     with pytest.raises(ValueError, match="not on the grid"):

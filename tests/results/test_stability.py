@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import penreg
-from penreg.inference.halves import bound, halves
+from penreg.inference.stability import bound, halves
 
 QUICK = {"n_lambdas": 1, "cv": None, "n_jobs": 1}
 

@@ -145,7 +145,6 @@ def test_later_questions_are_answered_from_the_partitions():
     found, expected = both("visits ~ a + b + c", family="poisson", fit=fit, edges=[0, 0, 300, 600])
     assert_allclose(found.at(0.1).params, expected.at(0.1).params, atol=1e-8)
     assert_allclose(found.mfdr(), expected.mfdr(), atol=1e-7)
-    assert_allclose(found.intervals(), expected.intervals(), atol=1e-7)
     assert expected.n_passes is None
 
 

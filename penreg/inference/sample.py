@@ -1,0 +1,241 @@
+"""The rows that effects are estimated from, and the loss's derivatives on them.
+
+The intercept and any absorbed factors are profiled out. Columns are held transposed: an array of them has a
+row for each.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from penreg.families.base import Family
+from penreg.families.survival import LEAST_LOG_RISK
+from penreg.matrices import DenseTile, Matrix, Sparse, SparseTile, Tile
+from penreg.solver.absorption import Absorption
+from penreg.solver.objective import RowLoss
+from penreg.solver.problem import Problem
+from penreg.solver.sample import Sample
+
+Remove = Callable[[np.ndarray, np.ndarray], np.ndarray]
+
+DEPENDENT = 1e-10  # a direction with under this share of its columns' curvature is spanned by the others
+
+
+def whiten(correlations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The combinations of some columns that are orthonormal, and those that are zero. Each is a column."""
+    values, vectors = np.linalg.eigh(correlations) if len(correlations) != 1 else (correlations[0], np.eye(1))
+    kept = values > DEPENDENT
+    return vectors[:, kept] / np.sqrt(values[kept]), vectors[:, ~kept]
+
+
+class Curvature:
+    """For a loss that is a sum over rows."""
+
+    def __init__(self, family: Family, target: Any, eta: np.ndarray, remove: Remove) -> None:
+        """`remove(columns, weights)` gives their residuals from the intercept and the factors."""
+        self.family, self.target, self.eta, self.remove = family, target, eta, remove
+        self.slope, weights = self._derivatives(eta)
+        self.weights = np.maximum(weights, 1e-30 * weights.max() + 1e-300)  # a separated row's underflows
+
+    def _derivatives(self, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        slope, weights = self.family.derivatives(self.target, eta[None, None].copy(), True)
+        return slope[0, 0], weights[0, 0]
+
+    @cached_property
+    def dispersion(self) -> float:
+        """The variance of a column's score over its curvature, if the column is unrelated to either."""
+        return float(self.slope @ self.slope / self.weights.sum())
+
+    def centre(self, columns: np.ndarray) -> np.ndarray:
+        """The other methods take columns that have been through this."""
+        return self.remove(columns, self.weights)
+
+    def times(self, columns: np.ndarray) -> np.ndarray:
+        """The products with the Hessian in eta."""
+        return columns * self.weights
+
+    def scores(self, columns: np.ndarray) -> np.ndarray:
+        """Each row's part of each column's score."""
+        return columns * -self.slope
+
+    def log_det_slope(self, basis: np.ndarray, leverage: np.ndarray) -> np.ndarray:
+        """The slope in eta of the Hessian's log determinant. `basis` is orthonormal under the Hessian."""
+        above, below = (self._derivatives(self.eta + step)[1] for step in (1e-4, -1e-4))
+        return leverage * (above - below) / (2e-4 * self.weights)
+
+
+class RiskCurvature(Curvature):
+    """For a partial likelihood. A row's weight is its expected events, and its risk sets centre it."""
+
+    def _derivatives(self, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        sets = self.target
+        self.risks = np.exp(np.maximum(eta - eta.max(), LEAST_LOG_RISK))
+        self.totals = sets.denominators(self.risks[None])[0]
+        expected = self._expected(np.ones((1, len(self.totals))))[0]
+        return expected - sets.weights * sets.event, expected
+
+    def _means(self, columns: np.ndarray) -> np.ndarray:
+        """In each risk set, weighted by the risks."""
+        return self.target.denominators(columns * self.risks) / self.totals
+
+    def _expected(self, values: np.ndarray) -> np.ndarray:
+        """For each row, the sum over risk sets of `values` times the events expected of it there."""
+        sets = self.target
+        return sets.to_rows(values * (sets.masses / self.totals)) * (self.risks * sets.weights)
+
+    def centre(self, columns: np.ndarray) -> np.ndarray:
+        return columns
+
+    def times(self, columns: np.ndarray) -> np.ndarray:
+        return columns * self.weights - self._expected(self._means(columns))
+
+    def scores(self, columns: np.ndarray) -> np.ndarray:
+        """The score residuals of Lin and Wei (1989). Under Efron's rule, tied events share a mean."""
+        sets, means = self.target, self._means(columns)
+        by_time = np.add.reduceat(means, sets.ends[:-1], axis=1) / np.diff(sets.ends)
+        observed = (columns - by_time[:, sets.exit - 1]) * (sets.weights * sets.event)
+        return observed - columns * self.weights + self._expected(means)
+
+    def log_det_slope(self, basis: np.ndarray, leverage: np.ndarray) -> np.ndarray:
+        means = self._means(basis)
+        return (
+            self.times(np.square(basis).sum(axis=0)[None])[0]
+            - 2 * (basis * self._expected(means)).sum(axis=0)
+            + 2 * self._expected(np.square(means).sum(axis=0)[None])[0]
+        )
+
+
+class EstimationSample:
+    """Columns are numbered from 0, without the intercept. `clusters` has a code for each row.
+
+    `df` is the number of rows less the rank of the intercept, strata or absorbed factors, and `null` is the
+    curvature at the model that has only those.
+    """
+
+    def __init__(self, sample: Sample, problem: Problem, clusters: np.ndarray | None) -> None:
+        self.family, self.absorbs = sample.family, sample.absorbed is not None
+        sample, matrix, rows = _informative(sample)
+        clusters = None if clusters is None else _renumbered(clusters[rows])
+        self.sample, self.clusters, self.n, self.p = sample, clusters, sample.shape[0], sample.width - 1
+        loss = RowLoss(
+            replace(sample, matrix=matrix), Problem(problem.penalty, problem.intercept, problem.centred)
+        )
+        self.scale = loss.basis.scale[1:]
+        scaling = np.arange(1, self.p + 1), loss.basis.centre[1:], self.scale
+        self.tile: Tile = (
+            matrix.sparse_tile(*scaling)
+            if isinstance(matrix, Sparse)
+            else DenseTile(matrix.tile(slice(0, self.n), *scaling))
+        )
+        factors = np.ones(self.p) if problem.factors is None else problem.factors
+        self.kept_out = np.isinf(factors)
+        self.nested = self._nested_indicators() & ~self.kept_out
+        self.forced = np.flatnonzero((factors == 0) | self.nested)  # the columns that are always controls
+        # What is profiled out, as codes by row, the factor of most levels first. An intercept has one level.
+        codes = [np.zeros(self.n) if sample.strata is None else sample.strata] * problem.centred
+        self.factors = sorted(
+            map(_renumbered, sample.absorbed.codes.T if sample.absorbed else codes), key=np.max
+        )[::-1]
+        levels = (
+            sample.absorbed.rank() + 1 if sample.absorbed else sum(each.max() + 1 for each in self.factors)
+        )
+        self.df, self.events = self.n - int(levels), count_events(sample)
+        offset = np.zeros(self.n) if sample.offset is None else sample.offset
+        self.null = self.curvature(offset + (loss.origin + loss.start)[0])
+
+    def _nested_indicators(self) -> np.ndarray:
+        """A mask of the indicators of a factor whose levels each lie within one cluster.
+
+        They are fixed effects. No lasso would select them, since one cluster's shock could explain each.
+        """
+        if self.clusters is None:
+            return np.zeros(self.p, dtype=bool)
+        matrix, raw = self.sample.matrix, (np.arange(1, self.p + 1), np.zeros(self.p), np.ones(self.p))
+        values = (
+            matrix.sparse_tile(*raw).stored
+            if isinstance(matrix, Sparse)
+            else matrix.tile(slice(0, self.n), *raw)
+        )
+        ones = sp.csr_array(values == 1, dtype=float)
+        binary = (values != 0).sum(axis=1) == ones.sum(axis=1)
+        nested = binary & (((ones @ self.members.T) > 0).sum(axis=1) == 1)
+        # Rare features also fall within one cluster, but unlike levels they do not partition the rows.
+        return nested & (np.mean(nested @ ones == 1) >= 0.5)
+
+    def curvature(self, eta: np.ndarray) -> Curvature:
+        kind = RiskCurvature if self.family.survival else Curvature
+        return kind(self.family, self.sample.target, eta, self._remove)
+
+    def _remove(self, columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        if absorbed := self.sample.absorbed:
+            return np.reshape([absorbed.residuals(each, weights) for each in columns], columns.shape)
+        return columns - (columns @ weights / weights.sum())[:, None] if self.factors else columns
+
+    def deviance(self, eta: np.ndarray) -> float:
+        return float(self.family.deviance(self.sample.target, eta[None, None].copy())[0])
+
+    def take(self, columns: np.ndarray | slice) -> np.ndarray:
+        if isinstance(self.tile, SparseTile):
+            return SparseTile(self.tile.stored[columns], self.tile.centre[columns]).dense()
+        return self.tile.values[columns]
+
+    @cached_property
+    def means(self) -> np.ndarray:
+        """Of the columns, in the data's units."""
+        sample = self.sample
+        weights = np.ones(self.n) if sample.weights is None else sample.weights
+        return sample.matrix.column_sums(weights, np.zeros(self.p + 1))[0, 1:] / sample.weight
+
+    @cached_property
+    def members(self) -> sp.csr_array:
+        """Clusters by rows."""
+        return sp.csr_array((np.ones(self.n), (self.clusters, np.arange(self.n))))
+
+    @cached_property
+    def cells(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For each factor crossed with the clusters: each row's cell, and each cell's cluster."""
+        count = self.members.shape[0]
+        found = (np.unique(codes * count + self.clusters, return_inverse=True) for codes in self.factors)
+        return [(cells, keys % count) for keys, cells in found]
+
+    def by_cluster(self, values: np.ndarray) -> np.ndarray:
+        """Sums over the last axis. Without clusters, each row is its own."""
+        return values if self.clusters is None else (self.members @ values.T).T
+
+
+def _informative(sample: Sample) -> tuple[Sample, Matrix, np.ndarray]:
+    """The rows that bear on the coefficients, their columns less any absorbed factors, and their positions.
+
+    The others are in no risk set, alone in an absorbed level, or in one whose responses are all at a bound.
+    """
+    rows = np.arange(sample.shape[0])
+    if sample.absorbed is None:
+        kept = sample.family.informative(sample.target)
+        if kept is not None and kept.any() and not kept.all():
+            sample, rows = sample.subset(rows[kept]), rows[kept]
+        return sample, sample.matrix, rows
+    while True:
+        assert sample.absorbed is not None
+        if (kept := (sample.absorbed.sums()[sample.absorbed.codes] > 1).all(axis=1)).all():
+            absorption = Absorption(sample)
+            if (kept := absorption.finite).all():
+                return sample, absorption.within.matrix, rows
+        if not kept.any():
+            raise ValueError("The absorbed factors fit every row exactly, so no effect can be estimated.")
+        sample, rows = sample.subset(np.flatnonzero(kept)), rows[kept]
+
+
+def count_events(sample: Sample) -> int:
+    """The rows that limit the size of a model: events, the rarer class, positive counts, or else all."""
+    kinds = sample.family.fold_strata(sample.y)
+    return min(int(np.count_nonzero(each)) or len(kinds) for each in (kinds, kinds != 2))
+
+
+def _renumbered(codes: np.ndarray) -> np.ndarray:
+    return np.unique(codes, return_inverse=True)[1]

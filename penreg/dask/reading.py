@@ -118,7 +118,7 @@ class TableReader:
             check_weights(rows.weights, rows.index, whole_data=False)
         return rows
 
-    def learn(self, formula: Formula, empty: Chunk, total: SumOverChunks) -> Reader:
+    def learn(self, formula: Formula, exposure: bool, empty: Chunk, total: SumOverChunks) -> Reader:
         """Plain numbers take no pass, and all else takes one unless a transform's result is learned from."""
         learned: dict[object, tuple[Expression, ValueSummary]] = {}
         pending: dict[object, tuple[Expression, list[ColumnSummary]]] = {}
@@ -129,7 +129,9 @@ class TableReader:
             else:
                 pending[_key(expression)] = expression, []
         while pending:
-            sums, results = total(partial(self._summarize, list(pending.values())))
+            sums, results = total(
+                partial(self._summarize, formula.offsets if exposure else None, list(pending.values()))
+            )
             sums.check()
             if results is None:
                 raise ValueError(NO_ROWS)
@@ -147,8 +149,12 @@ class TableReader:
         )
         return partial(self._observe, recipe)
 
-    def _summarize(self, pending: list[tuple[Expression, list[ColumnSummary]]], chunk: Chunk, _: int) -> Any:
+    def _summarize(
+        self, exposures: Any, pending: list[tuple[Expression, list[ColumnSummary]]], chunk: Chunk, _: int
+    ) -> Any:
         rows = self.rows(chunk)
+        if exposures is not None and len(rows):
+            rows.count_exposure(exposures)
         sums = ColumnSums.of(rows.raw, rows.table, rows.kept)
         return sums, tuple(_learn(*each, rows.columns, rows) for each in pending) if len(rows) else None
 
@@ -188,7 +194,7 @@ def _learn(
     if rows is not None:
         rows.checked(expression, values)
     learned.check_rowwise()
-    return _Learned(learned, ValueSummary.of(values, None if rows is None else rows.weights))
+    return _Learned(learned, ValueSummary.of(values, None if rows is None else rows.share_weights))
 
 
 def _nests_transforms(expression: Expression) -> bool:

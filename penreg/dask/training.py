@@ -15,6 +15,7 @@ from penreg.dask.reading import NO_ROWS, ArrayReader, Chunk, Reader, SumOverChun
 from penreg.dask.rows import Encoder, Part, PartitionedRows
 from penreg.design import Table
 from penreg.families.base import Family
+from penreg.families.exposure import offset_is_exposure
 from penreg.fitting.cv.folds import Splitting
 from penreg.fitting.cv.scores import SCORES
 from penreg.solver.sample import Rows
@@ -71,7 +72,11 @@ class Partitioned(Training):
             )
         reader, parsed = TableReader.parse(formula, data._meta, environment, options)
         vectors = {name: values for name, values in _given(options).items() if name not in reader.named}
-        return cls(Partitions(data, vectors, reader.columns), partial(reader.learn, parsed), family)
+        return cls(
+            Partitions(data, vectors, reader.columns),
+            partial(reader.learn, parsed, offset_is_exposure(family)),
+            family,
+        )
 
     @classmethod
     def from_arrays(

@@ -12,7 +12,7 @@ from penreg.formula.expression import Expression
 from penreg.formula.transforms import ColumnSummary
 from penreg.messages import shown
 from penreg.tables.arguments import check_finite, finite_numbers, read_vectors
-from penreg.tables.columns import Column
+from penreg.tables.columns import Column, numbers_of
 from penreg.tables.lags import Lag, read_lagged
 from penreg.tables.missing import Fill, check_none_empty, complete_rows, missing_in
 from penreg.tables.table import Table
@@ -84,7 +84,7 @@ class ModelFrame:
             option: finite_numbers(named.get(option, option), each, self.index)
             for option, each in given.items()
         }
-        self.weights = self.options.get("weights")
+        self.weights = self.share_weights = self.options.get("weights")
         self._unfilled = {name: self.columns[name] for name in self.imputed}
         self.fills: Mapping[str, Fill] = {}
         self._computed: dict[str, Column] = {}
@@ -119,7 +119,17 @@ class ModelFrame:
         part.columns = {name: self._unfilled.get(name, self.columns[name]).take(known) for name in names}
         part.index, part.imputed, part._computed = self.index[known], {}, {}
         part.weights = None if self.weights is None else self.weights[known]
+        part.share_weights = None if self.share_weights is None else self.share_weights[known]
         return part, known
+
+    def count_exposure(self, offsets: Iterable[Expression]) -> None:
+        """Multiply the `share_weights`, which give each level its share, by the exponential of the offset."""
+        parts = [numbers_of(each.label, self.value(self.learn(each))) for each in offsets]
+        parts += [self.options["offset"]] if "offset" in self.options else []
+        if parts and all(each.ndim == 1 for each in parts):  # anything else is refused as an offset
+            self.share_weights = np.exp(sum(parts), dtype=float) * (
+                1.0 if self.weights is None else self.weights
+            )
 
     def learn(self, expression: Expression) -> Expression:
         """Return the expression with its state fixed by these rows."""

@@ -163,11 +163,13 @@ def from_formula(
     missing: str = "drop",
     coding: str = "treatment",
     intercept_absorbed: bool = False,
+    exposure: bool = False,
 ) -> Observations:
     """Build the response and the design matrix of a formula.
 
     `environment` is from `capture`. With `intercept_absorbed`, which a ``Surv`` response implies, factors
-    are coded as if there were an intercept, but there is none. The other options are those of `Model`.
+    are coded as if there were an intercept, but there is none. With `exposure`, an offset is the logarithm of
+    one, and the shares of levels count it. The other options are those of `Model`.
     """
     check_missing_option(missing)
     checks.choice("coding", coding, CODINGS)
@@ -185,6 +187,8 @@ def from_formula(
         if missing == "impute":
             frame.impute(frame.learn_fills(name for each in parsed.predictors for name in each.columns))
         needs_offset = offset is not None and "offset" not in named
+        if exposure:
+            frame.count_exposure(parsed.offsets)
         learn = partial(_learn, frame=frame)
         recipe = learn_recipe(parsed, learn, named, needs_offset, coding, frame, intercept_absorbed)
         return recipe.observe(frame)
@@ -200,10 +204,10 @@ def _learn(expression: Expression, frame: ModelFrame) -> tuple[Expression, Value
         if not len(rows):
             raise ValueError(f"{expression.label} lacks a value in every row. Give each column its own term.")
     learned = rows.learn(expression)
-    summary = ValueSummary.of(rows.value(learned), rows.weights)
+    summary = ValueSummary.of(rows.value(learned), rows.share_weights)
     if known is None:
         return learned, summary
-    weights = ~known if frame.weights is None else frame.weights[~known]
+    weights = ~known if frame.share_weights is None else frame.share_weights[~known]
     return learned, replace(summary, missing_weight=float(weights.sum()))
 
 

@@ -319,7 +319,7 @@ class Factor(Variable):
     """Levels become indicators, less that of the `reference` where the coding is reduced.
 
     With no `reference` it is never reduced. `contrasts` gives another full and reduced coding. `shares` are
-    the levels' parts of the training weight, which a design saved by release 1.0.0 lacks.
+    the levels' parts of the training weight, times any exposure; a design saved by release 1.0.0 lacks them.
     """
 
     levels: tuple[Level, ...]

@@ -257,12 +257,14 @@ class Components(DesignTerms):
     """`all` has the variables in the design's order, and then the interactions.
 
     `means` must be set before anything is evaluated: the training means of all predictors but factors.
+    With `by_exposure`, these and all other averages weigh each row by its exposure too.
     """
 
     means: np.ndarray
 
-    def __init__(self, design: Design) -> None:
+    def __init__(self, design: Design, by_exposure: bool) -> None:
         super().__init__(design)
+        self.by_exposure = by_exposure
         self._by_variables: dict[frozenset[str], Component] = {}
         for number, term in enumerate(self.layout):
             if len(term.variables) > MOST_IN_TERM:
@@ -307,11 +309,12 @@ class Components(DesignTerms):
     def single_columns(self) -> dict[Component, int]:
         """The components that are one column of the design times its coefficient, with that column.
 
-        Their deviations follow from the columns' spreads, unless those are within absorbed factors.
+        Their deviations follow from the columns' spreads, unless those are within absorbed factors, or
+        ignore an exposure.
         """
         return {
             each: int(self.starts[term])
-            for each in ([] if self.design.absorbed else self.all)
+            for each in ([] if self.design.absorbed or self.by_exposure else self.all)
             for term in each.terms
             if len(each.terms) == 1 == len(self.layout[term].variables)
             and self.starts[term + 1] - self.starts[term] == 1

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from penreg.dask.partitions import is_dask
 from penreg.design import Fused
 from penreg.explain.components import Component, Inputs
 from penreg.explain.training_summary import MOST_CELLS, Axis, Cells
@@ -205,10 +204,6 @@ MOST_EXPLAINED = 500_000_000  # numbers
 
 
 def explain(view: View, data: Any, offset: Any, unseen: str) -> pd.DataFrame:
-    if is_dask(data):
-        raise ValueError(
-            "explain() takes rows in memory. For Dask data, use data.map_partitions(res.explain)."
-        )
     about, rows, effects = view.about, view.coded_rows(data, offset, None, unseen), Decomposition(view)
     listed = list(effects.deviations)
     names = ["Baseline", *(each.name for each in listed), *["Offset"] * (rows.offset is not None)]

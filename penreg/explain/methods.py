@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from penreg.dask.mapping import by_partition
 from penreg.explain import effects
 from penreg.explain.effects import Decomposition
 from penreg.results.quiet import quiet
@@ -22,7 +24,8 @@ class ExplainMethods(PathResults):
         Parameters
         ----------
         data : table or array, optional
-            New rows; by default the training rows. An incomplete row gives NaN.
+            New rows; by default the training rows. An incomplete row gives NaN. A Dask DataFrame gives
+            another, which is lazy.
         offset, unseen : optional
             As in `predict`.
 
@@ -40,7 +43,9 @@ class ExplainMethods(PathResults):
         >>> res.explain({"petal_length": [1.5, 5.0]}).round(2).to_dict("list")
         {'Baseline': [5.84, 5.84], 'petal_length': [-0.8, 0.44]}
         """
-        return effects.explain(self._view, data, offset, unseen)
+        return by_partition(
+            partial(effects.explain, self._view), self._view.about.design, data, offset, unseen
+        )
 
     def term_table(self, name: str) -> pd.DataFrame:
         """One variable's effect at every level, or along a grid: a rating table.
@@ -54,7 +59,8 @@ class ExplainMethods(PathResults):
         -------
         DataFrame
             By level or value: `effect`, as in `explain`; under a log or logit link its exponential, `ratio`;
-            and `share`, the part of the training weight that is at, or nearest to, that row.
+            and `share`, the part of the training weight, times any exposure, that is at or nearest to
+            that row.
 
         Examples
         --------

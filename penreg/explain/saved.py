@@ -13,7 +13,7 @@ import scipy.sparse as sp
 from penreg.design import Design, Factor, read_levels
 from penreg.explain.components import Component, Components
 from penreg.explain.effects import Decomposition
-from penreg.explain.training_summary import Axis, Cells, TrainingSummary
+from penreg.explain.training_summary import Axis, Cells, TrainingSummary, axis_kind
 from penreg.results.io.archive import Archive
 from penreg.results.view import View
 
@@ -39,6 +39,7 @@ def write(view: View) -> tuple[dict[str, Any] | None, dict[str, np.ndarray]]:
     points = [axis.points for cells in tables.values() for axis in cells.axes if axis.points is not None]
     entry = {
         "kinds": kinds,
+        "by_exposure": components.by_exposure,
         "moments": [each.name for each in moments],
         "tables": {each.name: [_axis_record(axis) for axis in cells.axes] for each, cells in tables.items()},
     }
@@ -101,7 +102,7 @@ class SavedSummary(TrainingSummary):
 
     @cached_property
     def components(self) -> Components:
-        components = Components(self.design)
+        components = Components(self.design, self._file.document["explanations"].get("by_exposure") is True)
         factors = (each for each in components.predictors if isinstance(each, Factor))
         self._file.require(all(each.shares is not None for each in factors), "a factor has no shares")
         components.means = self._file.array("explanations/means", "f", components.mean_starts[-1])
@@ -130,7 +131,7 @@ class SavedSummary(TrainingSummary):
                     levels = None if levels is None and count else read_levels(levels)
                     flags = (bool(record[key]) for key in ("missing", "all_values", "ordered"))
                     axes.append(
-                        Axis(variable, kinds.get(variable, "number"), levels, own, record["factor"], *flags)
+                        Axis(variable, axis_kind(kinds, variable), levels, own, record["factor"], *flags)
                     )
                 size = math.prod(shape := [len(axis) for axis in axes])
                 cells[named[name]], shares = Cells(tuple(axes), shares[:size].reshape(shape)), shares[size:]

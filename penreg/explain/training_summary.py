@@ -21,6 +21,7 @@ from penreg.design.curves import Curve
 from penreg.design.formula_design import FormulaDesign
 from penreg.design.variables import MISSING_LEVEL, Factor, LevelCodes, MissingIndicator
 from penreg.explain.components import Component, Components, Inputs, own_column
+from penreg.families.exposure import offset_is_exposure
 from penreg.tables import times
 from penreg.tables.columns import Column, Level, level_order
 from penreg.tables.lags import read_lagged
@@ -31,24 +32,57 @@ GRID_POINTS = (21, 11, 5)  # for one variable, for two, and for more
 MOST_WHOLE_NUMBERS = 101  # a variable on its own lists each of so many, such as ages
 MOST_COUNTED = 1000  # distinct numbers; more are thinned to about so many quantiles
 MOST_CELLS = 1_000_000
+MOST_IN_DATABASE = 1600  # columns of a PostgreSQL table
+ROWS_FOR_KIND = 50  # to take ordinary numbers for binary or decimal ones only makes the SQL longer
 _NANOSECONDS = 86_400 * 10**9  # in a day
 
 
 def input_kinds(known: Observations) -> Counter[tuple[str, str]]:
-    """Return the name and kind of each of a formula's inputs that is not a number. Partitions' add up."""
-    assert known.table is not None and isinstance(known.design, FormulaDesign)
-    columns = read_lagged(known.table, known.design.inputs, known.design.lags)[0]
+    """Return the name and kind of each input that is not an ordinary number. Partitions' add up.
+
+    A kind is "number", "bool", "text", "duration" or "date". A second word gives a date's time zone, or what
+    SQL must allow for in a database's column: text that is "padded" with spaces, or numbers that are all
+    "binary" (0 or 1), all short enough to be a single-precision "decimal", or an "integer" past 2^53.
+    """
+    if isinstance(known.design, FormulaDesign):
+        assert known.table is not None
+        columns = read_lagged(known.table, known.design.inputs, known.design.lags)[0]
+    else:
+        names = known.design.variables if len(known.design.variables) <= MOST_IN_DATABASE else []
+        first = known.exog[:ROWS_FOR_KIND, : len(names)]
+        first = first if isinstance(first, np.ndarray) else first.toarray()
+        columns = {name: Column("number", values) for name, values in zip(names, first.T, strict=True)}
     return Counter((name, kind) for name, each in columns.items() if (kind := _kind(each)) != "number")
 
 
 def _kind(column: Column) -> str:
-    """Return "number", "bool", "text", "duration", or "date" and then any time zone."""
-    if column.kind in ("number", "bool"):
-        return column.kind
+    if column.kind == "number":
+        return _kind_of_numbers(column.values if column.missing is None else column.values[~column.missing])
+    if column.kind == "bool" or column.labels.dtype.kind == "b":
+        return "bool"
+    if column.labels.dtype.kind in "fiu":
+        return _kind_of_numbers(np.asarray(column.labels))
     if not times.is_time(column.labels):
-        return {"b": "bool", **dict.fromkeys("fiu", "number")}.get(column.labels.dtype.kind, "text")
+        return "text padded" if any(str(label).endswith(" ") for label in column.labels) else "text"
     first = times.as_pandas(column.labels[0])
     return "duration" if times.is_duration(first) else f"date {first.tz or ''}".strip()
+
+
+def _kind_of_numbers(values: np.ndarray) -> str:
+    if ((values == 0) | (values == 1)).all():
+        return "number binary"
+    if values.dtype.kind != "f":
+        return "number integer" if max(int(values.max()), -int(values.min())) >= 2**53 else "number"
+    with np.errstate(over="ignore"):
+        inexact = values[values.astype(np.float32) != values][:ROWS_FOR_KIND]
+        is_short = len(inexact) and (inexact.astype(np.float32).astype(str).astype(float) == inexact).all()
+    return "number decimal" if is_short else "number"
+
+
+def axis_kind(kinds: Mapping[str, str], name: str) -> str:
+    """Return a variable's kind, less what only SQL needs."""
+    kind = kinds.get(name, "number")
+    return kind if kind.startswith("date") else kind.partition(" ")[0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -210,7 +244,7 @@ def axes_of(components: Components, component: Component, kinds: Mapping[str, st
             and not isinstance(each, MissingIndicator)
         }
         factors = {position: each for position, each in users.items() if isinstance(each, Factor)}
-        axis = Axis(name, kinds.get(name, "number"))
+        axis = Axis(name, axis_kind(kinds, name))
         lone = [each for each in factors.values() if own_column(each)]
         crossed = any(each.expression.code.startswith("interaction(") for each in factors.values())
         if lone or crossed or axis.kind in ("text", "bool"):
@@ -293,17 +327,19 @@ class TrainingSummary:
 
     @cached_property
     def components(self) -> Components:
-        components = Components(self.design)
+        design, training = self.design, self.training
+        has_offset = design.needs_offset or (
+            isinstance(design, FormulaDesign) and bool(design.offsets or design.offset_column)
+        )
+        components = Components(design, bool(has_offset and training and offset_is_exposure(training.family)))
         weight, sums = self._total(components, _sums)
         components.means = sums / weight
         return components
 
     @cached_property
     def kinds(self) -> dict[str, str]:
-        """The kind of each column of the data that is not a number. A design does not record them."""
-        if self.training is None or self.design.formula is None:
-            return {}
-        return dict(self._over_rows(input_kinds).keys())
+        """The `input_kinds`, which a design does not record. If partitions differ, the last sorted wins."""
+        return {} if self.training is None else dict(sorted(self._over_rows(input_kinds)))
 
     def moments(self, lambdas: np.ndarray, coefs: sp.csr_array) -> dict[Component, np.ndarray]:
         """Each selected component's mean and SD, as fits by 2 by outputs. Single columns need neither.
@@ -367,6 +403,8 @@ def _key(axis: Axis) -> tuple[Any, ...]:
 def _visit(components: Components, visit: Visit, known: Observations) -> Any:
     weights = np.ones(len(known.index)) if known.weights is None else known.weights
     with np.errstate(all="ignore"):
+        if components.by_exposure and known.offset is not None:
+            weights = weights * np.exp(known.offset)
         return visit(Inputs.of_training(components, known), weights)
 
 

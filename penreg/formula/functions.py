@@ -234,13 +234,67 @@ def _extreme(pick: Any, *values: Any, na_rm: bool = False) -> float:
     return float(pick([pick(_summarized(x, na_rm)) for x in values]))
 
 
-_ELEMENTWISE = """
-    abs absolute add arccos arccosh arcsin arcsinh arctan arctan2 arctanh cbrt ceil clip cos cosh deg2rad
-    divide exp exp2 expm1 fabs floor floor_divide fmax fmin heaviside hypot log log10 log1p log2 logaddexp
-    logical_and logical_not logical_or maximum minimum mod multiply negative power rad2deg reciprocal
-    remainder rint round sign sin sinh sqrt square subtract tan tanh trunc where
-"""
-_UNPREFIXED = "abs cos cosh exp expm1 floor log10 log1p log2 sign sin sinh sqrt tan tanh trunc"
+# The functions that take one number, or two, from each row: their names, NumPy's function, and their SQL.
+# The SQL is written as a term in x and y. A name in capitals is the database's own function, and CASE takes
+# conditions and values in turn. It must give NULL, and no error, where the function is undefined.
+_ELEMENTWISE: list[tuple[str, Any, str]] = [
+    ("np.add", np.add, "x + y"),
+    ("np.subtract", np.subtract, "x - y"),
+    ("np.multiply", np.multiply, "x * y"),
+    ("np.divide", np.divide, "x / y"),
+    ("np.floor_divide", np.floor_divide, "x // y"),
+    ("np.mod np.remainder", np.remainder, "x % y"),
+    ("np.negative", np.negative, "-x"),
+    ("np.reciprocal", np.reciprocal, "1 / x"),
+    ("np.power", np.power, "x ** y"),
+    ("np.square", np.square, "x * x"),
+    ("sqrt np.sqrt", np.sqrt, "CASE(x >= 0, SQRT(x))"),
+    ("np.cbrt", np.cbrt, "sign(x) * POWER(ABS(x), 1 / 3)"),
+    ("np.hypot", np.hypot, "SQRT(x * x + y * y)"),
+    ("abs np.abs np.absolute", np.abs, "ABS(x)"),
+    ("np.fabs", np.fabs, "ABS(x)"),
+    ("sign np.sign", np.sign, "DOUBLE(SIGN(x))"),
+    ("np.heaviside", np.heaviside, "CASE(x == 0, y, x > 0, 1, x < 0, 0)"),
+    ("floor np.floor", np.floor, "FLOOR(x)"),
+    ("ceiling np.ceil", np.ceil, "CEILING(x)"),
+    ("trunc np.trunc", np.trunc, "sign(x) * FLOOR(ABS(x))"),
+    ("as_integer", lambda x: np.trunc(_numbers(x)), "trunc(x)"),
+    ("np.rint", np.rint, "round(x)"),
+    ("np.maximum", np.maximum, "pmax(x, y)"),
+    ("np.minimum", np.minimum, "pmin(x, y)"),
+    ("np.fmax", np.fmax, "pmax(x, y, na_rm=True)"),
+    ("np.fmin", np.fmin, "pmin(x, y, na_rm=True)"),
+    ("exp np.exp", np.exp, "CASE(x < -745, 0, x > 709.78, np.inf, EXP(x))"),  # or PostgreSQL raises an error
+    ("np.exp2", np.exp2, "POWER(2, x)"),
+    ("expm1 np.expm1", np.expm1, "CASE(ABS(x) < 1e-5, x * (1 + x * (0.5 + x / 6)), exp(x) - 1)"),
+    ("np.log", np.log, "CASE(x > 0, LN(x), x == 0, -np.inf)"),
+    ("log2 np.log2", np.log2, "np.log(x) / np.log(2)"),
+    ("log10 np.log10", np.log10, "CASE(x > 0, LOG10(x), x == 0, -np.inf)"),
+    ("log1p np.log1p", np.log1p, "CASE(ABS(x) < 1e-5, x * (1 - x * (0.5 - x / 3)), np.log(1 + x))"),
+    ("np.logaddexp", np.logaddexp, "pmax(x, y) + log1p(exp(-ABS(x - y)))"),
+    ("plogis", partial(_special, "expit"), "1 / (1 + exp(-x))"),
+    ("qlogis", partial(_special, "logit"), "np.log(x / (1 - x))"),
+    ("sin np.sin", np.sin, "SIN(x)"),
+    ("cos np.cos", np.cos, "COS(x)"),
+    ("tan np.tan", np.tan, "TAN(x)"),
+    ("asin np.arcsin", np.arcsin, "CASE(ABS(x) <= 1, ASIN(x))"),
+    ("acos np.arccos", np.arccos, "CASE(ABS(x) <= 1, ACOS(x))"),
+    ("atan np.arctan", np.arctan, "ATAN(x)"),
+    ("np.arctan2", np.arctan2, "ATAN2(x, y)"),
+    ("sinh np.sinh", np.sinh, "SINH(x)"),
+    ("cosh np.cosh", np.cosh, "COSH(x)"),
+    ("tanh np.tanh", np.tanh, "TANH(x)"),
+    ("asinh np.arcsinh", np.arcsinh, "ASINH(x)"),
+    ("acosh np.arccosh", np.arccosh, "CASE(x >= 1, ACOSH(x))"),
+    ("atanh np.arctanh", np.arctanh, "CASE(ABS(x) < 1, ATANH(x))"),
+    ("np.deg2rad", np.deg2rad, "x * (pi / 180)"),
+    ("np.rad2deg", np.rad2deg, "x * (180 / pi)"),
+    ("np.logical_and", np.logical_and, "x and y"),
+    ("np.logical_or", np.logical_or, "x or y"),
+    ("np.logical_not", np.logical_not, "not x"),
+    ("xor", lambda x, y: truth(x) ^ truth(y), "(not x) != (not y)"),
+]
+IN_SQL = {function: sql for _, function, sql in _ELEMENTWISE}
 _CONTRASTS = ("Treatment", "Sum", "Helmert", "Diff", "Poly")
 
 # Each is replaced by its value as soon as the training rows give that.
@@ -254,9 +308,8 @@ _SUMMARIES: dict[str, Any] = {
 }
 
 BUILT_IN: dict[str, Any] = {
-    **{f"np.{name}": getattr(np, name) for name in [*_ELEMENTWISE.split(), "array", "pi", "e", "inf"]},
-    **{name: getattr(np, name) for name in _UNPREFIXED.split()},
-    **{f"a{name}": getattr(np, f"arc{name}") for name in ("cos", "cosh", "sin", "sinh", "tan", "tanh")},
+    **{name: function for names, function, _ in _ELEMENTWISE for name in names.split()},
+    **{f"np.{name}": getattr(np, name) for name in ("array", "clip", "round", "where", "pi", "e", "inf")},
     **{name: getattr(patsy, name) for name in _CONTRASTS},
     **{f"contr.{name.lower()}": getattr(patsy, name) for name in _CONTRASTS if name != "Diff"},
     **TRANSFORMS,
@@ -269,7 +322,6 @@ BUILT_IN: dict[str, Any] = {
     "interaction": levels.interaction,
     "cut": levels.Cut(),
     "numeric": _numbers,
-    "as_integer": lambda x: np.trunc(_numbers(x)),
     "as_date": _date,
     "difftime": _difftime,
     "c": lambda *values: np.hstack(values),
@@ -277,11 +329,7 @@ BUILT_IN: dict[str, Any] = {
     "log": _log,
     "round": _round,
     "signif": _signif,
-    "plogis": partial(_special, "expit"),
-    "qlogis": partial(_special, "logit"),
     "ifelse": _ifelse,
-    "xor": lambda x, y: truth(x) ^ truth(y),
-    "ceiling": np.ceil,
     "pmin": partial(_parallel, np.minimum),
     "pmax": partial(_parallel, np.maximum),
     "pi": np.pi,

@@ -15,6 +15,7 @@ class SqlMethods(PathResults):
         dialect: Literal["duckdb", "sqlite", "postgres"] = "duckdb",
         *,
         which: str = "mean",
+        time: Any = None,
         offset: str | None = None,
         unseen: Unseen = "missing",
         all_columns: bool = True,
@@ -29,6 +30,9 @@ class SqlMethods(PathResults):
         dialect : {"duckdb", "sqlite", "postgres"}, default "duckdb"
         which : {"mean", "linear", "class"}, default "mean"
             As in `predict`.
+        time : float or list of them, optional
+            For a survival fit, give `predict_survival` at this time, or `predict_incidence` for a Fine-Gray
+            fit. A list gives a dict by time.
         offset : str, optional
             The column that replaces the fit's ``offset=`` option. It is needed if that was given as values.
         unseen : {"missing", "raise", "average"}, default "missing"
@@ -50,6 +54,6 @@ class SqlMethods(PathResults):
         >>> round(sqlite3.connect(":memory:").execute(query).fetchone()[0], 2)
         6.28
         """
-        from penreg.sql.prediction import to_sql
+        from penreg.sql.prediction import to_sql  # sqlglot is slow to import
 
-        return to_sql(self._view, dialect, which, offset, unseen, all_columns)
+        return to_sql(self._view, dialect, which, time, offset, unseen, all_columns)

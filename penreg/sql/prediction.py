@@ -1,4 +1,4 @@
-"""The terms of a design, and the rows that it can code, in SQL."""
+"""A fit's predictions in SQL: its linear predictor, the rows that it can code, and the inverse link."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial, reduce
 from itertools import pairwise
-from operator import and_
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,233 +21,30 @@ from penreg.explain.components import DesignTerms, own_column
 from penreg.formula.expression import Expression
 from penreg.results.description import Description
 from penreg.results.prediction.rows import checked_which
+from penreg.results.prediction.survival import check_survival, checked_times
 from penreg.results.view import View
 from penreg.sql.functions import Basis, contract, interpolation, single
-from penreg.sql.syntax import DIALECTS, Dialect, Inexpressible, Sql, case, chain, total
-from penreg.sql.translator import Crossed, Translator, matches
+from penreg.sql.syntax import (
+    DIALECTS,
+    SQLITE_STACK,
+    Dialect,
+    Inexpressible,
+    Sql,
+    case,
+    chain,
+    parser_depth,
+    total,
+)
+from penreg.sql.translator import Crossed, Translator, matches, parts_of
 from penreg.tables import times
-
-
-class TermRefused(ValueError):
-    """A term, which the message names, has no SQL."""
-
-
-class Levels(NamedTuple):
-    """A factor, with its place among the predictors. `missing` holds where it was imputed."""
-
-    factor: Factor
-    position: int
-    value: Sql | Crossed
-    missing: Sql | None
-
-    def has(self, levels: Sequence[Any]) -> Sql:
-        """Whether a row has one of these levels."""
-        # Only a column of text can hold the name of the level for missing values.
-        is_text = (
-            isinstance(self.value, Sql) and self.value.kind == "text" and MISSING_LEVEL in self.factor.levels
-        )
-        own = [level for level in levels if is_text or level != MISSING_LEVEL]
-        if self.missing is None:
-            return matches(self.value, own)
-        if MISSING_LEVEL in levels:
-            return self.missing | matches(self.value, own) if own else self.missing
-        # A function of several columns may have a value although one of them is missing.
-        return (
-            matches(self.value, own) if own_column(self.factor) else ~self.missing & matches(self.value, own)
-        )
-
-
-class LinearPredictor:
-    """`kinds` has the kind of each column that is not a number.
-
-    Make all sums with `of`, and then pass what is computed from them to `guarded`.
-    """
-
-    def __init__(
-        self, terms: DesignTerms, dialect: Dialect, kinds: Mapping[str, str], unseen: str, offset: str | None
-    ) -> None:
-        self.terms, self.dialect, self.kinds, self.unseen = terms, dialect, dict(kinds), unseen
-        design = terms.design
-        formula = design if isinstance(design, FormulaDesign) else None
-        self.lags, self.strata = terms.lags, formula.strata if formula else None
-        if offset is None and formula is not None:
-            offset = formula.offset_column
-        self._offsets = [
-            *([] if offset is None else [Expression.of_column(offset)]),
-            *(formula.offsets if formula else ()),
-        ]
-        required = [*self._offsets, *(each.expression for each in [*design.absorbed, self.strata] if each)]
-        self.fills = {
-            name: fill
-            for name, fill in terms.fills.items()
-            if all(name not in each.columns for each in required)
-        }
-        for each in [*terms.predictors, self.strata]:
-            if isinstance(each, Factor) and (name := own_column(each)):
-                is_period = self.kinds.get(name) == "date" and not times.is_iso_text(each.levels)  # as 2024Q1
-                if is_period or name not in self.kinds:
-                    self.kinds[name] = _kind_of_levels(each.levels)
-        self._read: dict[int, Basis | Levels] = {}
-        self._complete: list[Sql] = []  # conditions for a row to have a prediction
-        self._seen: list[tuple[str, Sql, Sql]] = []  # a factor's label, its first column, and a condition
-        self.offset = total(contract([self._numbers(Numeric(each))], np.ones(1)) for each in self._offsets)
-
-    def of(self, intercept: float, coefs: np.ndarray, offset: bool = True) -> Sql:
-        """Return the sum for one output's coefficients."""
-        addends = [intercept, self.offset if offset else 0.0]
-        for term in self.terms.selected(coefs[:, None]).tolist():
-            for positions, own in self.terms.blocks(term, coefs[:, None]):
-                if own.any():
-                    parts = [self._predictor(position) for position in positions]
-                    order = sorted(range(len(parts)), key=lambda axis: isinstance(parts[axis], Basis))
-                    with _naming(":".join(self.terms.predictors[j].expression.label for j in positions)):
-                        addends.append(
-                            self._product([parts[axis] for axis in order], own[..., 0].transpose(order))
-                        )
-        return self.dialect.of(total(addends)).double()
-
-    def guarded(self, values: Sequence[Sql], all_columns: bool) -> list[Sql]:
-        """Make each value NULL, or an error, on the rows to which `predict` gives none."""
-        for position, predictor in enumerate(self.terms.predictors if all_columns else ()):
-            with suppress(TermRefused):  # what is not selected need not be computed
-                self._predictor(position)
-                continue
-            for name in predictor.expression.columns:
-                if name not in self.fills and name not in self.lags:
-                    self._complete.append(~self.dialect.name_of(name).is_null())
-        if self.strata and all_columns:
-            self._levels(self.strata, -1, "raise" if self.unseen == "raise" else "missing")
-        raising = self.unseen == "raise"
-        tests = [*self._complete, *(test for _, _, test in ([] if raising else self._seen))]
-        tests = list({test.node.this: test for test in map(Sql.written, tests)}.values())
-        errors = [
-            (
-                ~test.call("COALESCE", False),
-                self.dialect.error(f"penreg: {label} has a level that the fit never saw: ", column),
-            )
-            for label, column, test in (self._seen if raising else ())
-        ]
-        found = []
-        for value in values:
-            if errors:
-                value = case([(case(errors, 0).equals(0), value)])
-            found.append(case([(chain(operator.and_, tests), value)]) if tests else value)
-        return found
-
-    def _predictor(self, position: int) -> Basis | Levels:
-        if position not in self._read:
-            each = self.terms.predictors[position]
-            self._read[position] = (
-                self._levels(each, position, self.unseen) if isinstance(each, Factor) else self._numbers(each)
-            )
-        return self._read[position]
-
-    def _column(self, name: str, filled: bool = True) -> Sql:
-        if name in self.lags:
-            raise Inexpressible("rows in SQL have no order. Make the lag a column of the data")
-        value = self.dialect.column(name, self.kinds.get(name, "number"))
-        if not filled or name not in self.fills:
-            return value
-        fill = Translator(self.dialect, self._column, Expression.of_column(name)).scalar(
-            self.fills[name].parsed()
-        )
-        return value.call("COALESCE", fill.cast("TEXT", "text") if value.kind == "text" else fill)
-
-    def _unchecked(self, name: str) -> Sql:
-        """The same values in shorter SQL, for rows that `_inputs_known` has let through."""
-        plain = name not in self.fills and name not in self.kinds and name not in self.lags
-        return self.dialect.name_of(name).double() if plain else self._column(name)
-
-    def _translate(self, expression: Expression, column: Callable[[str], Sql]) -> Translator:
-        if not expression.rowwise:
-            raise Inexpressible("it depends on which other rows are present")
-        return Translator(self.dialect, column, expression)
-
-    def _inputs_known(self, expression: Expression) -> list[Sql]:
-        return [self._column(name).is_known() for name in expression.columns]
-
-    def _numbers(self, predictor: Variable) -> Basis:
-        expression = predictor.expression
-        with _naming(expression.label):
-            if isinstance(predictor, MissingIndicator):
-                return single(self._column(expression.columns[0], filled=False).is_null().number())
-            translator = self._translate(expression, self._unchecked)
-            value = translator.translate()
-            if isinstance(predictor, Curve):
-                basis = interpolation(translator.number(value), predictor.knots, predictor.matrix)
-            else:
-                basis = translator.basis(value)
-            self._complete += self._inputs_known(expression)
-            self._complete += [*translator.needed, *basis.defined] if expression.code else []
-            return basis
-
-    def _levels(self, factor: Factor, position: int, unseen: str) -> Levels:
-        expression = factor.expression
-        with _naming(expression.label):
-            imputed = [name for name in expression.columns if name in self.fills]
-            missing = None
-            if imputed and (not expression.code or expression.names_levels):  # missing is then a level
-                missing = chain(
-                    operator.or_, [self._column(name, filled=False).is_null() for name in imputed]
-                )
-            translator = self._translate(expression, partial(self._column, filled=missing is None))
-            value = translator.translate()
-            value = translator.scalar(value) if isinstance(value, Basis) else value
-            found = Levels(factor, position, value, missing)
-            if unseen != "missing" or not own_column(factor):  # else the test for a seen level is enough
-                parts = value if isinstance(value, tuple) else [value]
-                needed = [*translator.needed, *(each.is_known() for each in parts if not each.may_lack_level)]
-                self._complete += self._inputs_known(expression)
-                self._complete += [test if missing is None else missing | test for test in needed]
-            if unseen != "average":
-                imputed_level = [MISSING_LEVEL] * (missing is not None and MISSING_LEVEL not in factor.levels)
-                seen = found.has([*factor.levels, *imputed_level])
-                self._seen.append((expression.label, self.dialect.name_of(expression.columns[0]), seen))
-            return found
-
-    def _product(self, parts: Sequence[Basis | Levels], coefs: np.ndarray) -> Sql | float:
-        """Factors come first, and each picks what the others are multiplied by."""
-        if not parts or not coefs.any() or not isinstance(first := parts[0], Levels):
-            return contract([each for each in parts if isinstance(each, Basis)], coefs)
-        factor, merged = first.factor, defaultdict(list)
-        for level, own in zip(factor.levels, coefs + 0.0, strict=True):
-            merged[own.tobytes()].append(level)
-        otherwise = np.zeros(coefs.shape[1:])
-        if self.unseen == "average" or (first.missing is not None and MISSING_LEVEL not in factor.levels):
-            otherwise = np.tensordot(self.terms.average_level(first.position), coefs, 1)
-        merged.pop(otherwise.tobytes(), None)
-        branches = [
-            (first.has(levels), self._product(parts[1:], np.frombuffer(own).reshape(otherwise.shape)))
-            for own, levels in merged.items()
-        ]
-        rest = self._product(parts[1:], otherwise)
-        return case(branches, rest) if branches else rest
-
-
-@contextmanager
-def _naming(label: str) -> Iterator[None]:
-    try:
-        yield
-    except Inexpressible as error:
-        raise TermRefused(f"The term {label} cannot be written in SQL: {error}.") from None
-
-
-def _kind_of_levels(levels: Sequence[Any]) -> str:
-    own = [level for level in levels if level != MISSING_LEVEL]
-    if any(isinstance(level, str) for level in own):
-        return "text"
-    if all(isinstance(level, bool) for level in own):
-        return "bool"
-    return (
-        "integer" if all(isinstance(level, int) for level in own) and max(map(abs, own)) > 2**53 else "number"
-    )
-
 
 EXPONENT_LIMIT = 700  # PostgreSQL raises an error where a double would overflow or underflow
 MOST_NUMBERS = 100_000  # coefficients, over all the expressions
 
 
-def to_sql(view: View, dialect: str, which: str, offset: Any, unseen: str, all_columns: bool) -> Any:
+def to_sql(
+    view: View, dialect: str, which: str, time: Any, offset: Any, unseen: str, all_columns: bool
+) -> Any:
     about, coefs = view.about, view.coefs_with_absorbed
     sql = Dialect(checks.choice("dialect", dialect, DIALECTS))
     checks.choice("unseen", unseen, ("raise", "missing", "average"))
@@ -256,9 +52,29 @@ def to_sql(view: View, dialect: str, which: str, offset: Any, unseen: str, all_c
     _check_offset(view, offset)
     _check_size(about, coefs, which)
     linear = LinearPredictor(DesignTerms(about.design), sql, view.training_summary.kinds, unseen, offset)
-    values, labels = _predictions(view, linear, coefs, which)
+    if time is None:
+        values, labels = _predictions(view, linear, coefs, which)
+    else:
+        values, labels = _at_times(view, linear, coefs, which, time)
     texts = [value.text() for value in linear.guarded(values, checks.flag("all_columns", all_columns))]
     return texts[0] if labels is None else dict(zip(labels, texts, strict=True))
+
+
+def _at_times(
+    view: View, linear: LinearPredictor, coefs: np.ndarray, which: str, time: Any
+) -> tuple[list[Sql], Any]:
+    """The chance of survival to each time, or under Fine and Gray's model that of the event by then."""
+    check_survival(view, "time=")
+    if which != "mean":
+        raise ValueError(f"time= gives a chance, and so cannot go with which={which!r}. Leave one out.")
+    if view.about.design.strata_levels is not None and linear.strata is None:
+        raise ValueError("SQL reads the strata from a column. Fit with a formula that has strata(column).")
+    at, eta = checked_times(time), linear.of(coefs[0, 0], coefs[1:, 0]).written()
+    by_stratum = [view.baseline.log_hazard_at(stratum, at) for stratum in range(view.about.n_strata)]
+    log_hazards = np.maximum(by_stratum, -1e300).T.tolist()  # the hazard is 0 before the first event
+    chances = [_exp(-_exp(eta + linear.by_stratum(each))) for each in log_hazards]
+    chances = chances if view.about.cause is None else [1 - each for each in chances]
+    return chances, at.tolist() if np.ndim(time) else None
 
 
 def _predictions(view: View, linear: LinearPredictor, coefs: np.ndarray, which: str) -> tuple[list[Sql], Any]:
@@ -321,7 +137,8 @@ def _first_best(classes: Sequence[Any], matches_or_beats: Callable[..., Sql]) ->
     """The likeliest class; of several, the first."""
     count = len(classes)
     wins = [
-        reduce(and_, [matches_or_beats(k, later) for later in range(k + 1, count)]) for k in range(count - 1)
+        reduce(operator.and_, [matches_or_beats(k, later) for later in range(k + 1, count)])
+        for k in range(count - 1)
     ]
     return case(list(zip(wins, classes, strict=False)), classes[-1])
 
@@ -354,3 +171,267 @@ def _mean(view: View) -> Callable[[Sql], Sql]:
     if family.link not in INVERSE_LINKS:
         raise ValueError(f'The {family.link} link cannot be written in SQL. Use which="linear".')
     return INVERSE_LINKS[family.link]
+
+
+class TermRefused(ValueError):
+    """A term, which the message names, has no SQL."""
+
+
+class Levels(NamedTuple):
+    """A factor, with its place among the predictors. `missing` holds where it was imputed."""
+
+    factor: Factor
+    position: int
+    value: Sql | Crossed
+    missing: Sql | None
+
+    def has(self, levels: Sequence[Any]) -> Sql:
+        """Whether a row has one of these levels."""
+        # Only a column of text can hold the name of the level for missing values.
+        is_text = (
+            isinstance(self.value, Sql) and self.value.kind == "text" and MISSING_LEVEL in self.factor.levels
+        )
+        own = [level for level in levels if is_text or level != MISSING_LEVEL]
+        own += [
+            other for level in own for other in _in_other_precision(level) if other not in self.factor.codes
+        ]
+        if self.missing is None:
+            return matches(self.value, own)
+        if MISSING_LEVEL in levels:
+            return self.missing | matches(self.value, own) if own else self.missing
+        # A function of several columns may have a value although one of them is missing.
+        return (
+            matches(self.value, own) if own_column(self.factor) else ~self.missing & matches(self.value, own)
+        )
+
+
+class LinearPredictor:
+    """`kinds` has the kind of each column that is not a number.
+
+    Make all sums with `of`, and then pass what is computed from them to `guarded`.
+    """
+
+    def __init__(
+        self, terms: DesignTerms, dialect: Dialect, kinds: Mapping[str, str], unseen: str, offset: str | None
+    ) -> None:
+        self.terms, self.dialect, self.kinds, self.unseen = terms, dialect, dict(kinds), unseen
+        design = terms.design
+        formula = design if isinstance(design, FormulaDesign) else None
+        self.lags, self.strata = terms.lags, formula.strata if formula else None
+        if offset is None and formula is not None:
+            offset = formula.offset_column
+        self._offsets = [
+            *([] if offset is None else [Expression.of_column(offset)]),
+            *(formula.offsets if formula else ()),
+        ]
+        required = [*self._offsets, *(each.expression for each in [*design.absorbed, self.strata] if each)]
+        self.fills = {
+            name: fill
+            for name, fill in terms.fills.items()
+            if all(name not in each.columns for each in required)
+        }
+        for each in [*terms.predictors, self.strata]:
+            if isinstance(each, Factor):
+                self._learn_kinds(each)
+        self.deepest = 0, ""  # the term that nests deepest, with its `parser_depth`
+        self._read: dict[int, Basis | Levels] = {}
+        self._complete: list[Sql] = []  # conditions for a row to have a prediction
+        self._seen: list[tuple[str, Sql, Sql]] = []  # a factor's label, its first column, and a condition
+        self.offset = total(contract([self._numbers(Numeric(each))], np.ones(1)) for each in self._offsets)
+
+    def _learn_kinds(self, factor: Factor) -> None:
+        """Levels tell the kinds that an older saved fit lacks, and that a date is a period such as 2024Q1."""
+        columns, levels = factor.expression.columns, [each for each in factor.levels if each != MISSING_LEVEL]
+        if name := own_column(factor):
+            is_period = self.kinds.get(name) == "date" and not times.is_iso_text(factor.levels)
+            if is_period or self.kinds.get(name, "text") == "text":
+                self.kinds[name] = _kind_of_levels(levels)
+        elif factor.expression.code == f"interaction({', '.join(f'Q({name!r})' for name in columns)})":
+            for name, *words in zip(
+                columns, *(parts_of(str(each), len(columns)) for each in levels), strict=True
+            ):
+                if name not in self.kinds and all(word.lstrip("-").isdigit() for word in words):
+                    self.kinds[name] = _kind_of_levels(list(map(int, words)))
+
+    def of(self, intercept: float, coefs: np.ndarray, offset: bool = True) -> Sql:
+        """Return the sum for one output's coefficients."""
+        addends = [intercept, self.offset if offset else 0.0]
+        for term in self.terms.selected(coefs[:, None]).tolist():
+            for positions, own in self.terms.blocks(term, coefs[:, None]):
+                if own.any():
+                    parts = [self._predictor(position) for position in positions]
+                    order = sorted(range(len(parts)), key=lambda axis: isinstance(parts[axis], Basis))
+                    label = ":".join(self.terms.predictors[j].expression.label for j in positions)
+                    with _naming(label):
+                        product = self._product([parts[axis] for axis in order], own[..., 0].transpose(order))
+                    addends.append(self._measured(label, product))
+        return self.dialect.of(total(addends)).double()
+
+    def _measured(self, label: str, value: Any) -> Any:
+        if self.dialect.name == "sqlite" and isinstance(value, Sql):
+            self.deepest = max(self.deepest, (parser_depth(value.node), label))
+        return value
+
+    def by_stratum(self, values: Sequence[float]) -> Sql | float:
+        """Return the value of each row's stratum."""
+        if self.strata is None:
+            return values[0]
+        levels = self._levels(self.strata, -1, "raise" if self.unseen == "raise" else "missing")
+        return case(
+            [(levels.has([level]), own) for level, own in zip(self.strata.levels, values, strict=True)]
+        )
+
+    def guarded(self, values: Sequence[Sql], all_columns: bool) -> list[Sql]:
+        """Make each value NULL, or an error, on the rows to which `predict` gives none."""
+        for position, predictor in enumerate(self.terms.predictors if all_columns else ()):
+            with suppress(TermRefused):  # what is not selected need not be computed
+                self._predictor(position)
+                continue
+            for name in predictor.expression.columns:
+                if name not in self.fills and name not in self.lags:
+                    self._complete.append(~self.dialect.name_of(name).is_null())
+        if self.strata and all_columns:
+            self._levels(self.strata, -1, "raise" if self.unseen == "raise" else "missing")
+        raising = self.unseen == "raise"
+        tests = [*self._complete, *(test for _, _, test in ([] if raising else self._seen))]
+        tests = list({test.node.this: test for test in map(Sql.written, tests)}.values())
+        errors = [
+            (
+                ~test.call("COALESCE", False),
+                self.dialect.error(f"penreg: {label} has a level that the fit never saw: ", column),
+            )
+            for label, column, test in (self._seen if raising else ())
+        ]
+        found = []
+        for value in values:
+            if errors:
+                value = case([(case(errors, 0).equals(0), value)])
+            found.append(case([(chain(operator.and_, tests), value)]) if tests else value)
+            if self.dialect.name == "sqlite" and parser_depth(found[-1].node) > SQLITE_STACK:
+                with _naming(self.deepest[1]):
+                    raise Inexpressible("it nests too deeply for SQLite. Compute part of it as a column")
+        return found
+
+    def _predictor(self, position: int) -> Basis | Levels:
+        if position not in self._read:
+            each = self.terms.predictors[position]
+            self._read[position] = (
+                self._levels(each, position, self.unseen) if isinstance(each, Factor) else self._numbers(each)
+            )
+        return self._read[position]
+
+    def _column(self, name: str, filled: bool = True) -> Sql:
+        if name in self.lags:
+            raise Inexpressible("rows in SQL have no order. Make the lag a column of the data")
+        value = self.dialect.column(name, self.kinds.get(name, "number"))
+        if not filled or name not in self.fills:
+            return value
+        fill = Translator(self.dialect, self._column, Expression.of_column(name)).scalar(
+            self.fills[name].parsed()
+        )
+        return value.call("COALESCE", fill.cast("TEXT", "text") if value.kind == "text" else fill)
+
+    def _unchecked(self, name: str, continuous: bool) -> Sql:
+        """The same values in shorter SQL, for rows that `_inputs_known` has let through."""
+        kind = self.kinds.get(name, "number")
+        if name in self.fills or name in self.lags or not kind.startswith("number"):
+            return self._column(name)
+        # DuckDB's drivers widen a single-precision number, as its cast does. Only a jump would show that.
+        kind = "number" if continuous and self.dialect.name == "duckdb" else kind
+        return (
+            self.dialect.number_in(self.dialect.name_of(name), kind)
+            if "integer" not in kind
+            else self._column(name)
+        )
+
+    def _translate(self, expression: Expression, column: Callable[[str], Sql]) -> Translator:
+        if not expression.rowwise:
+            raise Inexpressible("it depends on which other rows are present")
+        return Translator(self.dialect, column, expression)
+
+    def _inputs_known(self, expression: Expression) -> list[Sql]:
+        return [self._column(name).is_known() for name in expression.columns]
+
+    def _numbers(self, predictor: Variable) -> Basis:
+        expression = predictor.expression
+        with _naming(expression.label):
+            if isinstance(predictor, MissingIndicator):
+                return single(self._column(expression.columns[0], filled=False).is_null().number())
+            translator = self._translate(expression, partial(self._unchecked, continuous=not expression.code))
+            value = translator.translate()
+            if isinstance(predictor, Curve):
+                basis = interpolation(translator.number(value), predictor.knots, predictor.matrix)
+            else:
+                basis = translator.basis(value)
+            self._complete += self._inputs_known(expression)
+            tests = [*translator.needed, *basis.defined] if expression.code else []
+            self._complete += [self._measured(expression.label, test) for test in tests]
+            return basis
+
+    def _levels(self, factor: Factor, position: int, unseen: str) -> Levels:
+        expression = factor.expression
+        with _naming(expression.label):
+            imputed = [name for name in expression.columns if name in self.fills]
+            missing = None
+            if imputed and (not expression.code or expression.names_levels):  # missing is then a level
+                missing = chain(
+                    operator.or_, [self._column(name, filled=False).is_null() for name in imputed]
+                )
+            translator = self._translate(expression, partial(self._column, filled=missing is None))
+            value = translator.translate()
+            value = translator.scalar(value) if isinstance(value, Basis) else value
+            found = Levels(factor, position, value, missing)
+            if unseen != "missing" or not own_column(factor):  # else the test for a seen level is enough
+                parts = value if isinstance(value, tuple) else [value]
+                needed = [*translator.needed, *(each.is_known() for each in parts if not each.may_lack_level)]
+                self._complete += self._inputs_known(expression)
+                self._complete += [test if missing is None else missing | test for test in needed]
+            if unseen != "average":
+                imputed_level = [MISSING_LEVEL] * (missing is not None and MISSING_LEVEL not in factor.levels)
+                seen = found.has([*factor.levels, *imputed_level])
+                column = self.dialect.name_of(expression.columns[0])
+                self._seen.append((expression.label, column, self._measured(expression.label, seen)))
+            return found
+
+    def _product(self, parts: Sequence[Basis | Levels], coefs: np.ndarray) -> Sql | float:
+        """Factors come first, and each picks what the others are multiplied by."""
+        if not parts or not coefs.any() or not isinstance(first := parts[0], Levels):
+            return contract([each for each in parts if isinstance(each, Basis)], coefs)
+        factor, merged = first.factor, defaultdict(list)
+        for level, own in zip(factor.levels, coefs + 0.0, strict=True):
+            merged[own.tobytes()].append(level)
+        otherwise = np.zeros(coefs.shape[1:])
+        if self.unseen == "average" or (first.missing is not None and MISSING_LEVEL not in factor.levels):
+            otherwise = np.tensordot(self.terms.average_level(first.position), coefs, 1)
+        merged.pop(otherwise.tobytes(), None)
+        branches = [
+            (first.has(levels), self._product(parts[1:], np.frombuffer(own).reshape(otherwise.shape)))
+            for own, levels in merged.items()
+        ]
+        rest = self._product(parts[1:], otherwise)
+        return case(branches, rest) if branches else rest
+
+
+@contextmanager
+def _naming(label: str) -> Iterator[None]:
+    try:
+        yield
+    except Inexpressible as error:
+        raise TermRefused(f"The term {label} cannot be written in SQL: {error}.") from None
+
+
+def _kind_of_levels(levels: Sequence[Any]) -> str:
+    if any(isinstance(level, str) for level in levels):
+        return "text padded" if any(str(level).endswith(" ") for level in levels) else "text"
+    if all(isinstance(level, bool) for level in levels):
+        return "bool"
+    is_long = all(isinstance(level, int) for level in levels) and max(map(abs, levels)) >= 2**53
+    return "number integer" if is_long else "number"
+
+
+def _in_other_precision(level: Any) -> list[float]:
+    """As in `LevelCodes`, a level such as 0.1 is the same in single and in double precision."""
+    if not isinstance(level, float) or abs(level) >= 1e38:
+        return []
+    both = {float(np.float32(level)), float(str(np.float32(level)))}
+    return list(both - {level}) if level in both else []

@@ -15,6 +15,8 @@ from sqlglot import exp
 DIALECTS = ("duckdb", "sqlite", "postgres")
 MOST_IN_CHAIN = 40  # longer sums are bracketed, since databases limit the depth of an expression
 POSTGRES_NAME_BYTES = 63
+# Before version 3.46, SQLite's parser has a stack of 100 entries. The rest are left for the user's statement.
+SQLITE_STACK = 82
 
 # From the loosest to the tightest. Anything else needs no brackets.
 _BINDING: dict[type, int] = {
@@ -27,6 +29,8 @@ _BINDING: dict[type, int] = {
     exp.DPipe: 5,
     exp.Mul: 6,
     exp.Div: 6,
+    exp.Mod: 6,
+    exp.IntDiv: 6,
     exp.Neg: 7,
 }
 
@@ -37,9 +41,10 @@ class Inexpressible(ValueError):
 
 @dataclass(frozen=True, eq=False)
 class Sql:
-    """`kind` is "number" (a double), "bool", "text", or a time's kind; a time is a number of days.
+    """`kind` is "number" (a double), "integer" (too long for one), "bool", "text", or a time's kind.
 
-    An ordered factor has its `order`. If `may_lack_level`, NULL means that a value has no level.
+    A time is a number of days. An ordered factor has its `order`. If `may_lack_level`, NULL means that a
+    value has no level.
     """
 
     node: Any
@@ -52,6 +57,10 @@ class Sql:
 
     def apply(self, operator: type, other: Any, kind: str = "number", swap: bool = False) -> Sql:
         left, right = (self.dialect.of(other), self) if swap else (self, self.dialect.of(other))
+        if self.dialect.name == "sqlite" and operator in (exp.Add, exp.Mul, exp.And, exp.Or):
+            depth = parser_depth(right.node)
+            if depth > SQLITE_STACK / 4 and depth > parser_depth(left.node) + 3:
+                left, right = right, left  # the first operand takes no room on the parser's stack
         rank, options = _BINDING[operator], {"typed": True} if operator is exp.Div else {}
         node = operator(this=left.within(rank + (rank == 4)), expression=right.within(rank + 1), **options)
         return Sql(node, self.dialect, kind)
@@ -110,12 +119,22 @@ class Sql:
     def number(self) -> Sql:
         if self.kind == "text":
             raise Inexpressible("it takes text for a number. Convert the column")
-        if self.kind == "bool":
-            return self.cast("INTEGER", "number").double()
+        if self.kind in ("bool", "integer"):
+            return (self.cast("INTEGER", "number") if self.kind == "bool" else self).double()
         return replace(self, kind="number", order=None)
 
     def double(self) -> Sql:
         return self.cast(self.dialect.double, "number")
+
+    def divmod(self, divisor: int) -> tuple[Sql, Sql]:
+        """An integer's quotient and remainder, exactly. As in NumPy, the quotient is rounded down."""
+        if self.dialect.name == "postgres":  # some drivers take % for a placeholder
+            rest = (self.call("MOD", divisor) + divisor).call("MOD", divisor)
+            return replace((self - rest).call("DIV", divisor), kind="integer"), replace(rest, kind="integer")
+        whole = self.dialect.of(divisor)
+        rest = (self.apply(exp.Mod, whole) + whole).apply(exp.Mod, whole, "integer")
+        by = exp.IntDiv if self.dialect.name == "duckdb" else exp.Div
+        return (self - rest).apply(by, whole, "integer"), rest
 
     def truth(self) -> Sql:
         return self if self.kind == "bool" else self.number().differs(0)
@@ -128,9 +147,10 @@ class Sql:
 
         A condition may then only be joined by AND or OR.
         """
-        return replace(
-            self, node=exp.Var(this=replace(self, node=self.within(4 if self.kind == "bool" else 9)).text())
-        )
+        node = self.within(4 if self.kind == "bool" else 9)
+        written = exp.Var(this=replace(self, node=node).text())
+        written.meta["depth"] = parser_depth(node) if self.dialect.name == "sqlite" else 0
+        return replace(self, node=written)
 
 
 class Dialect:
@@ -184,21 +204,40 @@ class Dialect:
         return Sql(exp.Column(this=exp.Identifier(this=_checked(column), quoted=True)), self)
 
     def column(self, name: str, kind: str) -> Sql:
-        """Return a column's values, or NULL where there is none. Its type need only convert to this kind."""
+        """Return a column's values, or NULL where there is none. Its type need only convert to this kind.
+
+        The kinds are those of `input_kinds`.
+        """
         stored = self.name_of(name)
-        if kind == "text":
+        if kind == "text padded" and self.name == "postgres":
+            # A cast strips the spaces that fill a char(n), but a driver, like CONCAT, keeps them.
+            return case([(~stored.is_null(), replace(stored.call("CONCAT"), kind="text"))])
+        if kind.startswith("text"):
             return stored.cast("TEXT", "text")
-        if kind not in ("number", "bool", "integer"):
+        if kind.startswith(("date", "duration")):
             return self.days(stored, kind)
         if self.name == "sqlite":  # it casts any text to a number, 0 if need be
             value = stored.cast("NUMERIC", "number")
             stored = case([(value.equals(stored), stored)])
-        if kind == "number":
-            value = stored.double()
-            return value if self.name == "sqlite" else value.call("NULLIF", self.of("NaN").double())
-        return (
-            stored.cast("INTEGER", "number").differs(0) if kind == "bool" else stored.cast("BIGINT", "number")
-        )
+        if kind == "bool":
+            return stored.cast("INTEGER", "number").differs(0)
+        if kind == "number integer":
+            widest = {"duckdb": "HUGEINT", "sqlite": "INTEGER", "postgres": "NUMERIC"}[self.name]
+            return stored.cast(widest, "integer")
+        value = self.number_in(stored, kind)
+        return value if self.name == "sqlite" else value.call("NULLIF", self.of("NaN").double())
+
+    def number_in(self, stored: Sql, kind: str) -> Sql:
+        """Return a column of numbers as a double, with no check that it has a value."""
+        text = stored.cast("TEXT", "text")
+        if kind == "number binary" and self.name == "postgres":  # it casts no boolean to a double
+            return case([(text.equals("true"), 1), (text.equals("false"), 0)], text.double())
+        # Widened, a single-precision 0.1 is 0.100000001. The fit saw 0.1, as the text has it.
+        if kind == "number decimal" and self.name == "postgres":
+            return text.double()
+        if kind == "number decimal" and self.name == "duckdb":
+            return case([(stored.call("TYPEOF").equals("FLOAT"), text.double())], stored.double())
+        return stored.double()
 
     def days(self, time: Sql, kind: str) -> Sql:
         if self.name != "sqlite":
@@ -227,8 +266,30 @@ def case(branches: Sequence[tuple[Sql, Any]], default: Any = None) -> Sql:
     dialect = branches[0][0].dialect
     values = [dialect.of(value) for _, value in branches]
     ifs = [exp.If(this=test.node, true=value.node) for (test, _), value in zip(branches, values, strict=True)]
-    node = exp.Case(ifs=ifs, default=None if default is None else dialect.of(default).node)
-    return Sql(node, dialect, values[0].kind)
+    last = None if default is None else dialect.of(default).node
+    if isinstance(last, exp.Case):  # a ladder of conditions stays one flat list
+        ifs, last = ifs + last.args["ifs"], last.args["default"]
+    return Sql(exp.Case(ifs=ifs, default=last), dialect, values[0].kind)
+
+
+def parser_depth(node: Any) -> int:
+    """The entries that SQLite's parser needs on its stack: each construct holds the symbols read so far."""
+    if isinstance(node, exp.Binary):
+        return max(parser_depth(node.this), 2 + parser_depth(node.expression))
+    if isinstance(node, exp.Unary):  # brackets too
+        return max(1 + parser_depth(node.this), 3)
+    if isinstance(node, exp.Cast):
+        return max(2 + parser_depth(node.this), 6)
+    if isinstance(node, exp.In):
+        return max(parser_depth(node.this), 7)
+    if isinstance(node, exp.Anonymous):
+        return max(5, *(parser_depth(each) + (5 if k else 3) for k, each in enumerate(node.expressions)))
+    if isinstance(node, exp.Case):
+        branches = (
+            max(parser_depth(each.this), 2 + parser_depth(each.args["true"])) for each in node.args["ifs"]
+        )
+        return 4 + max(parser_depth(node.args["default"]), *branches)
+    return int(node.meta.get("depth", 1)) if isinstance(node, exp.Var) else 1
 
 
 def chain(join: Any, items: Sequence[Sql]) -> Sql:

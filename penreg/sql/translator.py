@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from penreg.formula.expression import Expression, Interpreter
-from penreg.formula.functions import BUILT_IN
+from penreg.formula.functions import BUILT_IN, IN_SQL
 from penreg.formula.syntax import call_name, column_name, columns_in
 from penreg.sql import functions
 from penreg.sql.functions import Basis
@@ -48,11 +48,23 @@ Crossed = tuple[Sql, ...]  # the parts of an interaction()
 class Translator:
     """A value is SQL, a `Basis`, the parts of an interaction(), or a constant.
 
-    `needed` collects what must hold for a factor to have a value at all, even one that is no level.
+    `needed` collects what must hold for a factor to have a value at all, even one that is no level. Only
+    code that `is_template`, from `IN_SQL`, may call the database's own functions.
     """
 
-    def __init__(self, dialect: Dialect, column: Callable[[str], Sql], expression: Expression) -> None:
-        self.dialect, self.column, self.expression = dialect, column, expression
+    def __init__(
+        self,
+        dialect: Dialect,
+        column: Callable[[str], Sql],
+        expression: Expression,
+        is_template: bool = False,
+    ) -> None:
+        self.dialect, self.column, self.expression, self.is_template = (
+            dialect,
+            column,
+            expression,
+            is_template,
+        )
         self.needed: list[Sql] = []
 
     def translate(self) -> Any:
@@ -105,11 +117,12 @@ class Translator:
             return self.scalar(times.days(value) if times.is_iso_text(value) else value).number()
         return self.dialect.of(float(value))
 
-    def _double(self, value: Any) -> Sql | None:
+    def _operand(self, value: Any) -> Sql:
         """A constant is cast, since a function would otherwise work on it as an integer or a decimal."""
-        if isinstance(value, Sql | Basis):
-            return self.number(value)
-        return None if value is None else self.number(value).double()
+        return self.scalar(value) if isinstance(value, Sql | Basis) else self.number(value).double()
+
+    def _double(self, value: Any) -> Sql:
+        return self._operand(value).number()
 
     def basis(self, value: Any) -> Basis:
         return value if isinstance(value, Basis) else functions.single(self.number(value))
@@ -121,6 +134,10 @@ class Translator:
         return self.scalar(times.as_pandas(value) if times.is_iso_text(value) else value)
 
     def _arithmetic(self, symbol: ast.operator, left: Any, right: Any) -> Sql:
+        if isinstance(symbol, ast.FloorDiv | ast.Mod) and getattr(left, "kind", "") == "integer":
+            if type(right) is not int or not right:
+                raise Inexpressible("it divides integers that a double cannot hold. Divide by a whole number")
+            return left.divmod(right)[isinstance(symbol, ast.Mod)]
         x, y = self.number(left), self.number(right)
         if isinstance(symbol, ast.Pow):
             return functions.power(x, right if isinstance(right, int | float) else y)
@@ -139,6 +156,8 @@ class Translator:
                 raise Inexpressible("it looks a value up among other rows")
             subject = self.scalar(left)
             listed = np.atleast_1d(np.array(right, dtype=object)).tolist()
+            if subject.kind == "integer" and float in map(type, listed):  # NumPy then compares doubles
+                subject = subject.number()
             found = subject.among([self._like(subject, each) for each in listed])
             return ~found if isinstance(symbol, ast.NotIn) else found
         order = getattr(left, "order", None) or getattr(right, "order", None)
@@ -146,7 +165,8 @@ class Translator:
             left, right = (self._rank(each, order) for each in (left, right))
         subject = self.scalar(left if isinstance(left, Sql | Basis) else right)
         x, y = (self._like(subject, each) for each in (left, right))
-        if x.kind != y.kind and "bool" in (x.kind, y.kind):
+        is_exact = subject.kind == "integer" and int in (type(left), type(right))
+        if x.kind != y.kind and {"bool", "integer"} & {x.kind, y.kind} and not is_exact:
             x, y = x.number(), y.number()
         if (x.kind == "text") != (y.kind == "text"):
             raise Inexpressible("it compares text with a time. Convert the text with as.Date")
@@ -172,28 +192,56 @@ class Translator:
 
     def _call(self, node: ast.Call) -> Any:
         name = call_name(node)
+        arguments = [self.value(each) for each in node.args] if self.is_template else []
+        if self.is_template and name.isupper():
+            return self._of_database(name, arguments)
         function = self.expression.captured.get(name, BUILT_IN.get(name))
         if name in self.expression.captured or name not in BUILT_IN:
             name = next((known for known, each in BUILT_IN.items() if each is function), "")
         if not name:
             raise Inexpressible(f"SQL has nothing for {ast.unparse(node.func).rpartition('.')[2]}()")
-        if isinstance(function, np.ufunc) and hasattr(np, function.__name__):
-            name = function.__name__  # one name for acos and np.arccos
         name = name.removeprefix("np.")
-        arguments = [self.value(each) for each in node.args]
+        arguments = arguments or [self.value(each) for each in node.args]
         keywords = {each.arg: self.value(each.value) for each in node.keywords if each.arg}
-        if name in functions.OF_CONDITIONS:
-            return functions.OF_CONDITIONS[name](*(self.scalar(each).truth() for each in arguments))
-        if name in functions.OF_NUMBERS:
-            options = {key: each if key == "na_rm" else self._double(each) for key, each in keywords.items()}
-            result = functions.OF_NUMBERS[name](*map(self._double, arguments), **options)
-            keeps_time = name in ("pmin", "pmax") and is_time(arguments[0])
-            return replace(result, kind=arguments[0].kind) if keeps_time else result
+        if function in IN_SQL:
+            return self._expand(IN_SQL[function], *arguments)
         if name in ("bs", "ns", "cr", "cc"):
             return functions.spline(name, self.number(arguments[0]), **keywords)
         if (method := getattr(self, f"_call_{name}", None)) is None:
             raise Inexpressible(f"SQL has nothing for {name}()")
         return method(*arguments, **keywords)
+
+    def _expand(self, template: str, *arguments: Any) -> Sql:
+        """Translate a function's definition in `IN_SQL`, with these values for its x and y."""
+        values = {name: self._operand(each) for name, each in zip("xy", arguments, strict=False)}
+        code = re.sub(r"\b[xy]\b", r"Q('\g<0>')", template)
+        return Translator(
+            self.dialect, values.__getitem__, Expression("", ("x", "y"), code), True
+        ).translate()
+
+    def _of_database(self, name: str, arguments: list[Any]) -> Sql:
+        if name == "CASE":
+            values = [self._operand(each) for each in arguments]
+            branches = list(zip(values[::2], map(Sql.number, values[1::2]), strict=False))
+            return case(branches, values[-1].number() if len(values) % 2 else None)
+        first, *others = map(self._double, arguments)
+        return first.double() if name == "DOUBLE" else first.call(name, *others)
+
+    def _call_log(self, x: Any, base: Any = None) -> Sql:
+        return (
+            self._expand("np.log(x)", x) if base is None else self._expand("np.log(x) / np.log(y)", x, base)
+        )
+
+    def _call_pmax(self, *values: Any, na_rm: bool = False, pick: Any = Sql.greatest) -> Sql:
+        result = functions.extreme(pick, [self._double(each) for each in values], na_rm)
+        return replace(result, kind=values[0].kind) if is_time(values[0]) else result
+
+    def _call_pmin(self, *values: Any, na_rm: bool = False) -> Sql:
+        return self._call_pmax(*values, na_rm=na_rm, pick=Sql.least)
+
+    def _call_clip(self, x: Any, a_min: Any = None, a_max: Any = None) -> Sql:
+        x = self.number(x) if a_min is None else self._call_pmax(x, a_min)
+        return x if a_max is None else self._call_pmin(x, a_max)
 
     def _call_I(self, x: Any) -> Any:
         return x
@@ -291,14 +339,16 @@ def matches(value: Sql | Crossed, levels: Sequence[Any]) -> Sql:
     """Whether a factor has one of these levels."""
     if isinstance(value, Sql):
         return value.among([_as_kind(level, value) for level in levels])
-    pattern = re.compile(", ".join([_LEVEL] * len(value)), re.DOTALL)
-    tests = []
-    for level in levels:
-        found = pattern.fullmatch(level)
-        assert found is not None
-        words = [ast.literal_eval(word) if "," in word else word for word in found.groups()]
-        tests.append(reduce(operator.and_, map(matches, value, [[word] for word in words])))
+    crossed = (parts_of(level, len(value)) for level in levels)
+    tests = [reduce(operator.and_, map(matches, value, [[word] for word in words])) for words in crossed]
     return chain(operator.or_, tests)
+
+
+def parts_of(level: str, count: int) -> list[str]:
+    """Split the level of an interaction() of so many factors."""
+    found = re.fullmatch(", ".join([_LEVEL] * count), level, re.DOTALL)
+    assert found is not None
+    return [ast.literal_eval(word) if "," in word else word for word in found.groups()]
 
 
 def _as_kind(level: Any, value: Sql) -> Any:

@@ -10,6 +10,7 @@ from penreg.curves.search import DataDrivenTraining
 from penreg.dask.partitions import is_dask
 from penreg.dask.training import Partitioned
 from penreg.families.base import Family
+from penreg.families.exposure import offset_is_exposure
 from penreg.training.base import Training
 from penreg.training.in_memory import InMemory
 
@@ -27,6 +28,7 @@ def from_formula(
         data,
         environment=environment,
         intercept_absorbed=not family.intercept,
+        exposure=offset_is_exposure(family),
         coding=options["coding"],
         **by_row,
     )

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from penreg import checks
-from penreg.dask.partitions import is_dask
 from penreg.fitting.statistics.solutions import Solutions
 from penreg.results.prediction.rows import labelled, linear_predictor
 from penreg.results.view import View
@@ -23,7 +22,7 @@ def residual_quantiles(view: View, solutions: Solutions) -> np.ndarray | None:
     return solutions.residual_quantiles
 
 
-def table(view: View, data: Any, level: float, offset: Any, unseen: str) -> pd.DataFrame:
+def table(view: View, level: float, data: Any, offset: Any, unseen: str) -> pd.DataFrame:
     about, level = view.about, checks.number("level", level, above=0, below=1)
     if about.family.response_range is None:
         curves = "predict_survival()" if about.cause is None else "predict_incidence()"
@@ -32,11 +31,6 @@ def table(view: View, data: Any, level: float, offset: Any, unseen: str) -> pd.D
             f"predict_interval() is for a measured response, not {about.family.name}. Use {instead}."
         )
     view.curve("predict_interval()")
-    if is_dask(data):
-        raise ValueError(
-            "predict_interval() takes rows in memory. "
-            "For Dask data, use data.map_partitions(res.predict_interval)."
-        )
     solutions, position = view.place
     if (quantiles := residual_quantiles(view, solutions)) is None:
         raise ValueError(

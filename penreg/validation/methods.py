@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
 
+from penreg.dask.mapping import by_partition
 from penreg.results.quiet import quiet
 from penreg.results.results import PathResults, Unseen
 from penreg.validation import estimates, intervals, scores
@@ -29,7 +31,8 @@ class ValidationMethods(PathResults):
         Parameters
         ----------
         data : table or array, optional
-            New rows; by default the training rows. An incomplete row gives NaN.
+            New rows; by default the training rows. An incomplete row gives NaN. A Dask DataFrame gives
+            another, which is lazy.
         level : float, default 0.9
             Between 0 and 1.
         offset, unseen : optional
@@ -47,7 +50,8 @@ class ValidationMethods(PathResults):
         >>> res.predict_interval({"petal_length": [5.0]}).round().to_numpy().tolist()
         [[6.0, 7.0]]
         """
-        return intervals.table(self._view, data, level, offset, unseen)
+        view = self._view
+        return by_partition(partial(intervals.table, view, level), view.about.design, data, offset, unseen)
 
     def score(
         self,

@@ -273,3 +273,33 @@ def test_a_curves_table_interpolates_to_its_predictions():
     table, baseline = res.term_table("x"), res.explain(data[:1])["Baseline"].iloc[0]
     assert_allclose(baseline + np.interp(data.x, table.index, table["effect"]), res.predict(which="linear"))
     assert f"baseline of {np.exp(baseline):.3f}" in " ".join(str(res.summary()).split())
+
+
+@pytest.mark.parametrize("form", ["formula", "option", "dask"])
+def test_shares_and_centring_count_exposure(form, tmp_path):
+    data = DATA.assign(years=np.where(DATA.h == "u", 0.02, DATA.w) * (1 + (DATA.x > 0)))
+    data = data.assign(span=np.log(data.years), count=data["count"] + 1)
+    terms = "x + absorb(h)" if form == "absorbed" else "x * h + z"
+    formula = f"count ~ {terms}" + " + offset(log(years))" * (form != "option")
+    rows = dd.from_pandas(data, npartitions=2) if form == "dask" else data
+    model = penreg.ridge(
+        formula, rows, family="poisson", weights="w", offset="span" if form == "option" else None
+    )
+    model.fit(0.05, n_lambdas=2).save(tmp_path / "fit")
+    res, mass = penreg.load(tmp_path / "fit"), data.w * data.years / (data.w @ data.years)
+    shares, parts = mass.groupby(data.h).sum(), res.explain(data).drop(columns=["Baseline", "Offset"])
+    assert_allclose(res.term_table("h")["share"], shares)
+    assert_allclose(mass @ parts, 0, atol=1e-12)
+    assert_allclose(res.importance[parts.columns], np.sqrt(mass @ parts**2))
+    by_level = res.predict(data.iloc[[0, 0, 0, 0]].assign(h=[*"uvw", "new"]), "linear", unseen="average")
+    assert_allclose(by_level.iloc[3], by_level.iloc[:3] @ shares.to_numpy())
+
+
+@pytest.mark.parametrize("method", ["explain", "predict_interval"])
+def test_tables_by_row_map_over_partitions(method):
+    res = penreg.lasso("y ~ log(z) + g + C(k) + size", DATA).fit(cv=3, n_lambdas=5)
+    call, rows = getattr(res, method), dd.from_pandas(DATA, npartitions=3)
+    for lazy in rows.map_partitions(call), call(rows):
+        assert_frame_equal(lazy.compute(scheduler="synchronous"), call(DATA))
+    with pytest.raises(ValueError, match="never saw"):
+        call(DATA[:2].assign(g="new"))

@@ -289,6 +289,88 @@ def test_wide_matrices_and_offsets(database):
     check(database, fitted("y ~ x", offset="w"), offset="year")
 
 
+LONG = DATA.assign(id=10**17 + DATA.k, other=10**17 + DATA.k[::-1].to_numpy())
+
+
+@pytest.mark.parametrize(
+    "terms",
+    [
+        "x + absorb(id:h)",
+        "interaction(id, flag)",
+        f"I(id == {10**17 + 1}) + I(id %in% c({10**17 + 2}, {10**17 + 3})) + I(id > other)",
+        f"C(id %% 4) + I(id %% -3) + I(id %/% 2 > {10**17 // 2}) + ifelse(id >= {10**17 + 3}, x, z)",
+    ],
+)
+def test_ids_too_long_for_a_double_stay_apart(database, terms):
+    check(database, fitted(f"y ~ {terms}", LONG), LONG)
+
+
+def nested(template, times):
+    text = "x"
+    for step in range(times):
+        text = template.format(inner=text, step=step, cut=step / 10 - 1)
+    return text
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        nested("ifelse(x < {cut:.1f}, {step}, {inner})", 30),
+        nested("np.where(z < {step}, {inner}, {step})", 30),
+        nested("I({cut:.1f} + x * {inner} / 4)", 20),
+        nested("I(k == {step} & x > {cut:.1f} | {inner} > 0.5)", 6),
+    ],
+    ids=["ladder", "ladder in the first branch", "Horner's rule", "conditions"],
+)
+def test_deep_terms_parse(database, term):
+    check(database, fitted(f"kind ~ {term}", family="multinomial"), which="class")
+
+
+def test_sqlite_parses_all_that_is_not_refused():
+    """In a view, which itself takes some of the parser's stack."""
+    with connect("sqlite") as database, pytest.raises(ValueError, match=r"The term sin.*nests too deeply"):
+        database.load(DATA)
+        for times in range(14, 30):
+            sql = fitted(f"yes ~ z + {nested('sin({inner})', times)}", family="binomial").to_sql("sqlite")
+            database.connection.execute(f"CREATE VIEW v{times} AS SELECT place, 2 * ({sql}) FROM t")
+    assert times > 14
+
+
+def test_a_column_may_be_stored_in_another_type_than_the_fit_saw(database):
+    data = DATA.assign(u=DATA.k / 10 + 0.1, on=DATA.flag * 1, code=DATA.h.str.ljust(3))[
+        ["y", "u", "on", "code"]
+    ]
+    data["u"] = data.u.round(1)
+    stored = data.astype({"u": "float32" if database.dialect != "sqlite" else float, "on": bool})
+    database.load(stored)
+    if database.dialect == "postgres":
+        database.connection.execute("ALTER TABLE t ALTER code TYPE CHAR(3)")
+    for terms in ("I(u > 0.1) + on + code", "C(u) + C(on)", "bs(u, df=4) + I(code == 'u  ') + I(2 * on)"):
+        res = fitted(f"y ~ {terms}", data)
+        assert_allclose(database.select(res.to_sql(database.dialect), stored), res.predict(data), rtol=1e-10)
+    res = penreg.Model(data.y, data[["on"]], penalty=Ridge()).fit(0.1, n_lambdas=2)
+    assert_allclose(database.select(res.to_sql(database.dialect), stored), res.predict(data[["on"]]))
+    check(database, fitted("y ~ C(u)", stored), data)
+
+
+def test_survival_and_incidence_at_a_time(database):
+    times = [0.0, DATA.time[DATA.died].iloc[0], 2.0]  # before any event, and at one
+    cox = fitted("Surv(time, died) ~ x + h + strata(g)", family="cox")
+    sql, expected = (
+        cox.to_sql(database.dialect, time=times),
+        cox.predict_survival(NEW, times, unseen="missing"),
+    )
+    assert list(sql) == times
+    for time in times:
+        assert_allclose(np.array(database.select(sql[time], NEW), float), expected[time], rtol=1e-10)
+    causes = DATA.assign(cause=DATA.died * (1 + DATA.flag))
+    risk = fitted("Surv(time, cause) ~ x", causes, family=penreg.families.FineGray(1))
+    found = database.select(risk.to_sql(database.dialect, time=1), NEW)
+    assert_allclose(np.array(found, float), risk.predict_incidence(NEW, 1)[1], rtol=1e-10)
+    with pytest.raises(ValueError, match="time= needs a fit"):
+        of_terms("x").to_sql(time=1)
+
+
 def test_loaded_fits(database, tmp_path):
     (res := of_terms("ns(day, 2) + I(flag * x) + g", impute=True)).save(tmp_path / "fit")
     assert penreg.load(tmp_path / "fit").to_sql(database.dialect) == res.to_sql(database.dialect)

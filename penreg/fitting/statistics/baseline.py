@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -44,21 +45,29 @@ class Baseline:
     def span(self, stratum: int) -> slice:
         return slice(*np.searchsorted(self.strata, [stratum, stratum + 1]))
 
+    def log_hazard_at(self, stratum: int, times: np.ndarray) -> np.ndarray:
+        """For a baseline of one fit. An event at a time counts by that time."""
+        span = self.span(stratum)
+        times = matched(times, self._distinct_times) if self.ties_rounding else times
+        steps = np.append(-np.inf, self.log_hazard[0, span])
+        return steps[np.searchsorted(self.times[span], times, side="right")]
+
+    @cached_property
+    def _distinct_times(self) -> np.ndarray:
+        return np.unique(self.times)
+
     def survival(
         self, eta: np.ndarray, strata: np.ndarray | None, times: np.ndarray, among: np.ndarray | None = None
     ) -> np.ndarray:
-        """Subjects by times, for a baseline of one fit. An event at a time counts by that time.
+        """Subjects by times, for a baseline of one fit.
 
         `among` is a mask that puts the subjects among other rows, which get NaN.
         """
         places = np.arange(len(eta)) if among is None else np.flatnonzero(among)
         values = np.full((len(eta) if among is None else len(among), len(times)), np.nan)
         strata = np.zeros(len(eta), dtype=int) if strata is None else strata
-        times = matched(times, np.unique(self.times)) if self.ties_rounding else times
         for stratum in np.unique(strata):
-            span, members = self.span(stratum), np.flatnonzero(strata == stratum)
-            steps = np.append(-np.inf, self.log_hazard[0, span])
-            steps = steps[np.searchsorted(self.times[span], times, side="right")]
+            steps, members = self.log_hazard_at(stratum, times), np.flatnonzero(strata == stratum)
             for some in parallel.spans(len(members), max(BLOCK_ENTRIES // max(len(times), 1), 1)):
                 block = eta[members[some], None] + steps
                 np.negative(np.exp(block, out=block), out=block)

@@ -101,7 +101,7 @@ def kkt_residual(x, y, coefs, lambda_):
 
 
 def described(res):
-    kkt = res._view.fit.solutions.path.kkt.max()  # res.path would make passes for its other columns
+    kkt = res._view.fit.path.kkt.max()  # res.path would make passes for its other columns
     return f"{res.n_passes} pass{'es' * (res.n_passes > 1)}, worst KKT residual {kkt:.0e}"
 
 

@@ -94,7 +94,7 @@ def seconds(problem, penalty):
         start = time.process_time()
         result = model.fit(cv=None, lambda_min_ratio=problem.depth, n_jobs=1)
         times.append(time.process_time() - start)
-    return min(times), len(result.lambdas) == 100 and result._view.fit.solutions.path.converged.all()
+    return min(times), len(result.lambdas) == 100 and result._view.fit.path.converged.all()
 
 
 if __name__ == "__main__":

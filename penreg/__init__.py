@@ -2,9 +2,8 @@
 
 from penreg import datasets, families, penalties
 from penreg.api import elastic_net, heaviside, lasso, mcp, ridge, scad
-from penreg.fitted import Results
+from penreg.fitted import Results, load
 from penreg.model import Model
-from penreg.results.io.loading import load
 from penreg.results.plots.penalty import plot_penalty
 from penreg.results.warnings import ConvergenceWarning
 from penreg.validation.result import Validation

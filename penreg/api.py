@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Unpack
 
+from penreg.fitting.plan import values_to_try
 from penreg.model import Model
 from penreg.options import Options
 from penreg.penalties import MCP, SCAD, ElasticNet, Heaviside, Lasso, Ridge
-from penreg.request import values_to_try
 from penreg.signatures import shows_options
 
 Numbers = float | Sequence[float]

@@ -58,3 +58,11 @@ def choice(name: str, value: Any, choices: Collection[str]) -> str:
         return value
     error = ValueError if isinstance(value, str) else TypeError
     raise error(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")
+
+
+def seed(random_state: Any) -> int | np.random.Generator | None:
+    if isinstance(random_state, np.random.RandomState):
+        return int(random_state.randint(2**31))
+    if random_state is None or isinstance(random_state, np.random.Generator):
+        return random_state
+    return integer("random_state", random_state, at_least=0)

@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping
+from typing import Any
 
+from penreg import saving
+from penreg.dask.prediction import DaskMethods
 from penreg.explain.methods import ExplainMethods
 from penreg.inference.methods import InferenceMethods
-from penreg.results.io import saving
 from penreg.results.quiet import quiet
 from penreg.results.summary import report
 from penreg.results.summary.layout import Summary
 from penreg.sql.methods import SqlMethods
 from penreg.validation.methods import ValidationMethods
 
-if TYPE_CHECKING:  # each plot loads its own module, and so matplotlib, on first use
-    pass
-
 
 @quiet
-class Results(ValidationMethods, InferenceMethods, ExplainMethods, SqlMethods):
+class Results(ValidationMethods, InferenceMethods, ExplainMethods, SqlMethods, DaskMethods):
     """A whole path of fits, seen at one lambda.
 
     `Model.fit` and `load` return one, and `at` moves the view.
@@ -73,3 +72,42 @@ class Results(ValidationMethods, InferenceMethods, ExplainMethods, SqlMethods):
         True
         """
         saving.save(self._view, path)
+
+
+def load(path: str | os.PathLike[str], functions: Mapping[str, Callable[..., Any]] | None = None) -> Results:
+    """Open a fit that `Results.save` wrote.
+
+    It summarizes, predicts, plots its path and moves along its grid as the original did. Whatever needs
+    the training rows is an error that says so. Nothing is unpickled, and the formula can call only
+    penreg's built-in functions and those in `functions`.
+
+    Parameters
+    ----------
+    path : str or Path
+    functions : dict, optional
+        Your own functions that the formula calls, by the names that it calls them.
+
+    Returns
+    -------
+    Results
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged, is not a saved fit, or has a newer format.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> def root(x):
+    ...     return x**0.5
+    >>> res = penreg.lasso("sepal_length ~ root(petal_length)", data=penreg.datasets.load("iris")).fit()
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     res.save(pathlib.Path(folder, "iris.penreg"))
+    ...     loaded = penreg.load(pathlib.Path(folder, "iris.penreg"), functions={"root": root})
+    >>> loaded.params.equals(res.params)
+    True
+    """
+    if functions is not None and not isinstance(functions, Mapping):
+        raise TypeError('functions must be a dict by name, such as {"root": root}.')
+    return Results(saving.read(path, functions))

@@ -10,26 +10,40 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from penreg import checks, request
-from penreg.design import Captured, capture, typed
+from penreg import checks
+from penreg.curves.search import DataDrivenTraining
+from penreg.dask.partitions import is_dask
+from penreg.dask.training import Partitioned
+from penreg.design import CODINGS, Captured, capture, from_arrays, from_formula, typed
+from penreg.families.base import Family
+from penreg.families.exposure import offset_is_exposure
 from penreg.families.registry import checked_family
 from penreg.fitted import Results
-from penreg.fitting.fit import FitProgress
-from penreg.fitting.plan import Plan
-from penreg.fitting.tuning import tune
+from penreg.fitting.folds import FoldPlan
+from penreg.fitting.plan import (
+    Plan,
+    checked_gammas,
+    checked_grid,
+    checked_penalties,
+    checked_rule,
+    checked_scoring,
+    thread_count,
+    with_swaps,
+)
+from penreg.fitting.procedure import FitProgress, fit
+from penreg.fitting.statistics import mfdr
+from penreg.fitting.training import InMemory, Training
 from penreg.options import Options, group_names, make_problem, with_defaults
 from penreg.penalties import Penalty
 from penreg.progress import Progress
-from penreg.results.description import Description, Origin
+from penreg.results.description import Description, RelationSizes
 from penreg.results.view import View
 from penreg.results.warnings import naming_columns, warn_of_fit
 from penreg.results.wording import penalty_name
 from penreg.signatures import shows_options
-from penreg.solver.problem import Convergence, NonFiniteError
-from penreg.training import sources
-from penreg.training.base import Training
-from penreg.training.cv_options import CVOptions
-from penreg.training.in_memory import InMemory
+from penreg.solver.problem import Convergence, NonFiniteError, Problem
+
+BY_ROW = ("weights", "offset", "missing")
 
 
 class Model:
@@ -78,11 +92,9 @@ class Model:
         **options
         """
         settings = with_defaults(options, missing="raise")
-        family, penalties = checked_family(settings["family"], settings["ties"]), request.penalties(penalty)
+        family, penalties = checked_family(settings["family"], settings["ties"]), checked_penalties(penalty)
         intercept = checks.flag("intercept", intercept) and family.intercept
-        self._set_up(
-            sources.from_arrays(endog, exog, family, intercept, strata, settings), penalties, settings
-        )
+        self._set_up(_from_arrays(endog, exog, family, intercept, strata, settings), penalties, settings)
 
     @classmethod
     @shows_options()
@@ -116,7 +128,7 @@ class Model:
     @classmethod
     def _from_formula(cls, formula: str, data: Any, penalty: Any, options: Options) -> Self:
         """Only for a public function to call, since the formula sees the names of that one's caller."""
-        settings, penalties = with_defaults(options), request.penalties(penalty)
+        settings, penalties = with_defaults(options), checked_penalties(penalty)
         return cls._read(formula, data, capture(formula, 2), penalties, settings)
 
     @classmethod
@@ -124,7 +136,7 @@ class Model:
         cls, formula: str, data: Any, names: dict[str, Any], penalties: list[Penalty], options: Options
     ) -> Self:
         family, model = checked_family(options["family"], options["ties"]), cls.__new__(cls)
-        training = sources.from_formula(formula, data, names, family, options)
+        training = _from_table(formula, data, names, family, options)
         model._set_up(training, penalties, options)
         table = training.observations.table if isinstance(training, InMemory) else None
         if table and _mentions(formula, "."):
@@ -276,8 +288,8 @@ class Model:
         column = cv_groups if isinstance(cv_groups, str) else None
         model = self if column is None else self._without(column)
         training, problems = model._training, model._problems
-        grid = request.grid(lambda_, lambdas, n_lambdas, lambda_min_ratio)
-        gammas = request.gammas(relax, training)
+        grid = checked_grid(lambda_, lambdas, n_lambdas, lambda_min_ratio)
+        gammas = checked_gammas(relax, training)
         compares = len(problems) > 1 or len(gammas or ()) > 1
         if isinstance(cv, str) and cv == "auto" and lambda_ is not None and not compares and cv_repeats == 1:
             cv = None
@@ -285,51 +297,53 @@ class Model:
             raise ValueError(
                 "Choosing among several penalties, or a blend for relax, needs cross-validation. Give cv=10."
             )
-        cv_options = CVOptions.of(cv, cv_repeats, random_state)
-        score = request.checked_scoring(scoring, training.family)
-        groups = None if cv_groups is None else training.groups(cv_groups)
+        folds, score = FoldPlan.of(cv, cv_repeats, random_state), checked_scoring(scoring, training.family)
+        if cv_groups is not None:
+            training = training.with_groups(cv_groups)
+        if folds:
+            folds = training.read_folds(folds, score)
+            training = training.following(folds)
         plan = Plan(
             grid,
             Convergence(checks.number("tol", tol, above=0), checks.integer("max_iter", max_iter, at_least=1)),
             None if max_df is None else checks.integer("max_df", max_df, at_least=0),
-            training.splitting(cv_options, groups, score) if cv_options else None,
+            folds,
             score,
-            request.checked_rule(select, grid, cv is not None),
+            checked_rule(select, grid, cv is not None),
             gammas,
             checks.flag("adaptive", adaptive),
-            request.thread_count(n_jobs),
+            thread_count(n_jobs),
         )
         if checks.flag("swaps", swaps):
-            problems = [request.with_swaps(problem, training) for problem in problems]
+            problems = [with_swaps(problem, training) for problem in problems]
         if plan.rule == "mfdr":
-            request.check_has_mfdr(problems, training, plan.adaptive)
-        return model._run(Origin(model, training, problems, groups, column), plan, progress)
+            _check_has_mfdr(problems, training, plan.adaptive)
+        return model._run(training, problems, plan, progress)
 
-    def _run(self, origin: Origin, plan: Plan, progress: Any) -> Results:
-        training = self._training
+    def _run(self, training: Training, problems: list[Problem], plan: Plan, progress: Any) -> Results:
         with Progress(progress) as bar, naming_columns(training.design):
             rows = training.rows()
             training.watch(rows, bar.note)
             try:
-                fit = tune(rows, origin.problems, plan, training, FitProgress(bar, len(origin.problems)))
+                found = fit(rows, problems, plan, training.rows, FitProgress(bar, len(problems)))
             except NonFiniteError:
                 training.check_finite()
                 raise
-        warn_of_fit(fit, training)
+        warn_of_fit(found, training)
         about = Description(
             training.design,
             training.family,
-            fit.solutions.setting.problem,
+            found.problem,
             plan.convergence,
             training.response_names,
             training.classes,
             training.row_counts()._replace(passes=training.passes(rows)),
             self._weighted,
             self._group_names,
-            fit.spreads,
-            None if origin.groups is None else int(origin.groups.max()) + 1,
+            found.spreads,
+            RelationSizes.of(training.related),
         )
-        return Results(View(about, fit, origin, fit.rule))
+        return Results(View(about, found, found.rule, None, self, training))
 
 
 def _snapshot(values: Mapping[str, Any]) -> Any:
@@ -342,3 +356,48 @@ def _mentions(formula: str, name: str) -> bool:
     """As a name of its own, and not as an argument's, such as `df` in ``bs(x, df=4)``."""
     follows = r"\w|\s*=[^=]" if name.isidentifier() else r"[\w.]"
     return re.search(rf"(?<![\w.]){re.escape(name)}(?!{follows})", formula) is not None
+
+
+def _from_table(
+    formula: str, data: Any, environment: dict[str, object], family: Family, options: Mapping[str, Any]
+) -> Training:
+    if is_dask(data):
+        return Partitioned.from_formula(formula, data, environment, family, options)
+    by_row = {name: options[name] for name in BY_ROW}
+    observations = from_formula(
+        formula,
+        data,
+        environment=environment,
+        intercept_absorbed=not family.intercept,
+        exposure=offset_is_exposure(family),
+        coding=options["coding"],
+        **by_row,
+    )
+    if observations.shaping is None:
+        return InMemory(observations, family)
+    return DataDrivenTraining(observations, family, options)
+
+
+def _from_arrays(
+    endog: Any, exog: Any, family: Family, intercept: bool, strata: Any, options: Mapping[str, Any]
+) -> Training:
+    if checks.choice("coding", options["coding"], CODINGS) != "treatment":
+        raise ValueError(
+            "coding applies to the factors of a formula, and the columns of a matrix are used as they are. "
+            "Leave it out, or use a formula."
+        )
+    if is_dask(exog):
+        if strata is not None:
+            raise ValueError('strata apply only to family="cox", which cannot be fitted on Dask data.')
+        return Partitioned.from_arrays(endog, exog, family, intercept, options)
+    by_row = {name: options[name] for name in BY_ROW}
+    observations = from_arrays(
+        endog, exog, intercept=intercept, strata=strata, survival=family.survival, **by_row
+    )
+    return InMemory(observations, family)
+
+
+def _check_has_mfdr(problems: Sequence[Problem], training: Training, adaptive: bool) -> None:
+    for problem in problems:
+        if reason := mfdr.why_no_mfdr(training.family, problem, training.outputs, adaptive):
+            raise ValueError(f'select="mfdr" is not available for {reason}.')

@@ -12,16 +12,16 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from penreg import checks, request
+from penreg import checks
 from penreg.design import Table
 from penreg.explain.effects import by_variable
 from penreg.families.registry import checked_family
 from penreg.fitted import Results
-from penreg.fitting.cv.splitting import assign_folds
+from penreg.fitting.folds import FoldPlan, assign_folds
+from penreg.fitting.plan import checked_penalties, values_to_try
 from penreg.model import Model
 from penreg.options import with_defaults
 from penreg.penalties import PENALTIES, Penalty
-from penreg.training.cv_options import CVOptions
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -189,15 +189,15 @@ class _Penalized(BaseEstimator):
     def _penalties(self) -> list[Penalty]:
         given = {"r": self.r} | ({} if self.l1_ratio is None else {"l1_ratio": self.l1_ratio})
         found = []
-        for each in request.values_to_try("penalty", self.penalty):
+        for each in values_to_try("penalty", self.penalty):
             if isinstance(each, Penalty):
                 found.append(each)
                 continue
             kind: Any = PENALTIES[checks.choice("penalty", each, PENALTIES)]
             names = [field.name for field in fields(kind) if field.name in given]
-            settings = product(*(request.values_to_try(name, given[name]) for name in names))
+            settings = product(*(values_to_try(name, given[name]) for name in names))
             found += [kind(**dict(zip(names, values, strict=True))) for values in settings]
-        return request.penalties(found)
+        return checked_penalties(found)
 
     def _predict(self, X: Any, which: str, offset: Any) -> np.ndarray:
         check_is_fitted(self)
@@ -251,7 +251,7 @@ def _fit_at(model: Model, alpha: float, effort: Any) -> Results:
         return model.fit(alpha, **effort)
     except ValueError:
         path = model.fit(cv=None, **effort)  # it warns of an early end, and raises any other fault again
-        if path.lambdas[-1] < alpha or path._view.fit.solutions.path.stop is None:
+        if path.lambdas[-1] < alpha or path._view.fit.path.stop is None:
             raise
         return path.at(path.lambdas[-1])
 
@@ -364,7 +364,7 @@ class PenalizedClassifier(ClassifierMixin, _Penalized):
     def _folds(self, codes: np.ndarray, counted: np.ndarray) -> Any:
         """Resampling can leave a class with one row. Made folds then never hold that row out."""
         lone = counted & (np.bincount(codes[counted])[codes] == 1)
-        cv_options = CVOptions.of(self.cv, 1, self.random_state) if lone.any() else None
+        cv_options = FoldPlan.of(self.cv, 1, self.random_state) if lone.any() else None
         if cv_options is None or not cv_options.made:
             return cv_options.value if cv_options else self.cv
         rest, folds = counted & ~lone, np.full(len(codes), -1)

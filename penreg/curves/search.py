@@ -6,6 +6,7 @@ As in the adaptive lasso, a column's penalty factor falls as the pilot's evidenc
 from __future__ import annotations
 
 import copy
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -17,18 +18,17 @@ from penreg.curves.pairs import Margin, screen
 from penreg.curves.pilot import PilotFit, pilot_fit
 from penreg.design import Curve, Factor, FormulaDesign, Fused, Observations, Term, Variable, arrange
 from penreg.families.base import Family
-from penreg.fitting.data_driven import DataDrivenSample
+from penreg.fitting.training import InMemory, dataset_of
 from penreg.matrices import Matrix, wrap
 from penreg.matrices.moments import Moments
 from penreg.options import check_suits_search, make_problem
 from penreg.penalties import Lasso
 from penreg.solver import passes
 from penreg.solver.objective import Loss, MomentLoss, make_loss, prefers_moments
+from penreg.solver.path import Path
 from penreg.solver.problem import Problem
 from penreg.solver.sample import Sample
 from penreg.solver.solver import Solver
-from penreg.training.base import sample_of
-from penreg.training.in_memory import InMemory
 
 PILOT_DEPTH = 4  # the narrowest ramps then span a sixteenth of the rows
 RAMP_FACTOR = 1.5  # the penalty factor of a ramp over half the rows, beside the line's
@@ -54,23 +54,46 @@ class DataDrivenTraining(InMemory):
         known = self.observations
         assert known.shaping
         with parallel.threads(1), np.errstate(all="ignore"):
-            self.search = Search(known, sample_of(known, self.family, self.y), options)
-            self.design = design = self.search.design(self.used)
+            search = Search(known, dataset_of(known, self.family, self.y), self.used, options)
+            self.design = design = search.design(self.used)
+        self.learner = LearnedTerms(search, design)
         self.observations = replace(known, design=design, exog=design.encode(known.shaping.frame).exog)
 
-    def rows(self) -> DataDrivenSample:
-        return DataDrivenSample(
-            **vars(super().rows()), search=self.search, design=self.design, positions=self.used
-        )
+
+class LearnedTerms(NamedTuple):
+    """One design that the search found. It is a `dataset.Learner`."""
+
+    search: Search
+    design: FormulaDesign
+
+    def prepare(self, positions: np.ndarray) -> tuple[LearnedTerms, Matrix]:
+        search = self.search
+        key = hash(positions.tobytes())
+        if key not in search.found:  # each candidate penalty asks for the same folds
+            search.found[key] = search.design(search.used[positions])
+        return self._replace(design=search.found[key]), search.matrix(search.found[key])
+
+    def problem(self, like: Problem) -> Problem:
+        return self.search.problem(self.design, like)
+
+    def lambda_min_ratio(self, sample: Sample, solver: Solver) -> float:
+        """Where a path over its many columns can end. Further on it would only fit noise."""
+        return self.search.lambda_min_ratio(sample, solver)
+
+    def with_hierarchy(
+        self, solver: Solver, path: Path, last: int, max_df: int | None, polish_last: bool
+    ) -> tuple[Solver, Path]:
+        return with_hierarchy(solver, path, last, self.design.parents, max_df, polish_last)
 
 
 class Search:
     """It holds all the complete rows, and chooses a design from any subset of them."""
 
-    def __init__(self, observations: Observations, sample: Sample, options: Any) -> None:
+    def __init__(self, observations: Observations, sample: Sample, used: np.ndarray, options: Any) -> None:
         assert observations.shaping and isinstance(observations.design, FormulaDesign)
         self.shaping, self.plain = observations.shaping, observations.design
-        self.family, self.outputs = sample.family, sample.outputs
+        self.family, self.outputs, self.used = sample.family, sample.outputs, used
+        self.found: dict[int, FormulaDesign] = {}
         check_suits_search(options, self.plain)
         self.options: Any = {name: copy.deepcopy(options[name]) for name in _OPTIONS}
         ungrouped: Any = self.options | {"groups": None, "standardize": True}
@@ -98,7 +121,9 @@ class Search:
         )
 
     def matrix(self, design: FormulaDesign) -> Matrix:
-        return wrap(design.encode(self.shaping.frame).exog, read_often=not self.family.quadratic)
+        """The design's columns, on the rows of positive weight."""
+        matrix = wrap(design.encode(self.shaping.frame).exog, read_often=not self.family.quadratic)
+        return matrix if len(self.used) == matrix.shape[0] else matrix.subset(self.used)
 
     def problem(self, design: FormulaDesign, like: Problem) -> Problem:
         problem = make_problem(self.options, like.penalty, design, self.family, self.outputs)
@@ -202,6 +227,40 @@ class Search:
                 variable, statistics = with_steps(variable, effects)
                 factors = _factor(statistics) * (SORTING_FACTOR if by_chance else 1.0)
         return TermChoice(variable, factors, margin)
+
+
+def with_hierarchy(
+    solver: Solver,
+    path: Path,
+    last: int,
+    parents: Sequence[tuple[range, range]],
+    max_df: int | None,
+    polish_last: bool,
+) -> tuple[Solver, Path]:
+    """Strong hierarchy: solve again until no pair lacks a variable at any lambda up to position `last`.
+
+    `parents` has the columns of a pair and of one of its variables. One that is lacking has the penalty
+    taken off its cheapest column, unless the path would then end sooner, as it does under separation.
+    """
+    basis = solver.objective.loss.basis
+    while parents:
+        problem, coefs = solver.objective.problem, path.sparse_coefs(len(basis.scale))[: last + 1]
+        used = coefs.toarray().reshape(coefs.shape[0], len(basis.scale), -1).any(axis=2)[:, 1:]
+        assert problem.factors is not None
+        factors = problem.factors.copy()
+        for pair, own in parents:
+            if (used[:, pair].any(axis=1) & ~used[:, own].any(axis=1)).any():
+                scales = basis.scale[1:][own]  # of equally cheap indicators, the most frequent is best
+                lead = own[np.lexsort((scales, problem.factors[own], scales == 0))[0]]
+                factors[lead if problem.groups is None else problem.groups == problem.groups[lead]] = 0.0
+        if np.array_equal(factors, problem.factors):
+            break
+        freer = Solver(solver.objective.loss, replace(problem, factors=factors), solver.convergence)
+        again = freer.path(path.lambdas, max_df, None, polish_last)
+        if len(again.lambdas) <= last:
+            break
+        solver, path = freer, again
+    return solver, path
 
 
 def _factor(z: Any) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -15,13 +15,10 @@ from penreg.dask.lockstep import Lockstep
 from penreg.dask.partitions import Partitions
 from penreg.dask.rows import ROWS_CHANGED, Part, PartitionedRows, sum_over
 from penreg.design import Level, Table, level_order, read_vector
-from penreg.fitting.cv.folds import Folds
-from penreg.fitting.cv.splitting import assign_folds
+from penreg.fitting.folds import ONE_FOLD, FoldPlan, Folds, assign_folds
 from penreg.matrices.moments import Moments
 from penreg.solver import passes
 from penreg.solver.objective import prefers_moments
-from penreg.solver.sample import Rows
-from penreg.training.cv_options import ONE_FOLD, CVOptions
 
 MOST_FOLDS = 100
 MOST_MOMENT_ENTRIES = 1 << 28  # of all the folds together: 2 GB, which ten folds never reach
@@ -121,27 +118,22 @@ class PartitionedFolds(Folds):
 
 
 @dataclass(frozen=True)
-class PartitionedSplitting:
-    cv_options: CVOptions
-    partitions: Partitions  # with the labels, if there are any
-    scoring: str
+class PartitionedFoldPlan(FoldPlan):
+    partitions: Partitions = field(kw_only=True)  # with the labels, if there are any
+    scoring: str = field(kw_only=True)
 
-    def split(self, rows: Rows) -> list[PartitionedFolds]:
-        assert isinstance(rows, PartitionedRows)
-        cv_options = self.cv_options
-        if not cv_options.made:
-            label = partial(labelled, cv_options.value if cv_options.kind == "column" else None)
+    def split(self, rows: PartitionedRows) -> list[PartitionedFolds]:
+        if not self.made:
+            label = partial(labelled, self.value if self.kind == "column" else None)
             if len((folds := PartitionedFolds(rows, self.partitions, label, self.scoring)).names) < 2:
                 raise ValueError(ONE_FOLD)
             return [folds]
-        count, generator = cv_options.count, np.random.default_rng(cv_options.seed)
-        check_count(count * cv_options.repeats, rows.width * prefers_moments(rows))
-        labels = (
-            partial(at_random, count, int(generator.integers(2**63))) for _ in range(cv_options.repeats)
-        )
+        count, generator = self.count, np.random.default_rng(self.seed)
+        check_count(count * self.repeats, rows.width * prefers_moments(rows))
+        labels = (partial(at_random, count, int(generator.integers(2**63))) for _ in range(self.repeats))
         repeats = [PartitionedFolds(rows, self.partitions, label, self.scoring) for label in labels]
         fewest = min(len(each.names) for each in repeats)
-        if cv_options.kind == "count" and fewest < count:
+        if self.kind == "count" and fewest < count:
             raise ValueError(f"cv={count} leaves a fold empty, with {rows.shape[0]} rows. Use fewer folds.")
         return repeats if fewest > 1 else []
 

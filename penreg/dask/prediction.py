@@ -1,4 +1,4 @@
-"""`predict`, for any data. A Dask collection gives another one, which is lazy."""
+"""`predict` on a Dask collection, which gives another one that is lazy."""
 
 from __future__ import annotations
 
@@ -13,16 +13,17 @@ from penreg.dask.training import Partitioned
 from penreg.design import FormulaDesign
 from penreg.results.description import Description
 from penreg.results.prediction import rows
-from penreg.results.view import View
+from penreg.results.results import PathResults
 
 
-def predict(view: View, data: Any, which: str, offset: Any, unseen: str) -> Any:
-    which, training = rows.checked_which(view.about, which), view.origin and view.origin.training
-    if data is None and offset is None and isinstance(training, Partitioned):
-        data, offset = training.partitions.data, training.partitions.joined("offset")
-    if is_dask(data):
-        return _lazily(view.about, view.coefs, data, which, offset, unseen)
-    return rows.predict(view.about, view.coefs, view.rows(data, offset, None, unseen), which)
+class DaskMethods(PathResults):
+    def _predict(self, data: Any, which: str, offset: Any, unseen: str) -> Any:
+        view = self._view
+        if data is None and offset is None and isinstance(view.training, Partitioned):
+            data, offset = view.training.partitions.data, view.training.partitions.joined("offset")
+        if is_dask(data):
+            return _lazily(view.about, view.coefs, data, which, offset, unseen)
+        return super()._predict(data, which, offset, unseen)
 
 
 def _lazily(about: Description, coefs: np.ndarray, data: Any, which: str, offset: Any, unseen: str) -> Any:

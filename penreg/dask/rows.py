@@ -15,8 +15,8 @@ from penreg.dask.partitions import Partitions
 from penreg.dask.reading import NO_ROWS, Chunk, Reader
 from penreg.design import Observations
 from penreg.families.base import Family
+from penreg.fitting.training import RowCounts, count_rows, dataset_of, outcome_of, with_trials, with_weight
 from penreg.solver.sample import Sample
-from penreg.training.base import RowCounts, count_rows, outcome_of, sample_of, with_trials, with_weight
 
 MOST_ROWS = 1 << 17  # at once, since a pass can hold a number for every row and lambda
 ROWS_CHANGED = (
@@ -53,13 +53,15 @@ class Encoder:
         sums = observations.column_sums() if first else None
         if not row_counts.used:
             return counts, sums, None
-        sample = with_weight(sample_of(observations, self.family, y))
+        sample = with_weight(dataset_of(observations, self.family, y))
         with np.errstate(all="ignore"):  # sums that are not finite are reported later
             return counts, sums, function(Part(sample, observations, chunk, number))
 
 
 class PartitionedRows:
     """Every pass also counts the rows, so none is spent on that alone."""
+
+    learner = None
 
     def __init__(
         self,
@@ -85,6 +87,10 @@ class PartitionedRows:
     @property
     def shape(self) -> tuple[int, int]:
         return self.row_counts.used, self.width
+
+    @property
+    def log_weights(self) -> float:
+        return self.row_counts.log_weights
 
     def total(self, function: Callable[..., Any], *arguments: Any) -> Any:
         return self.over_parts(partial(_on_sample, function, arguments))

@@ -5,22 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from penreg.dask.folds import PartitionedSplitting
+from penreg.dask.folds import PartitionedFoldPlan
 from penreg.dask.partitions import Partitions, is_frame
 from penreg.dask.reading import NO_ROWS, ArrayReader, Chunk, Reader, SumOverChunks, TableReader
 from penreg.dask.rows import Encoder, Part, PartitionedRows
 from penreg.design import Table
 from penreg.families.base import Family
 from penreg.families.exposure import offset_is_exposure
-from penreg.fitting.cv.folds import Splitting
 from penreg.fitting.cv.scores import SCORES
+from penreg.fitting.folds import FoldPlan
+from penreg.fitting.training import RowCounts, Training, outcome_of
 from penreg.solver.sample import Rows
-from penreg.training.base import RowCounts, Training, outcome_of
-from penreg.training.cv_options import CVOptions
 
 MOST_DISTINCT = 1000  # values of a response that are kept to find its classes
 
@@ -113,27 +112,27 @@ class Partitioned(Training):
     def check_finite(self) -> None:
         self.rows().over_parts(_check_finite)
 
-    def groups(self, cv_groups: Any) -> np.ndarray:
+    def with_groups(self, cv_groups: Any) -> Self:
         raise ValueError(
             "cv_groups cannot be used on Dask data, since balancing the folds needs every group's size at "
             "once. Give cv a column of fold labels that is constant within each group, such as id % 10."
         )
 
-    def splitting(self, cv_options: CVOptions, groups: np.ndarray | None, scoring: str) -> Splitting:
+    def read_folds(self, cv: FoldPlan, scoring: str) -> FoldPlan:
         if SCORES[scoring].ranks:
             raise ValueError(
                 f'scoring="{scoring}" ranks each row among all the others, which does not add across Dask '
                 'partitions. Use scoring="deviance" or "class".'
             )
-        return PartitionedSplitting(cv_options, self._with_labels(cv_options), scoring)
+        return PartitionedFoldPlan(**vars(cv), partitions=self._with_labels(cv), scoring=scoring)
 
-    def _with_labels(self, cv_options: CVOptions) -> Partitions:
-        columns, cv = self.partitions.columns, cv_options.value
-        if cv_options.made:
+    def _with_labels(self, plan: FoldPlan) -> Partitions:
+        columns, cv = self.partitions.columns, plan.value
+        if plan.made:
             return self.partitions
-        if cv_options.kind == "labels":
+        if plan.kind == "labels":
             return self.partitions.reading(columns, cv=cv)
-        if cv_options.kind != "column":
+        if plan.kind != "column":
             raise TypeError(
                 "A splitter lists row numbers, which Dask data does not have. "
                 "Give cv a number of folds, or a fold label for each row."

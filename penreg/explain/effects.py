@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
 
 from penreg.design import Fused
 from penreg.explain.components import Component, Inputs
-from penreg.explain.training_summary import MOST_CELLS, Axis, Cells
+from penreg.explain.training_summary import MOST_CELLS, Axis, Cells, TrainingSummary
 from penreg.results.summary.layout import SHAPE, Row
 from penreg.results.view import View
 from penreg.results.wording import counted, listed, number
@@ -23,9 +24,13 @@ class Decomposition:
     """Every effect is on the scale of the linear predictor, and has a last axis for the outputs."""
 
     def __init__(self, view: View) -> None:
-        self.about, self.summary = view.about, view.training_summary
+        self.about, self.summary = view.about, TrainingSummary.of(view)
         self.components, coefs = self.summary.components, view.coefs_with_absorbed
-        self.intercept, self.coefs, self._moments = coefs[0], coefs[1:], dict(view.effect_moments)
+        if "moments" not in view.extras:  # they cost a pass over the rows
+            one_fit = sp.csr_array(coefs[1:].reshape(1, -1))
+            view.extras["moments"] = self.summary.moments(np.array([view.lambda_]), one_fit)
+        self.intercept, self.coefs = coefs[0], coefs[1:]
+        self._moments = {component: fits[0] for component, fits in view.extras["moments"].items()}
         for each, (_, deviation) in self._moments.items():
             # Levels with no finite effect were set aside, and must not move the others.
             if all(map(self.components.is_absorbed, each.predictors)):

@@ -14,7 +14,7 @@ from penreg.design import Design, Factor, read_levels
 from penreg.explain.components import Component, Components
 from penreg.explain.effects import Decomposition
 from penreg.explain.training_summary import Axis, Cells, TrainingSummary, axis_kind
-from penreg.results.io.archive import Archive
+from penreg.results.archive import Archive
 from penreg.results.view import View
 
 MOST_TABLES = 500
@@ -23,7 +23,7 @@ MOST_SHARES = 1_000_000  # in all the tables
 
 def write(view: View) -> tuple[dict[str, Any] | None, dict[str, np.ndarray]]:
     """The document's entry `explanations`, and the arrays."""
-    summary, whole, viewed = view.training_summary, view.fit.solutions, view.place[0]
+    summary, whole, viewed = TrainingSummary.of(view), view.fit, view.place[0]
     try:
         components, kinds = summary.components, summary.kinds
     except ValueError:  # a fit that cannot be explained is still saved
@@ -81,6 +81,16 @@ def _axis_record(axis: Axis) -> dict[str, Any]:
         "all_values": axis.all_values,
         "ordered": axis.ordered,
     }
+
+
+def read(file: Archive, view: View) -> None:
+    """Give a loaded fit the summary that `write` stored, if it stored one."""
+    if file.value("explanations", dict, None) is not None:
+        viewed = view.place[0]
+        lambdas = np.append(view.lambdas, [] if viewed is view.fit else viewed.path.lambdas)
+        view.fit.extras["training_summary"] = SavedSummary(
+            file, view.about.design, lambdas, view.about.outputs
+        )
 
 
 class SavedSummary(TrainingSummary):

@@ -22,11 +22,11 @@ from penreg.design.formula_design import FormulaDesign
 from penreg.design.variables import MISSING_LEVEL, Factor, LevelCodes, MissingIndicator
 from penreg.explain.components import Component, Components, Inputs, own_column
 from penreg.families.exposure import offset_is_exposure
+from penreg.fitting.training import InMemory, Training
+from penreg.results.view import View
 from penreg.tables import times
 from penreg.tables.columns import Column, Level, level_order
 from penreg.tables.lags import read_lagged
-from penreg.training.base import Training
-from penreg.training.in_memory import InMemory
 
 GRID_POINTS = (21, 11, 5)  # for one variable, for two, and for more
 MOST_WHOLE_NUMBERS = 101  # a variable on its own lists each of so many, such as ages
@@ -320,6 +320,10 @@ class TrainingSummary:
 
     def __init__(self, design: Design, training: Training | None) -> None:
         self.design, self.training = design, training
+
+    @staticmethod
+    def of(view: View) -> TrainingSummary:
+        return view.fit.kept("training_summary", lambda: TrainingSummary(view.about.design, view.training))
 
     @cached_property
     def known_cells(self) -> dict[Component, Cells | None]:

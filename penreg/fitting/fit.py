@@ -1,29 +1,30 @@
-"""The whole fit, as one function of rows, a problem and a plan."""
+"""A fit: its path, how it came about, and the figures that follow from it."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from penreg import parallel
-from penreg.fitting import adaptive, relax
-from penreg.fitting.cv.curve import CVCurve
-from penreg.fitting.cv.folds import SampleFolds, Splits
-from penreg.fitting.cv.paths import CrossValidation, cross_validate
-from penreg.fitting.data_driven import DataDrivenSample, with_hierarchy
+from penreg.families.base import Family
+from penreg.fitting.baseline import Baseline
+from penreg.fitting.criteria import information_criteria
+from penreg.fitting.cross_validation import CVCurve
+from penreg.fitting.folds import DatasetFolds, Splits
 from penreg.fitting.plan import Plan
-from penreg.fitting.statistics import mfdr
-from penreg.fitting.statistics.criteria import CV_RULES, best_by_criterion, with_tied_minimum
-from penreg.fitting.statistics.fit_data import FitData, HeldRows, Source, check_reached
-from penreg.fitting.statistics.solutions import Setting, Solutions
+from penreg.fitting.variants import blends, with_deviance
 from penreg.penalties import Penalty
-from penreg.progress import Progress
+from penreg.solver import along_path, curvature
 from penreg.solver.objective import make_loss
-from penreg.solver.path import Path
+from penreg.solver.path import Path, Stop
 from penreg.solver.problem import Problem
-from penreg.solver.sample import Rows
+from penreg.solver.sample import Rows, Sample
 from penreg.solver.solver import Solver
 
 
@@ -40,149 +41,239 @@ class Candidate:
     difference: tuple[float, float] = (0.0, 0.0)  # its score less the winner's, and the paired SE of that
 
 
-@dataclass(frozen=True)
-class Run:
-    """How a fit came about. A saved fit has none of this."""
-
-    problem: Problem  # as it was given, before any adaptive factors
-    plan: Plan
-    splits: Sequence[Splits]  # for each repeat, if the rows are in memory
-    converged_in_folds: np.ndarray | None  # by lambda
-    explains_nothing: bool
-    diverges: bool = False  # at the chosen lambda, some coefficient has no finite value
-
-
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Fit:
-    solutions: Solutions
+    """A whole path, or one lambda off its grid.
+
+    The costly figures are worked out from the rows on first use. A saved fit has them all, and no rows.
+    """
+
+    family: Family
+    problem: Problem  # as it was solved: with the adaptive factors, if there are any
+    plan: Plan
+    n_rows: int
     spreads: np.ndarray  # each column's standard deviation; without an intercept, its root mean square
-    candidates: Sequence[Candidate]  # none without cross-validation
-    winner: int
-    rule: str | None  # that chooses the lambda; None if that was given, and so is the path's last
-    run: Run | None
+    outputs: int
+    penalized: Path  # what the solver certified
+    path: Path  # the same, or for a relaxed fit the blend
+    gamma: float | None = None  # for a relaxed fit, the share of the penalized one
+    absorbed_df: float = 0  # the degrees of freedom of absorbed factors
+    candidates: Sequence[Candidate] = ()  # none without cross-validation
+    winner: int = 0
+    rule: str | None = None  # that chooses the lambda; None if that was given, and so is the path's last
+    extras: dict[str, Any] = field(default_factory=dict)  # figures that other modules keep with the path
+
+    # A saved fit has none of the rest.
+    source: Callable[[], Rows] | None = None  # gives the rows afresh, so that no copy of X is held
+    problems: Sequence[Problem] = ()  # every candidate's, as it was given
+    splits: Sequence[Splits] = ()  # for each repeat, if the rows are in memory
+    converged_in_folds: np.ndarray | None = None  # by lambda
+    explains_nothing: bool = False
+    diverges: bool = False  # at the chosen lambda, some coefficient has no finite value
+    log_weights: float = 0.0  # their sum over the rows
+    kept_solver: Solver | None = field(default=None, repr=False)  # one that needs only inner products
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"kept_solver": None}
+
+    @property
+    def n_columns(self) -> int:
+        """Without the intercept."""
+        return len(self.spreads)
+
+    @property
+    def penalized_share(self) -> float:
+        return 1.0 if self.gamma is None else self.gamma
 
     @property
     def curve(self) -> CVCurve | None:
         return self.candidates[self.winner].curve if self.candidates else None
 
-    def position(self, rule: str | None) -> int:
-        """Where on the path a rule's choice is. A criterion can cost more than the path did."""
-        solutions, setting = self.solutions, self.solutions.setting
-        if rule is None:
-            return len(solutions.path.lambdas) - 1
-        if rule in CV_RULES:
-            return self.candidates[self.winner].curve.position(rule)
-        if rule == "mfdr":
-            return mfdr.position(solutions)
-        return best_by_criterion(solutions.criteria[rule], solutions.df, setting.n_rows, setting.n_columns)
+    @property
+    def given_problem(self) -> Problem:
+        """The winner's, before any adaptive factors."""
+        return next(each for each in self.problems if each.penalty == self.problem.penalty)
+
+    def kept(self, name: str, compute: Callable[[], Any]) -> Any:
+        """One of the `extras`, which is worked out on first use."""
+        if name not in self.extras:
+            self.extras[name] = compute()
+        return self.extras[name]
+
+    def rows(self, purpose: str) -> Any:
+        """The training rows: a `Dataset`, unless they are in Dask partitions."""
+        if self.source is None:
+            raise needs_data(purpose)
+        return self.source()
+
+    def folds(self, purpose: str) -> list[DatasetFolds]:
+        """Those that cross-validated it, for each repeat."""
+        data = self.rows(purpose)
+        return [DatasetFolds(data, splits) for splits in self.splits]
+
+    @contextmanager
+    def solver(self, purpose: str) -> Iterator[Solver]:
+        with parallel.threads(self.plan.threads):
+            yield self.kept_solver or Solver(
+                make_loss(self.rows(purpose), self.problem), self.problem, self.plan.convergence
+            )
+
+    def solve(self, lambda_: float) -> Fit:
+        """The fit at a lambda that is not on the grid, reached along the grid as the path's were."""
+        grid = self.path.lambdas
+        with self.solver(f"Lambda {lambda_:g} is not on the grid, and solving it") as solver:
+            penalized = solver.path(np.append(grid[grid > lambda_], lambda_), polish_last=True)
+            check_reached(penalized, lambda_)
+            path = penalized = penalized.at(len(penalized.lambdas) - 1)
+            if self.penalized_share < 1:
+                path = with_deviance(blends(solver, path, [self.penalized_share])[0], self.rows("relax"))
+        return replace(self, penalized=penalized, path=path, candidates=(), rule=None, extras={})
+
+    @cached_property
+    def reason(self) -> str | None:
+        """Why the path ended early, in words."""
+        return self.path.reason
+
+    @cached_property
+    def coefs(self) -> sp.csr_array:
+        """A row for each lambda, with each column's outputs side by side, the intercept's first."""
+        return self.path.sparse_coefs(self.n_columns + 1)
+
+    def coefs_at(self, position: int) -> np.ndarray:
+        """One fit, as columns by outputs. Row 0 is the intercept's, and zero if there is none."""
+        row, stored = np.zeros(self.coefs.shape[1]), slice(*self.coefs.indptr[position : position + 2])
+        row[self.coefs.indices[stored]] = self.coefs.data[stored]
+        row = row.reshape(-1, self.outputs)
+        if not self.problem.intercept:
+            row[0] = 0.0
+        return row
+
+    @cached_property
+    def absorbed_effects(self) -> np.ndarray | None:
+        """Lambdas by absorbed levels, through all the factors; None without any."""
+        effects = [each.effects[:, :-1] for each in self.path.segments if each.effects is not None]
+        return np.concatenate(effects) if effects else None
+
+    def effects_at(self, position: int) -> np.ndarray:
+        """One fit's effects of absorbed levels, and then 0 for the average level."""
+        assert self.absorbed_effects is not None
+        return np.append(self.absorbed_effects[position], 0.0)
+
+    @cached_property
+    def family_params(self) -> np.ndarray:
+        """A row for each lambda."""
+        return self.path.family_params
+
+    def family_at(self, position: int) -> Family:
+        """The family with its parameters fixed at one fit's."""
+        return self.family.at(self.family_params[position])
+
+    def linear_predictor(self, sample: Sample, position: int) -> np.ndarray:
+        """One fit's, as outputs by rows."""
+        segments = self.path.at(position).segments
+        eta = next(along_path.linear_predictors(sample, segments))[0]
+        return eta if self.problem.intercept else eta - segments[0].coefs[0, 0, :, None]
+
+    @cached_property
+    def n_nonzero(self) -> np.ndarray:
+        """The number of selected columns."""
+        columns, starts = self.coefs.indices // self.outputs, self.coefs.indptr
+        new = np.append(True, columns[1:] != columns[:-1])[: len(columns)]
+        new[starts[:-1][np.diff(starts) > 0]] = True
+        return np.diff(np.append(0, np.cumsum(new & (columns > 0)))[starts])
+
+    @cached_property
+    def df(self) -> np.ndarray:
+        """The degrees of freedom, not counting the intercept."""
+        if self.problem.groups is not None:  # a group counts its rank
+            segments = self.penalized.segments
+            count = np.concatenate([(each.standardized[:, 1:] != 0).sum(axis=1) for each in segments]) * 1.0
+        else:
+            count = self.n_nonzero * float(self.family.free_outputs(self.outputs))
+        if self.problem.penalty.l1_ratio == 1:
+            return count
+        with self.solver("df") as solver:
+            trace = curvature.hat_trace(solver.objective, self.penalized)
+        return self.penalized_share * trace + (1 - self.penalized_share) * count
+
+    @property
+    def parameters(self) -> np.ndarray:
+        intercepts = self.problem.intercept * self.family.free_outputs(self.outputs)
+        return self.df + intercepts + self.absorbed_df + self.family.n_estimated
+
+    @property
+    def df_resid(self) -> np.ndarray:
+        return self.n_rows * self.family.free_outputs(self.outputs) - self.parameters
+
+    @cached_property
+    def llf(self) -> np.ndarray:
+        """As in statsmodels: the gaussian variance by maximum likelihood, other scales by Pearson's rule."""
+        family, path, n = self.family_at(0), self.path, self.n_rows
+        if family.quadratic:
+            variance = np.maximum(path.deviance / (n * self.outputs), np.finfo(float).tiny)
+            return self.outputs * (self.log_weights - n * (np.log(2 * np.pi * variance) + 1)) / 2
+        rows = self.rows("llf")
+        with parallel.threads(self.plan.threads):
+            if not family.estimates_scale:  # the deviance then differs from it only by a constant
+                first = rows.total(_log_likelihoods, path.at(0), np.ones(1))
+                return first - (path.deviance - path.deviance[0]) / (2 * family.dispersion)
+            scales = rows.total(along_path.evaluate, path.segments, _pearson) / np.maximum(self.df_resid, 1)
+            return rows.total(_log_likelihoods, path, np.maximum(scales, 1e-12))
+
+    @cached_property
+    def criteria(self) -> dict[str, np.ndarray]:
+        return information_criteria(self.llf, self.parameters, self.n_nonzero, self.n_rows, self.n_columns)
+
+    @cached_property
+    def convex(self) -> np.ndarray:
+        penalty = self.problem.penalty
+        if not penalty._shape.concavity(np, penalty.l1_ratio) > 0:
+            return np.ones(len(self.path.lambdas), dtype=bool)
+        with self.solver("convex") as solver:
+            return curvature.locally_convex(solver.objective, self.penalized)
+
+    @cached_property
+    def events(self) -> int | None:
+        """For survival, the number of rows that end in an event."""
+        return int(self.rows("events").y[2].sum()) if self.family.survival else None
+
+    def baseline(self, n_strata: int, position: int | None = None) -> Baseline:
+        """For survival: at every lambda, or only at the one in `position`."""
+        if (saved := self.extras.get("baseline")) is not None:
+            return saved if position is None else replace(saved, log_hazard=saved.log_hazard[[position]])
+        with parallel.threads(self.plan.threads):
+            path = self.path if position is None else self.path.at(position)
+            return Baseline.of(self.rows("The baseline"), path, n_strata)
 
 
-class FitProgress:
-    """Expects each of the fits still to come to be as long as the present one."""
-
-    def __init__(self, bar: Progress, fits: int) -> None:
-        self.bar, self.left, self.before = bar, fits + 1, 0
-
-    @classmethod
-    def silent(cls) -> FitProgress:
-        return cls(Progress(False), 1)
-
-    def start_fit(self) -> None:
-        self.left, self.before = self.left - 1, self.bar.done
-
-    def expect(self, lambdas: int) -> None:
-        self.bar.total = self.before + lambdas * self.left
-
-
-def fit(
-    rows: Rows,
-    problem: Problem,
-    plan: Plan,
-    repeats: Sequence[CrossValidation] | None = None,
-    source: Source | None = None,
-    progress: FitProgress | None = None,
-) -> Fit:
-    """Solve the path, cross-validate it, and choose a gamma if it is relaxed.
-
-    `repeats`, from `make_folds`, lets several fits on the same rows share their folds. `source` gives the
-    rows again later; without one, the result holds `rows` itself.
-    """
-    progress = progress or FitProgress.silent()
-    progress.start_fit()
-    data_driven = rows if isinstance(rows, DataDrivenSample) else None
-    with parallel.threads(plan.threads), np.errstate(all="ignore"):  # an overflow is caught by its result
-        repeats = make_folds(rows, plan) if repeats is None else repeats
-        loss = repeats[0].full_loss(problem) if repeats else make_loss(rows, problem)
-        solver, grid = adaptive.solver(loss, problem, plan), plan.grid
-        if data_driven and grid.given is None and grid.ratio is None and problem.selects:
-            grid = replace(grid, ratio=data_driven.search.lambda_min_ratio(data_driven, solver))
-        lambdas, polish = grid.lambdas(solver, plan.adaptive), grid.last is not None
-        n_paths = 1 + sum(len(each.folds.names) for each in repeats)
-        progress.expect(len(lambdas) * n_paths)
-        path = solver.path(lambdas, plan.max_df, progress.bar.advance, polish)
-        if grid.last is not None or not len(path.lambdas):
-            check_reached(path, lambdas[0] if grid.last is None else grid.last)
-
-        converged = None
-        curves: list[CVCurve] = []
-        if repeats:
-            progress.expect(len(path.lambdas) * n_paths)
-            curves, converged = cross_validate(repeats, problem, plan, path.lambdas, progress.bar.advance)
-        splits = [each.folds.splits for each in repeats if isinstance(each.folds, SampleFolds)]
-        run = Run(problem, plan, splits, converged, solver.null.explains_nothing)
-        found = _assembled(rows, source, solver, path, curves, run)
-        if data_driven and (parents := data_driven.design.parents):
-            # This needs the chosen lambda, so it comes after cross-validation and the folds go without it.
-            last = max([found.position(found.rule), *(each.position for each in found.candidates)])
-            solver, path = with_hierarchy(solver, path, last, parents, plan.max_df, polish)
-            if path is not found.solutions.penalized:
-                count = len(path.lambdas)
-                run = replace(run, converged_in_folds=None if converged is None else converged[:count])
-                found = _assembled(rows, source, solver, path, [each.head(count) for each in curves], run)
-        if solver.can_diverge_unseen and solver.diverges_at(path, found.position(found.rule)):
-            found = replace(found, run=replace(run, diverges=True))
-    return found
-
-
-def _assembled(
-    rows: Rows, source: Source | None, solver: Solver, penalized: Path, curves: Sequence[CVCurve], run: Run
-) -> Fit:
-    plan, path, loss = run.plan, penalized, solver.objective.loss
-    gammas, given, candidates = plan.gammas or (None,), plan.grid.last is not None, []
-    for gamma, curve in zip(gammas, curves, strict=False):
-        at = len(path.lambdas) - 1 if given else curve.position("min")
-        size = np.count_nonzero(path.at(at).segments[0].coefs[0, 1:].any(axis=1))
-        candidates.append(Candidate(run.problem.penalty, gamma, path.lambdas, curve, at, int(size)))
-    winner = best(candidates)
-    if (gamma := gammas[winner]) is not None and gamma < 1:
-        path = relax.with_deviance(relax.blends(solver, path, [gamma])[0], rows)
-    solved, n, p = solver.objective.problem, loss.n_rows, rows.width - 1
-    fit_data = FitData(
-        source or HeldRows(rows), solved, plan.convergence, plan.threads, solver if loss.stored else None
+def needs_data(purpose: str) -> ValueError:
+    return ValueError(
+        f"{purpose} needs the training data, which a saved fit does not hold. Fit the model again."
     )
-    setting = Setting(rows.family, solved, n, p, rows.outputs, plan.adaptive, gamma)
-    if loss.absorption:
-        setting = replace(setting, absorbed=loss.absorption.indicators.rank())
-    rule = plan.rule or (None if given else "min" if curves else "bic" if n > p else "ebic")
-    return Fit(Solutions(setting, penalized, path, fit_data), _spreads(solver), candidates, winner, rule, run)
 
 
-def make_folds(rows: Rows, plan: Plan) -> list[CrossValidation]:
-    """The plan's folds of these rows, for each repeat."""
-    repeats = plan.cv.split(rows) if plan.cv else ()
-    if not repeats and (len(plan.gammas or ()) > 1 or plan.rule in CV_RULES):
-        raise ValueError("There are too few rows or groups to cross-validate; at least two are needed.")
-    return [CrossValidation(rows, folds, len(repeats)) for folds in repeats]
+def check_reached(path: Path, lambda_: float) -> None:
+    if not len(path.lambdas) or path.lambdas[-1] != lambda_:
+        last = (
+            f"The last lambda reached is {path.lambdas[-1]:.6g}"
+            if len(path.lambdas)
+            else "No lambda was reached"
+        )
+        cure = (
+            "raise max_df" if path.stop is Stop.MAX_DF else "use a penalty with a ridge part (l1_ratio < 1)"
+        )
+        raise ValueError(
+            f"The path ends before lambda {lambda_:.6g}, because {path.reason}. "
+            f"{last}; choose a larger one, or {cure}."
+        )
 
 
-def best(candidates: Sequence[Candidate]) -> int:
-    """The position of the winner. Of those that differ only by the solver's tolerance, it is the first."""
-    losses = np.array([each.curve.losses[each.position] for each in candidates])
-    return int(np.argmin(with_tied_minimum(losses, 1e-7))) if len(losses) > 1 else 0
+def _pearson(sample: Sample, eta: np.ndarray) -> np.ndarray:
+    return sample.family.pearson(sample.target, eta)
 
 
-def _spreads(solver: Solver) -> np.ndarray:
-    """The unit in which each column's coefficient is a standardized one; 0 for a constant column."""
-    basis = solver.objective.loss.basis
-    scaled = basis.spread if basis.mixing is None else 1.0
-    return np.divide(scaled, basis.scale, out=np.zeros(len(basis.scale)), where=basis.scale > 0)[1:]
+def _log_likelihoods(sample: Sample, path: Path, scales: np.ndarray) -> np.ndarray:
+    fits = (fit for eta in along_path.linear_predictors(sample, path.segments) for fit in eta)
+    family = sample.family.at(path.family_params[0])  # none that has parameters estimates a scale too
+    sample, pairs = replace(sample, family=family), zip(fits, scales, strict=True)
+    return np.array([family.log_likelihood(sample.target, eta, scale) for eta, scale in pairs])

@@ -9,8 +9,8 @@ import pandas as pd
 import scipy.sparse as sp
 
 from penreg.families.base import Family
+from penreg.fitting.training import InMemory
 from penreg.matrices.indicators import Indicators
-from penreg.training.in_memory import InMemory
 
 UNWEIGHTED = ("PHReg", "MNLogit")
 

@@ -10,18 +10,17 @@ import numpy as np
 import pandas as pd
 
 from penreg import checks
-from penreg.fitting.cv.paths import explaining_errors
-from penreg.fitting.cv.splitting import assign_folds
-from penreg.fitting.data_driven import DataDrivenSample
-from penreg.fitting.fit import fit
+from penreg.curves.search import LearnedTerms
+from penreg.fitting.cross_validation import explaining_errors
+from penreg.fitting.folds import assign_folds
 from penreg.fitting.plan import Grid, Plan
+from penreg.fitting.procedure import fit
 from penreg.inference.tables import check_no_pairs, cluster_codes
 from penreg.progress import Progress
 from penreg.results.view import View
 from penreg.results.warnings import naming_columns
 from penreg.solver.problem import Problem
 from penreg.solver.sample import Sample
-from penreg.training.cv_options import checked_seed
 
 
 def table(
@@ -35,18 +34,17 @@ def table(
 ) -> pd.DataFrame:
     allowed = checks.number("false_selections", false_selections, above=0)
     threshold = checks.number("threshold", threshold, above=0.5, at_most=1)
-    n_splits, seed = checks.integer("n_splits", n_splits, at_least=2), checked_seed(random_state)
-    training, run = view.training_rows("stability()"), view.fit.run
-    assert run is not None
-    if not run.problem.selects:
+    n_splits, seed = checks.integer("n_splits", n_splits, at_least=2), checks.seed(random_state)
+    training = view.training_rows("stability()")
+    if not view.fit.given_problem.selects:
         raise ValueError(
-            f"stability() is not available for {run.problem.penalty}, which selects no columns. "
+            f"stability() is not available for {view.fit.given_problem.penalty}, which selects no columns. "
             "Use the lasso, the elastic net, MCP or SCAD."
         )
     check_no_pairs(view, "stability()")
     labels, names = _candidates(view)
     size = _size(allowed, threshold, len(names), n_splits)
-    clusters = view.needs_data("stability()").groups
+    clusters = training.related.together and training.related.together.codes
     clusters = clusters if cluster is None else cluster_codes(view, "stability()", cluster)[0]
     sample, counts = training.rows(), np.zeros(len(names))
     if (sample.shape[0] if clusters is None else clusters.max() + 1) < 4:
@@ -57,12 +55,11 @@ def table(
         bar.total = 2 * n_splits
         for rows in halves(sample, clusters, n_splits, np.random.default_rng(seed)):
             with explaining_errors("stability() cannot repeat the fit on half of the rows."):
-                coded, problem = sample, run.problem
-                if isinstance(sample, DataDrivenSample):
-                    coded = data_driven = sample.with_design(sample.design_from(rows))
-                    problem, terms = data_driven.problem(problem), data_driven.design.terms
+                coded, (problem,) = sample.prepare(rows, [view.fit.given_problem])
+                if isinstance(coded.learner, LearnedTerms):
+                    terms = coded.learner.design.terms
                     labels = pd.Index(names).get_indexer(list(terms)).repeat([*map(len, terms.values())])
-                counts[first_selected(coded.subset(rows), problem, run.plan, labels, size)] += 1
+                counts[first_selected(coded.subset(rows), problem, view.fit.plan, labels, size)] += 1
             bar.advance(1)
     frequency = counts / (2 * n_splits)
     found = pd.DataFrame(
@@ -156,7 +153,7 @@ def first_selected(sample: Sample, problem: Problem, plan: Plan, labels: np.ndar
     most = free + int(widths[len(widths) - size :].sum())
     plan = replace(plan, grid=GRID, max_df=most, cv=None, rule=None, gammas=None)
     chosen = labels[:0]
-    for segment in fit(sample, problem, plan).solutions.path.segments:
+    for segment in fit(sample, [problem], plan).path.segments:
         own = np.append(-1, labels)[segment.columns]
         for selected in segment.coefs.any(axis=2) & (own >= 0):
             if len(latest := np.unique(own[selected])) > size:

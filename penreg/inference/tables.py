@@ -14,10 +14,10 @@ import numpy as np
 import pandas as pd
 
 from penreg import checks, parallel
+from penreg.curves.search import LearnedTerms
 from penreg.design import Curve, Design, FormulaDesign, Observations, listing, warn
 from penreg.design.arrays import ArrayDesign
 from penreg.design.variables import MISSING_LEVEL, MissingIndicator
-from penreg.fitting.data_driven import DataDrivenSample
 from penreg.inference.contrasts import differences
 from penreg.inference.controls import MOST_ENTRIES, DoubleSelection
 from penreg.inference.estimates import Estimate, JointTest, Reason, TermFit, estimates, joint_test
@@ -44,7 +44,7 @@ REASONS = {
 @contextmanager
 def term_models(view: View, purpose: str, cluster: Any, progress: Any) -> Iterator[TermModels]:
     _check_available(view, purpose)
-    with Progress(progress, "terms") as bar, parallel.threads(view.place[0].needs_data(purpose).threads):
+    with Progress(progress, "terms") as bar, parallel.threads(view.fit.plan.threads):
         yield TermModels(view, purpose, cluster, bar)
 
 
@@ -54,16 +54,15 @@ class TermModels:
     def __init__(self, view: View, purpose: str, cluster: Any, bar: Progress) -> None:
         training, self.bar = view.training_rows(purpose), bar
         clusters = _clusters(view, purpose, cluster)
-        assert view.fit.run is not None
-        sample, problem = replace(training.rows(), family=view.about.family), view.fit.run.problem
+        sample, problem = replace(training.rows(), family=view.about.family), view.fit.given_problem
         self.design: Design = training.design
         self.observations, self.curves = training.observations, set()
-        if isinstance(sample, DataDrivenSample):
+        if isinstance(sample.learner, LearnedTerms):
             # A curve gets about events^0.4 pieces, so that its bias shrinks faster than its error.
             depth = int(np.clip(0.4 * np.log2(count_events(sample)), 2, 5))
-            self.design = design = sample.search.fixed_design(depth)
-            sample = sample.with_design(design)
-            problem = sample.problem(problem)
+            search = sample.learner.search
+            self.design = design = search.fixed_design(depth)
+            sample, problem = replace(sample, matrix=search.matrix(design)), search.problem(design, problem)
             self.curves = {each.expression.label for each in design.predictors if isinstance(each, Curve)}
         filled, self.indicators = _filled(self.observations, self.design)
         if (filled := filled[training.used]).any():

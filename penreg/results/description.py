@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -10,11 +9,24 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from penreg.dataset import Relations
 from penreg.design import Design
-from penreg.explain.training_summary import TrainingSummary
 from penreg.families.base import Family
+from penreg.fitting.training import RowCounts
 from penreg.solver.problem import Convergence, Problem
-from penreg.training.base import RowCounts, Training
+
+
+class RelationSizes(NamedTuple):
+    """Each part of a `Relations`, as its names and the number of labels in each."""
+
+    clusters: dict[str, int]
+    together: dict[str, int]
+    periods: dict[str, int]
+
+    @classmethod
+    def of(cls, related: Relations) -> RelationSizes:
+        parts = related.clusters, [related.together], [related.periods]
+        return cls(*({each.name: each.size for each in part if each} for part in parts))
 
 
 @dataclass(frozen=True)
@@ -31,7 +43,7 @@ class Description:
     weighted: bool
     group_names: tuple[str, ...] | None
     spreads: np.ndarray  # each column's standard deviation; without an intercept, its root mean square
-    cv_groups: int | None = None  # how many groups of rows the folds kept whole
+    related: RelationSizes
 
     @cached_property
     def output_labels(self) -> tuple[Any, ...] | None:
@@ -55,6 +67,11 @@ class Description:
         if self.output_labels is None:
             return pd.Index(names)
         return pd.MultiIndex.from_product([list(self.output_labels), names], names=["response", "term"])
+
+    @property
+    def cv_groups(self) -> int | None:
+        """How many groups of rows the folds keep whole."""
+        return next(iter(self.related.together.values()), None)
 
     @property
     def cause(self) -> Any:
@@ -81,26 +98,3 @@ class Description:
     @cached_property
     def labels(self) -> pd.Index:
         return pd.Index(["Intercept", *self.design.names][self.first_column :])
-
-
-@dataclass(frozen=True)
-class Origin:
-    """The data and the model behind a fit. A saved fit has none."""
-
-    model: Any
-    training: Training
-    problems: Sequence[Problem]  # one for each candidate penalty
-    groups: np.ndarray | None  # from cv_groups: a code for each row used
-    group_column: str | None
-
-    @cached_property
-    def training_summary(self) -> TrainingSummary:
-        return TrainingSummary(self.training.design, self.training)
-
-
-class Saved(NamedTuple):
-    """What a saved fit knows of its training rows, in place of an `Origin`."""
-
-    training_summary: TrainingSummary
-    overdispersion: float | None
-    duplicates: np.ndarray | None

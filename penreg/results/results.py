@@ -7,11 +7,10 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import numpy as np
 import pandas as pd
 
-from penreg.dask.prediction import predict
 from penreg.penalties import Penalty
 from penreg.results import tables
 from penreg.results.prediction import survival
-from penreg.results.prediction.rows import residuals
+from penreg.results.prediction.rows import checked_which, predict, residuals
 from penreg.results.quiet import quiet
 from penreg.results.view import View
 from penreg.results.wording import method_name
@@ -31,7 +30,7 @@ class PathResults:
     def __repr__(self) -> str:
         about, rule = self._view.about, f" ({self._view.rule})" if self._view.rule else ""
         return (
-            f"<penreg.Results: {about.family.name}, {method_name(self._view.fit.solutions.setting)}, "
+            f"<penreg.Results: {about.family.name}, {method_name(self._view.fit)}, "
             f"lambda {self.lambda_:.4g}{rule}, {len(self.selected):,} of {about.design.n_columns:,} columns "
             f"selected{'' if self.converged else ', not converged'}>"
         )
@@ -90,7 +89,11 @@ class PathResults:
         >>> res.predict({"petal_length": [1.5, 5.0]}).round(2).tolist()
         [5.05, 6.28]
         """
-        return predict(self._view, data, which, offset, unseen)
+        return self._predict(data, checked_which(self._view.about, which), offset, unseen)
+
+    def _predict(self, data: Any, which: str, offset: Any, unseen: str) -> Any:
+        view = self._view
+        return predict(view.about, view.coefs, view.rows(data, offset, None, unseen), which)
 
     def predict_survival(
         self,
@@ -373,7 +376,7 @@ class PathResults:
     @property
     def gamma(self) -> float | None:
         """For a relaxed fit, the penalized fit's share of the blend, as in glmnet; otherwise None."""
-        return self._view.fit.solutions.setting.gamma
+        return self._view.fit.gamma
 
     @property
     def candidates(self) -> pd.DataFrame | None:
@@ -473,7 +476,7 @@ class PathResults:
     @property
     def null_deviance(self) -> float:
         """The deviance with only the offset and, if the model has one, the intercept."""
-        return self._view.fit.solutions.path.null_deviance
+        return self._view.fit.path.null_deviance
 
     @property
     def rsquared(self) -> float:

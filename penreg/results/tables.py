@@ -22,23 +22,23 @@ def params(view: View) -> pd.Series | pd.DataFrame:
 def folds(view: View) -> pd.Series | None:
     if view.fit.curve is not None:
         view.needs_data("folds")
-    training, run = view.in_memory, view.fit.run
-    return training.fold_labels(run.splits[0]) if training and run and len(run.splits) == 1 else None
+    training, splits = view.in_memory, view.fit.splits
+    return training.fold_labels(splits[0]) if training and len(splits) == 1 else None
 
 
 def coef_path(view: View) -> pd.DataFrame:
     about, lambdas = view.about, _by_lambda(view)
-    values = view.fit.solutions.coefs.toarray().reshape(len(lambdas), -1, about.outputs)
+    values = view.fit.coefs.toarray().reshape(len(lambdas), -1, about.outputs)
     values, columns = values[:, about.first_column :], about.for_each_output(about.labels)
     return pd.DataFrame(values.transpose(0, 2, 1).reshape(len(lambdas), -1), lambdas, columns, copy=False)
 
 
 def path(view: View) -> pd.DataFrame:
-    solutions, curve = view.fit.solutions, view.fit.curve
-    solved = solutions.path
-    columns = {"n_nonzero": solutions.n_nonzero, "df": solutions.df, "deviance": solved.deviance}
-    columns |= solutions.criteria
-    columns |= {"kkt": solved.kkt, "converged": solved.converged, "convex": solutions.convex}
+    fit, curve = view.fit, view.fit.curve
+    solved = fit.path
+    columns = {"n_nonzero": fit.n_nonzero, "df": fit.df, "deviance": solved.deviance}
+    columns |= fit.criteria
+    columns |= {"kkt": solved.kkt, "converged": solved.converged, "convex": fit.convex}
     if curve is not None:
         columns |= {"cv_mean": curve.mean, "cv_se": curve.se}
     return pd.DataFrame(columns, _by_lambda(view))
@@ -62,10 +62,10 @@ def candidates(view: View) -> pd.DataFrame | None:
 
 
 def false_discoveries(view: View) -> pd.DataFrame:
-    solutions = view.fit.solutions
-    if reason := mfdr.unavailable(solutions):
+    fit = view.fit
+    if reason := mfdr.unavailable(fit):
         raise ValueError(f"mfdr() is not available for {reason}.")
-    selected, expected = mfdr.n_selected(solutions), mfdr.expected_false(solutions)
+    selected, expected = mfdr.n_selected(fit), mfdr.expected_false(fit)
     return pd.DataFrame(
         {"n_selected": selected, "expected_false": expected, "mfdr": expected / np.maximum(selected, 1)},
         _by_lambda(view),

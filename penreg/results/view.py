@@ -4,39 +4,36 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-import scipy.sparse as sp
 
 from penreg import checks
 from penreg.design import NewRows
-from penreg.explain.components import Component
-from penreg.explain.training_summary import TrainingSummary
 from penreg.families.log_linear import Poisson
-from penreg.fitting.cv.curve import CVCurve
-from penreg.fitting.fit import Fit
-from penreg.fitting.statistics import dispersion, mfdr
-from penreg.fitting.statistics.baseline import Baseline
-from penreg.fitting.statistics.criteria import CRITERIA, CV_RULES, RULES
-from penreg.fitting.statistics.solutions import Solutions
-from penreg.results.description import Description, Origin, Saved
+from penreg.fitting.baseline import Baseline
+from penreg.fitting.criteria import CRITERIA, CV_RULES, RULES
+from penreg.fitting.cross_validation import CVCurve
+from penreg.fitting.fit import Fit, needs_data
+from penreg.fitting.procedure import position
+from penreg.fitting.statistics import mfdr
+from penreg.fitting.training import InMemory, Training
+from penreg.results.description import Description
+from penreg.results.diagnostics import duplicates, excess
 from penreg.results.warnings import naming_columns, warn_of_saturation, warn_of_unconverged
-from penreg.training.duplicates import duplicates
-from penreg.training.in_memory import InMemory
 
 
 @dataclass(frozen=True, eq=False)
 class View:
-    """`chosen` is the fit in view, as solutions and a position among them. Without it, `rule` finds one."""
+    """`chosen` is the fit in view, as a path and a position on it. Without it, `rule` finds one."""
 
     description: Description  # its family is as it was given
     fit: Fit
-    origin: Origin | None
     rule: str | None
-    chosen: tuple[Solutions, int] | None = None
-    saved: Saved | None = None
+    chosen: tuple[Fit, int] | None = None
+    model: Any = None  # a saved fit has neither of these
+    training: Training | None = None
 
     @cached_property
     def about(self) -> Description:
@@ -52,37 +49,39 @@ class View:
 
     @cached_property
     def overdispersion(self) -> float | None:
-        """The chosen fit's `dispersion.excess`. None on Dask, where it would cost a pass."""
-        if self.in_memory is None or type(self.description.family) is not Poisson:
-            return self.saved.overdispersion if self.saved else None
-        return dispersion.excess(self.fit.solutions, self.fit.position(self.fit.rule))
+        """The chosen fit's `excess` dispersion. None on Dask, where it would cost a pass."""
+        if self.in_memory and type(self.description.family) is Poisson:
+            return self.fit.kept(
+                "overdispersion", lambda: excess(self.fit, position(self.fit, self.fit.rule))
+            )
+        return self.fit.extras.get("overdispersion")
 
     @cached_property
-    def place(self) -> tuple[Solutions, int]:
+    def place(self) -> tuple[Fit, int]:
         # Found on first use, since a criterion can cost more than the path did.
         if self.chosen is not None:
             return self.chosen
-        solutions, position = self.fit.solutions, self.fit.position(self.rule)
+        fit, at = self.fit, position(self.fit, self.rule)
         if self.rule in CRITERIA:
-            df = min(solutions.df[position], solutions.n_nonzero[position])
+            df = min(fit.df[at], fit.n_nonzero[at])
             warn_of_saturation(str(self.rule), df, self.nobs, self.description.design.n_columns)
-        return solutions, position
+        return fit, at
 
     def at(self, lambda_: float | str) -> View:
         if isinstance(lambda_, str):
             if checks.choice("The rule", lambda_, RULES) in CV_RULES:
                 self.curve(f"The rule {lambda_!r}")
-            if lambda_ == "mfdr" and (reason := mfdr.unavailable(self.fit.solutions)):
+            if lambda_ == "mfdr" and (reason := mfdr.unavailable(self.fit)):
                 raise ValueError(f"The rule 'mfdr' is not available for {reason}.")
             return replace(self, rule=lambda_, chosen=None)
-        lambda_, solutions = checks.number("lambda_", lambda_, at_least=0), self.fit.solutions
-        distances = np.abs(solutions.path.lambdas - lambda_)
+        lambda_, fit = checks.number("lambda_", lambda_, at_least=0), self.fit
+        distances = np.abs(fit.path.lambdas - lambda_)
         if distances.min() <= 1e-13 * lambda_:
-            return replace(self, rule=None, chosen=(solutions, int(distances.argmin())))
+            return replace(self, rule=None, chosen=(fit, int(distances.argmin())))
         if self.chosen and lambda_ == self.lambda_:
             return self
         with naming_columns(self.about.design):
-            solved = solutions.solve(lambda_)
+            solved = fit.solve(lambda_)
         warn_of_unconverged(solved.path, self.about.convergence)
         return replace(self, rule=None, chosen=(solved, 0))
 
@@ -94,14 +93,14 @@ class View:
             raise ValueError(f"{purpose} needs cross-validation, and this fit has none. Fit with cv=10.")
         return self.fit.curve
 
-    def needs_data(self, purpose: str) -> Origin:
-        self.fit.solutions.needs_data(purpose)
-        assert self.origin is not None
-        return self.origin
+    def needs_data(self, purpose: str) -> Self:
+        if self.training is None:
+            raise needs_data(purpose)
+        return self
 
     @property
     def in_memory(self) -> InMemory | None:
-        return self.origin.training if self.origin and isinstance(self.origin.training, InMemory) else None
+        return self.training if isinstance(self.training, InMemory) else None
 
     def training_rows(self, purpose: str) -> InMemory:
         self.needs_data(purpose)
@@ -128,14 +127,14 @@ class View:
     @cached_property
     def absorbed_effects(self) -> np.ndarray | None:
         """Of absorbed levels, through all the factors; and then 0, for the average level."""
-        solutions, position = self.place
-        return solutions.effects_at(position) if self.about.design.absorbed else None
+        fit, at = self.place
+        return fit.effects_at(at) if self.about.design.absorbed else None
 
     @cached_property
     def coefs(self) -> np.ndarray:
         """Columns by outputs. Row 0 is the intercept's, and zero if there is none."""
-        solutions, position = self.place
-        return solutions.coefs_at(position)
+        fit, at = self.place
+        return fit.coefs_at(at)
 
     @property
     def coefs_with_absorbed(self) -> np.ndarray:
@@ -143,23 +142,15 @@ class View:
         effects = self.absorbed_effects
         return self.coefs if effects is None else np.vstack([self.coefs, effects[:-1, None]])
 
-    @property
-    def training_summary(self) -> TrainingSummary:
-        source = self.origin or self.saved
-        assert source is not None
-        return source.training_summary
-
     @cached_property
-    def effect_moments(self) -> dict[Component, np.ndarray]:
-        """`TrainingSummary.moments` of the fit in view. Cached, since it costs a pass over the rows."""
-        coefs = sp.csr_array(self.coefs_with_absorbed[1:].reshape(1, -1))
-        moments = self.training_summary.moments(np.array([self.lambda_]), coefs)
-        return {component: fits[0] for component, fits in moments.items()}
+    def extras(self) -> dict[str, Any]:
+        """Figures at this lambda that other modules keep."""
+        return {}
 
     @cached_property
     def baseline(self) -> Baseline:
-        solutions, position = self.place
-        return solutions.baseline(self.about.n_strata, position)
+        fit, at = self.place
+        return fit.baseline(self.about.n_strata, at)
 
     @property
     def selected(self) -> np.ndarray:
@@ -168,7 +159,7 @@ class View:
 
     @property
     def lambdas(self) -> np.ndarray:
-        return self.fit.solutions.path.lambdas
+        return self.fit.path.lambdas
 
     @property
     def lambda_(self) -> float:
@@ -199,7 +190,7 @@ class View:
 
     @property
     def rsquared(self) -> float:
-        null = self.fit.solutions.path.null_deviance
+        null = self.fit.path.null_deviance
         return 1 - self.deviance / null if null > 0 else 0.0
 
     @property
@@ -209,20 +200,15 @@ class View:
     @property
     def mfdr(self) -> float | None:
         """None if there is none, or if it costs a pass over Dask data."""
-        solutions, position = self.place
-        fit_data = solutions.fit_data
-        at_hand = solutions.expected_false is not None or (
-            fit_data and (fit_data.kept_solver or self.in_memory)
-        )
-        if mfdr.unavailable(solutions) or not at_hand:
+        fit, at = self.place
+        at_hand = "expected_false" in fit.extras or fit.kept_solver or self.in_memory
+        if mfdr.unavailable(fit) or not at_hand:
             return None
-        return float(
-            mfdr.expected_false(solutions, position)[0] / max(mfdr.n_selected(solutions)[position], 1)
-        )
+        return float(mfdr.expected_false(fit, at)[0] / max(mfdr.n_selected(fit)[at], 1))
 
     @cached_property
     def duplicates(self) -> np.ndarray | None:
         """By column, a label that its copies share, or -1. None on Dask, where it would cost a pass."""
         if self.in_memory is None:
-            return self.saved.duplicates if self.saved else None
+            return self.fit.extras.get("duplicates")
         return duplicates(self.in_memory.observations.exog, self.in_memory.used, self.about.problem.centred)

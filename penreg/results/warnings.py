@@ -7,16 +7,15 @@ from contextlib import contextmanager
 from typing import cast
 
 import numpy as np
+import scipy.sparse as sp
 
 from penreg.design import Design, listing, warn
 from penreg.families import FineGray
-from penreg.fitting.cv.folds import Splits
 from penreg.fitting.fit import Fit
+from penreg.fitting.folds import Splits
+from penreg.fitting.training import InMemory, Training
 from penreg.solver.path import Path, Stop
 from penreg.solver.problem import CollinearError, Convergence, Problem
-from penreg.training.base import Training
-from penreg.training.free_levels import held_out_whole, unseen_shares
-from penreg.training.in_memory import InMemory
 
 
 class ConvergenceWarning(UserWarning):
@@ -45,16 +44,15 @@ def naming_columns(design: Design) -> Iterator[None]:
 
 
 def warn_of_fit(fit: Fit, training: Training) -> None:
-    path, run = fit.solutions.path, fit.run
-    assert run is not None
-    if run.explains_nothing:
+    path = fit.path
+    if fit.explains_nothing:
         warn(
             "No predictor varies with the response (or one of them is constant), "
             "so the fit is the null model."
         )
     if path.stop and path.stop is not Stop.MAX_DF:
         warn(f"The path ends early, at lambda {path.lambdas[-1]:.4g}, because {path.reason}.")
-    if run.diverges:
+    if fit.diverges:
         warn(
             "The data are separated in one class or level. The predictions are right, but its coefficients "
             "have no finite value, and their size has no meaning. l1_ratio=0.9 keeps them finite."
@@ -64,14 +62,14 @@ def warn_of_fit(fit: Fit, training: Training) -> None:
             f"No row has the status censored={family.censored!r}, so all others than cause={family.cause!r} "
             "count as competing events. If one of them means censored, pass it to FineGray as censored=."
         )
-    warn_of_unconverged(path, run.plan.convergence, run.converged_in_folds)
-    warn_of_free_levels(training, run.problem, run.splits)
+    warn_of_unconverged(path, fit.plan.convergence, fit.converged_in_folds)
+    warn_of_free_levels(training, fit.given_problem, fit.splits)
 
 
 def warn_of_free_levels(training: Training, problem: Problem, repeats: Sequence[Splits]) -> None:
     if not repeats or not isinstance(training, InMemory):
         return
-    for label, share in unseen_shares(training, repeats[0]).items() if problem.absorbs else ():
+    for label, share in _unseen_shares(training, repeats[0]).items() if problem.absorbs else ():
         if share > 0.2:
             warn(
                 f"In cross-validation, {share:.0%} of the held-out rows have a level of {label!r} with no "
@@ -80,7 +78,7 @@ def warn_of_free_levels(training: Training, problem: Problem, repeats: Sequence[
             )
     if problem.factors is None:
         return
-    if found := held_out_whole(training, problem.factors, repeats):
+    if found := _held_out_whole(training, problem.factors, repeats):
         count = sum(found.values())
         warn(
             f"A fold holds out every row of {count:,} unpenalized level{'s' * (count > 1)} of "
@@ -113,6 +111,51 @@ def warn_of_saturation(rule: str, df: float, n: int, p: int) -> None:
             f"{rule.upper()} chose a fit with {df:.0f} degrees of freedom on {n} rows, where it tends to "
             "select noise. Cross-validate instead, or end the path sooner with max_df."
         )
+
+
+def _held_out_whole(training: InMemory, factors: np.ndarray, repeats: Sequence[Splits]) -> dict[str, int]:
+    """By unpenalized term, the number of its levels that some fold holds out whole."""
+    found = {}
+    for term, span in training.design.terms.items() if (factors == 0).any() else ():
+        free = span.start + np.flatnonzero(factors[span.start : span.stop] == 0)
+        if len(free):
+            values = sp.csr_array(training.observations.exog[:, free][training.used], dtype=float)
+            levels = _levels(values)
+            if levels.nnz < np.prod(levels.shape) and (
+                count := np.count_nonzero(sum(_unseen(levels, repeats)))
+            ):
+                found[term] = int(count)
+    return found
+
+
+def _unseen_shares(training: InMemory, splits: Splits) -> dict[str, float]:
+    """By absorbed factor, the share of the held-out rows whose level has no training row."""
+    assert training.observations.absorbed is not None
+    indicators = training.observations.absorbed.subset(training.used)
+    unseen = [
+        (indicators.subset(splits.training(k)).sums() == 0)[indicators.codes[splits.held_out(k)]]
+        for k in range(len(splits.names))
+    ]
+    labels = (factor.expression.label for factor in training.design.absorbed)
+    return dict(zip(labels, np.vstack(unseen).mean(axis=0), strict=True))
+
+
+def _levels(values: sp.csr_array) -> sp.csr_array:
+    """Rows by levels. A factor's are its distinct rows; any other column's is where it is not 0."""
+    n, width = values.shape
+    distinct, codes = np.unique(values @ np.random.default_rng(0).random(width), return_inverse=True)
+    if len(distinct) > width + 1:
+        return (values != 0).astype(float)
+    return sp.csr_array((np.ones(n), (np.arange(n), codes)))
+
+
+def _unseen(levels: sp.csr_array, repeats: Sequence[Splits]) -> Iterator[np.ndarray]:
+    for splits in repeats:
+        for fold in range(len(splits.names)):
+            trained, held = (
+                levels[rows].sum(axis=0) for rows in (splits.training(fold), splits.held_out(fold))
+            )
+            yield (trained == 0) & (held > 0)
 
 
 def _listed(lambdas: np.ndarray) -> str:

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import fields
 
-from penreg.fitting.fit import Candidate
-from penreg.fitting.statistics.solutions import Setting
+from penreg.fitting.fit import Candidate, Fit
 from penreg.penalties import Penalty
 from penreg.results.description import Description
 
@@ -43,10 +42,10 @@ def penalty_name(penalty: Penalty) -> str:
     return type(penalty).__name__ + (f"({', '.join(shown)})" if shown else "")
 
 
-def method_name(setting: Setting) -> str:
+def method_name(fit: Fit) -> str:
     """The penalty, and whether it is adaptive or relaxed."""
-    relaxed = "" if setting.gamma is None else f", relaxed (gamma={setting.gamma:g})"
-    return "adaptive " * setting.adaptive + penalty_name(setting.problem.penalty) + relaxed
+    relaxed = "" if fit.gamma is None else f", relaxed (gamma={fit.gamma:g})"
+    return "adaptive " * fit.plan.adaptive + penalty_name(fit.problem.penalty) + relaxed
 
 
 def candidate_name(candidate: Candidate, with_penalty: bool = True) -> str:

@@ -18,6 +18,7 @@ from penreg.design import FormulaDesign
 from penreg.design.curves import Curve
 from penreg.design.variables import MISSING_LEVEL, Factor, MissingIndicator, Numeric, Variable
 from penreg.explain.components import DesignTerms, own_column
+from penreg.explain.training_summary import TrainingSummary
 from penreg.formula.expression import Expression
 from penreg.results.description import Description
 from penreg.results.prediction.rows import checked_which
@@ -51,7 +52,7 @@ def to_sql(
     which = checked_which(about, which)
     _check_offset(view, offset)
     _check_size(about, coefs, which)
-    linear = LinearPredictor(DesignTerms(about.design), sql, view.training_summary.kinds, unseen, offset)
+    linear = LinearPredictor(DesignTerms(about.design), sql, TrainingSummary.of(view).kinds, unseen, offset)
     if time is None:
         values, labels = _predictions(view, linear, coefs, which)
     else:

@@ -8,13 +8,10 @@ import numpy as np
 
 from penreg import parallel
 from penreg.families.base import Family
-from penreg.fitting.cv.folds import SampleFolds
-from penreg.fitting.cv.paths import CrossValidation, FoldFit
-from penreg.fitting.data_driven import folds_of
+from penreg.fitting.cross_validation import CrossValidation, FoldFit
 from penreg.fitting.fit import Fit
-from penreg.fitting.statistics.solutions import Solutions
+from penreg.fitting.folds import DatasetFolds
 from penreg.solver import along_path
-from penreg.solver.sample import Sample
 
 # The levels whose limits are kept. They are part of the saved format. Others are interpolated.
 LEVELS = np.array([*range(0, 800, 50), *range(800, 980, 10), 975, 980, 990, 995, 999]) / 1000
@@ -22,37 +19,35 @@ MOST_RESIDUALS = 20_000  # at each lambda. They fix the coverage to about 0.2%
 LEAST_MEAN = 1e-13  # under a log link
 
 
-def residual_quantiles(fit: Fit, solutions: Solutions) -> np.ndarray:
+def residual_quantiles(fit: Fit, solutions: Fit) -> np.ndarray:
     """Limits for the Pearson residual, as (lambdas, outputs, lower and upper, LEVELS).
 
     The folds are solved again, since most fits never need their paths. A limit is infinite where the rows
     are too few for its level, and NaN at a lambda that some fold does not reach.
     """
-    assert fit.run is not None
-    run, setting, wanted = fit.run, solutions.setting, solutions.path.lambdas
-    sample, grid = solutions.needs_data("predict_interval()").source.rows(), fit.solutions.path.lambdas
-    assert isinstance(sample, Sample)
+    wanted = solutions.path.lambdas
+    sample, grid = fit.rows("predict_interval()"), fit.path.lambdas
     lambdas = np.append(grid[grid > wanted[0]], wanted)
-    plan = replace(run.plan, gammas=None if setting.gamma is None else (setting.gamma,))
-    held_out = [splits.held_out(k) for splits in run.splits for k in range(len(splits.names))]
-    share = min(max(MOST_RESIDUALS // setting.outputs, 2000) / sum(map(len, held_out)), 1.0)
+    plan = replace(fit.plan, gammas=None if fit.gamma is None else (fit.gamma,))
+    held_out = [splits.held_out(k) for splits in fit.splits for k in range(len(splits.names))]
+    share = min(max(MOST_RESIDUALS // solutions.outputs, 2000) / sum(map(len, held_out)), 1.0)
 
     def visit(fit: FoldFit) -> tuple[np.ndarray, np.ndarray]:
-        assert isinstance(fit.folds, SampleFolds)
+        assert isinstance(fit.folds, DatasetFolds)
         rows, (path,) = fit.folds.splits.held_out(fit.fold), fit.paths
         rows = rows[np.linspace(0, len(rows) - 1, int(np.ceil(share * len(rows)))).astype(int)]
-        part = fit.folds.sample.subset(rows)
+        part = fit.folds.data.subset(rows)
         family = part.family.at(path.family_params)
         mean = family.mean(np.concatenate(list(along_path.linear_predictors(part, path.segments))))
-        residuals = np.full((len(lambdas), setting.outputs, len(rows)), np.nan)
+        residuals = np.full((len(lambdas), solutions.outputs, len(rows)), np.nan)
         residuals[: len(mean)] = np.nan_to_num((part.y - mean) / _scale(family, mean))
         return residuals[-len(wanted) :], rows
 
     found = []
     with parallel.threads(plan.threads):
-        for splits in run.splits:
-            found += CrossValidation(sample, folds_of(sample, splits)).over_folds(
-                visit, run.problem, plan, lambdas
+        for splits in fit.splits:
+            found += CrossValidation(sample, DatasetFolds(sample, splits)).over_folds(
+                visit, fit.given_problem, plan, lambdas
             )
     residuals, rows = (np.concatenate(parts, axis=-1) for parts in zip(*found, strict=True))
     weights = np.ones(len(rows)) if sample.weights is None else sample.weights[rows]

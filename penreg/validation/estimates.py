@@ -10,17 +10,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from penreg import parallel
+from penreg import checks, parallel
+from penreg.dataset import Dataset
 from penreg.design import Table, warn
-from penreg.fitting.cv.folds import Splits
-from penreg.fitting.cv.splitting import DEFAULT_FOLDS, GivenSplitting, RandomSplitting, assign_folds
-from penreg.fitting.fit import FitProgress
+from penreg.fitting.folds import FoldPlan, Splits, assign_folds
+from penreg.fitting.procedure import FitProgress
 from penreg.progress import Progress
 from penreg.results.view import View
 from penreg.results.warnings import ConvergenceWarning, naming_columns, warn_of_free_levels
 from penreg.results.wording import counted, listed, penalty_name
-from penreg.solver.sample import Sample
-from penreg.training.cv_options import CVOptions, checked_seed
 from penreg.validation import censoring, scores
 from penreg.validation.nested import Choice, out_of_fold, standard_errors
 from penreg.validation.predictions import Predictions
@@ -55,20 +53,19 @@ def validate(
 
 def _nested(view: View, cv: Any, times: Any, random_state: Any, progress: Any) -> Validation:
     apparent, _, index = scores.on_training_rows(view, "validate() without data=")
-    training, origin, run = view.training_rows("validate()"), view.needs_data("validate()"), view.fit.run
-    assert run is not None
+    training = view.training_rows("validate()")
     asked = scores.checked_times(view, apparent, times)
     apparent, sample = scores.with_survival(view, apparent, asked or _default_time(apparent)), training.rows()
-    outer = _outer_splits(view, sample, CVOptions.of(cv, 1, random_state))
+    outer = _outer_splits(view, sample, FoldPlan.of(cv, 1, random_state))
     warn_of_free_levels(training, view.about.problem, [outer])
     # A lambda that was picked with at() is used as it is, and a rule that was is applied afresh.
-    lambda_ = view.lambda_ if view.rule is None and view.lambda_ != run.plan.grid.last else None
-    plan = replace(run.plan, rule=view.rule)
+    lambda_ = view.lambda_ if view.rule is None and view.lambda_ != view.fit.plan.grid.last else None
+    plan = replace(view.fit.plan, rule=view.rule)
     with Progress(progress) as bar, parallel.threads(plan.threads), naming_columns(view.about.design):
         bar.note(f"validating on {len(outer.names):,} outer folds")
-        fit_progress = FitProgress(bar, len(outer.names) * len(origin.problems))
+        fit_progress = FitProgress(bar, len(outer.names) * len(view.fit.problems))
         predictions, choices = out_of_fold(
-            sample, origin.problems, plan, outer, apparent, fit_progress, lambda_
+            sample, view.fit.problems, plan, outer, apparent, fit_progress, lambda_
         )
     if missed := sum(not choice.converged for choice in choices):
         warn(
@@ -90,8 +87,8 @@ def _held_out(view: View, scored: scores.Scored, data: Any, times: Any, random_s
     apparent = None
     if view.in_memory:
         apparent = scores.with_survival(view, scores.on_training_rows(view, "validate()").predictions, asked)
-    column = view.origin and view.origin.group_column
-    generator, units = np.random.default_rng(checked_seed(random_state)), np.arange(len(scored.rows))
+    column = view.training and next(iter(view.about.related.together), None)
+    generator, units = np.random.default_rng(checks.seed(random_state)), np.arange(len(scored.rows))
     notes = ["The estimates are from rows that the fit never saw. Their errors are the jackknife's."]
     if column and column in Table(data).positions:
         units = pd.factorize(Table(data).series(column).to_numpy()[scored.rows], use_na_sentinel=False)[0]
@@ -132,24 +129,11 @@ def _default_time(predictions: Predictions) -> tuple[float, ...]:
     return () if censoring.why_unweighted(predictions.y, time) else (time,)
 
 
-def _outer_splits(view: View, sample: Sample, cv_options: CVOptions | None) -> Splits:
+def _outer_splits(view: View, sample: Dataset, cv_options: FoldPlan | None) -> Splits:
     if cv_options is None:
         raise ValueError("validate() needs outer folds or held-out rows: give cv=10, or data=.")
-    assert view.fit.run is not None
-    groups, inner = view.needs_data("validate()").groups, view.fit.run.plan.cv
-    splitting = view.training_rows("validate()").splitting(cv_options, groups, "deviance")
-    if (
-        isinstance(inner, GivenSplitting)
-        and isinstance(splitting, RandomSplitting)
-        and (own := inner.splits).codes is not None
-    ):
-        # The caller's folds may keep subjects together or follow time, so the outer ones must too.
-        by_label = inner.splitter is None and own.pairs is None
-        if cv_options.kind == "auto" and (len(own.names) <= DEFAULT_FOLDS or not by_label):
-            splitting = inner
-        elif by_label and groups is None:
-            splitting = RandomSplitting(splitting.count, splitting.seed, groups=own.codes)
-    repeats = splitting.split(sample)
+    training = view.training_rows("validate()")
+    repeats = training.read_folds(cv_options, "deviance").outer(sample, view.fit.plan.cv)
     if not repeats or repeats[0].splits.codes is None:
         raise ValueError("validate() needs at least two rows, and outer folds that hold out no row twice.")
     return repeats[0].splits
@@ -167,6 +151,6 @@ def _notes(view: View, choices: Sequence[Choice]) -> Iterator[str]:
         f"Across the folds, lambda ranged from {min(lambdas):.3g} to {max(lambdas):.3g}, and the columns "
         f"selected from {min(sizes):,} to {max(sizes):,}."
     )
-    if len(view.needs_data("validate()").problems) > 1:
+    if len(view.fit.problems) > 1:
         wins = Counter(penalty_name(choice.penalty) for choice in choices).most_common()
         yield f"Folds won: {listed([f'{name} {count}' for name, count in wins])}."

@@ -8,18 +8,18 @@ import numpy as np
 import pandas as pd
 
 from penreg import checks
-from penreg.fitting.statistics.solutions import Solutions
+from penreg.fitting.fit import Fit
 from penreg.results.prediction.rows import labelled, linear_predictor
 from penreg.results.view import View
 from penreg.validation import conformal
 
 
-def residual_quantiles(view: View, solutions: Solutions) -> np.ndarray | None:
+def residual_quantiles(view: View, fit: Fit) -> np.ndarray | None:
     """None for a fit that has no prediction intervals."""
     offered = view.about.family.response_range is not None and view.fit.curve is not None
-    if solutions.residual_quantiles is None and offered and view.in_memory:
-        solutions.residual_quantiles = conformal.residual_quantiles(view.fit, solutions)
-    return solutions.residual_quantiles
+    if offered and view.in_memory:
+        return fit.kept("residual_quantiles", lambda: conformal.residual_quantiles(view.fit, fit))
+    return fit.extras.get("residual_quantiles")
 
 
 def table(view: View, level: float, data: Any, offset: Any, unseen: str) -> pd.DataFrame:
@@ -31,8 +31,8 @@ def table(view: View, level: float, data: Any, offset: Any, unseen: str) -> pd.D
             f"predict_interval() is for a measured response, not {about.family.name}. Use {instead}."
         )
     view.curve("predict_interval()")
-    solutions, position = view.place
-    if (quantiles := residual_quantiles(view, solutions)) is None:
+    fit, position = view.place
+    if (quantiles := residual_quantiles(view, fit)) is None:
         raise ValueError(
             "predict_interval() ranks the residuals of the training rows. A fit on Dask data cannot, and one "
             "saved by penreg 1.0 holds none. Fit the model again, on rows in memory."

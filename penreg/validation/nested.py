@@ -8,14 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from penreg.fitting.cv.folds import Splits
-from penreg.fitting.cv.paths import explaining_errors
-from penreg.fitting.cv.splitting import GivenSplitting, RandomSplitting
-from penreg.fitting.data_driven import folds_of
-from penreg.fitting.fit import FitProgress
+from penreg.dataset import Dataset
+from penreg.fitting.criteria import CV_RULES
+from penreg.fitting.cross_validation import explaining_errors
+from penreg.fitting.folds import DatasetFolds, Splits
 from penreg.fitting.plan import Plan
-from penreg.fitting.statistics.criteria import CV_RULES
-from penreg.fitting.tuning import tune
+from penreg.fitting.procedure import FitProgress, fit, position
 from penreg.penalties import Penalty
 from penreg.solver.problem import Problem
 from penreg.solver.sample import Sample
@@ -33,7 +31,7 @@ class Choice(NamedTuple):
 
 
 def out_of_fold(
-    sample: Sample,
+    sample: Dataset,
     problems: Sequence[Problem],
     plan: Plan,
     outer: Splits,
@@ -48,28 +46,24 @@ def out_of_fold(
     eta, aligned, choices = whole.eta.copy(), whole.eta.copy(), []
     survival = None if whole.survival is None else whole.survival.copy()
     centre, families = _centre(sample, whole.eta), []
-    folds, cv = folds_of(sample, outer), plan.cv
-    assert cv is None or isinstance(cv, RandomSplitting | GivenSplitting)
+    folds, cv = DatasetFolds(sample, outer), plan.cv
     by_cv = lambda_ is None and (plan.rule in CV_RULES if plan.rule else plan.grid.last is None)
     if not (by_cv or len(problems) * len(plan.gammas or [1]) > 1 or problems[0].data_driven):
         cv = None  # the inner folds would choose nothing
 
     def predict(fold: int) -> None:  # a function, so that each fit is freed before the next
-        (own_folds, own_problems), held_out = folds.for_fold(fold, problems), outer.held_out(fold)
+        (own_folds, own_problems), held_out = folds.prepare(fold, problems), outer.held_out(fold)
         part, rest = own_folds.training(fold), own_folds.held_out(fold)
-        inner = replace(plan, cv=cv and cv.within(part, outer.training(fold)))
-        fit = tune(part, own_problems, inner, None, progress)
-        solutions, at = (
-            (fit.solutions, fit.position(fit.rule)) if lambda_ is None else (fit.solutions.solve(lambda_), 0)
-        )
-        eta[:, held_out] = own = solutions.linear_predictor(rest, at)
-        aligned[:, held_out] = own + (centre - _centre(part, solutions.linear_predictor(part, at)))
+        found = fit(part, own_problems, replace(plan, cv=cv), None, progress)
+        found, at = (found, position(found, found.rule)) if lambda_ is None else (found.solve(lambda_), 0)
+        eta[:, held_out] = own = found.linear_predictor(rest, at)
+        aligned[:, held_out] = own + (centre - _centre(part, found.linear_predictor(part, at)))
         if survival is not None:
-            baseline = solutions.baseline(1 if sample.strata is None else int(sample.strata.max()) + 1, at)
+            baseline = found.baseline(1 if sample.strata is None else int(sample.strata.max()) + 1, at)
             survival[:, held_out] = baseline.survival(own[0], rest.strata, np.array(whole.times)).T
-        families.append(solutions.family_at(at))
-        path, size = solutions.path, int(solutions.n_nonzero[at])
-        choices.append(Choice(solutions.setting.problem.penalty, path.lambdas[at], size, path.converged[at]))
+        families.append(found.family_at(at))
+        path, size = found.path, int(found.n_nonzero[at])
+        choices.append(Choice(found.problem.penalty, path.lambdas[at], size, path.converged[at]))
 
     for fold, name in enumerate(outer.names):
         with explaining_errors(f"validate() cannot repeat the fit without outer fold {name!r}."):

@@ -18,7 +18,7 @@ from tests.optimality import assert_optimal
 
 
 def trace(res):
-    return res._view.fit.solutions.path.trace
+    return res._view.fit.path.trace
 
 
 @pytest.mark.parametrize("family", ["binomial", "poisson", "gamma", "multinomial", "cox"])

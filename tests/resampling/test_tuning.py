@@ -13,7 +13,7 @@ from pandas.testing import assert_frame_equal
 from sklearn import model_selection
 
 import penreg
-from penreg.fitting.cv.splitting import assign_group_folds
+from penreg.fitting.folds import assign_group_folds
 from penreg.penalties import MCP, SCAD, ElasticNet, Heaviside, Lasso, Ridge
 from tests.cases import simulate
 from tests.fitting.test_cross_validation import FOLDS, score, splits_of

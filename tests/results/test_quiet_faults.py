@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import penreg
 from penreg.families.survival import tied
 from penreg.penalties import Lasso, Ridge
-from penreg.training.duplicates import duplicates
+from penreg.results.diagnostics import duplicates
 from tests.cases import simulate
 
 RNG = np.random.default_rng(0)

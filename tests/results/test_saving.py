@@ -223,8 +223,8 @@ def test_foreign_and_newer_files(file):
     for each in (file, other, altered(SAMPLE, file.with_name("x"), {"format": "other"})):
         with pytest.raises(ValueError, match="is not a fit saved by penreg"):
             penreg.load(each)
-    with pytest.raises(ValueError, match=r"format version 3.*Upgrade penreg"):
-        penreg.load(altered(SAMPLE, file, {"version": 3}))
+    with pytest.raises(ValueError, match=r"format version 99.*Upgrade penreg"):
+        penreg.load(altered(SAMPLE, file, {"version": 99}))
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,8 @@ import numpy as np
 
 from penreg import parallel
 from penreg.families.base import Family
+from penreg.fitting.fit import Fit
 from penreg.fitting.statistics.sampling import BLOCK_ENTRIES, Sampling, why_no_inference
-from penreg.fitting.statistics.solutions import Solutions
 from penreg.matrices import Tile
 from penreg.solver import along_path
 from penreg.solver.path import Path, Segment
@@ -27,14 +27,13 @@ def why_no_mfdr(family: Family, problem: Problem, outputs: int, adaptive: bool) 
     return why_no_inference(family, problem, outputs)
 
 
-def unavailable(solutions: Solutions) -> str | None:
-    setting = solutions.setting
-    return why_no_mfdr(setting.family, setting.problem, setting.outputs, setting.adaptive)
+def unavailable(fit: Fit) -> str | None:
+    return why_no_mfdr(fit.family, fit.problem, fit.outputs, fit.plan.adaptive)
 
 
-def position(solutions: Solutions) -> int:
+def position(fit: Fit) -> int:
     """Of the smallest lambda whose mFDR is at most `TARGET`."""
-    rates = expected_false(solutions) / np.maximum(n_selected(solutions), 1)
+    rates = expected_false(fit) / np.maximum(n_selected(fit), 1)
     if not (rates <= TARGET).any():
         raise ValueError(
             f"No lambda on the path has an mFDR of at most {TARGET:g}; the least is {rates.min():.2g}. "
@@ -43,37 +42,35 @@ def position(solutions: Solutions) -> int:
     return int(np.flatnonzero(rates <= TARGET)[-1])
 
 
-def n_selected(solutions: Solutions) -> np.ndarray:
+def n_selected(fit: Fit) -> np.ndarray:
     """The number of penalized columns selected at each lambda. A free column is no discovery."""
-    factors = solutions.setting.problem.factors
+    factors = fit.problem.factors
     if factors is None:
-        return solutions.n_nonzero
-    return (solutions.coefs[:, 1 + np.flatnonzero(factors)] != 0).sum(axis=1)
+        return fit.n_nonzero
+    return (fit.coefs[:, 1 + np.flatnonzero(factors)] != 0).sum(axis=1)
 
 
-def expected_false(solutions: Solutions, position: int | None = None) -> np.ndarray:
+def expected_false(fit: Fit, position: int | None = None) -> np.ndarray:
     """At every lambda, or only at the one in `position`."""
     some = slice(None) if position is None else slice(position, position + 1)
-    if solutions.expected_false is not None:
-        return solutions.expected_false[some]
-    fit_data, path = solutions.needs_data("mfdr()"), solutions.penalized
-    with parallel.threads(fit_data.threads):
-        found = _expected_false(
-            solutions, Sampling(fit_data), path if position is None else path.at(position), some
-        )
+    if "expected_false" in fit.extras:
+        return fit.extras["expected_false"][some]
+    path = fit.penalized
+    with parallel.threads(fit.plan.threads):
+        found = _expected_false(fit, Sampling(fit), path if position is None else path.at(position), some)
     if position is None:
-        solutions.expected_false = found
+        fit.extras["expected_false"] = found
     return found
 
 
-def _expected_false(solutions: Solutions, sampling: Sampling, path: Path, some: slice) -> np.ndarray:
+def _expected_false(fit: Fit, sampling: Sampling, path: Path, some: slice) -> np.ndarray:
     from scipy.special import ndtr
 
     objective = sampling.objective
     terms = objective.penalties
     sides = (terms.lower < 0).astype(float) + (terms.upper > 0)  # a bound at zero shuts one of them
     penalized = np.flatnonzero((objective.factors > 0) & (sides > 0))
-    df_resid = sampling.n - solutions.n_nonzero[some] - objective.problem.intercept
+    df_resid = sampling.n - fit.n_nonzero[some] - objective.problem.intercept
     dispersion = sampling.dispersion(path.deviance, df_resid)[:, None]
     expected = np.zeros(len(path.lambdas))
     for blocks, curvature in _curvatures(sampling, path, penalized):
@@ -83,7 +80,7 @@ def _expected_false(solutions: Solutions, sampling: Sampling, path: Path, some: 
         with np.errstate(divide="ignore", invalid="ignore"):
             z = threshold * np.sqrt(sampling.n / (dispersion * curvature))
         expected += ndtr(-np.nan_to_num(z)) @ sides[blocks]
-    return np.minimum(expected, n_selected(solutions)[some])
+    return np.minimum(expected, n_selected(fit)[some])
 
 
 def _curvatures(

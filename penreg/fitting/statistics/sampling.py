@@ -8,7 +8,7 @@ import numpy as np
 
 from penreg.families.base import Family
 from penreg.families.registry import FAMILIES
-from penreg.fitting.statistics.fit_data import FitData
+from penreg.fitting.fit import Fit
 from penreg.matrices import Sparse
 from penreg.solver.objective import Objective, make_loss
 from penreg.solver.problem import Problem
@@ -38,16 +38,16 @@ def why_no_inference(family: Family, problem: Problem, outputs: int) -> str | No
 class Sampling:
     """A fit's rows and standardized columns, with the sample size and dispersion that its tests use."""
 
-    def __init__(self, fit_data: FitData) -> None:
-        self.fit_data = fit_data
+    def __init__(self, fit: Fit) -> None:
+        self.fit = fit
 
     @cached_property
     def rows(self) -> Rows:
-        return self.fit_data.source.rows()
+        return self.fit.rows("mfdr()")
 
     @cached_property
     def objective(self) -> Objective:
-        kept, problem = self.fit_data.kept_solver, self.fit_data.problem
+        kept, problem = self.fit.kept_solver, self.fit.problem
         return kept.objective if kept else Objective(make_loss(self.rows, problem), problem)
 
     @property
@@ -91,7 +91,7 @@ class Sampling:
     def _centre(self) -> np.ndarray:
         if self._informative is None:
             return self.objective.loss.basis.centre
-        problem = Problem(self.fit_data.problem.penalty, intercept=False)
+        problem = Problem(self.fit.problem.penalty, intercept=False)
         return make_loss(self._informative, problem).basis.centre
 
     def select(self, columns: np.ndarray) -> Selection:

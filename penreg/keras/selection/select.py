@@ -25,7 +25,6 @@ from penreg.keras.selection.rows import Rows, Scaling, check_enough, read_rows, 
 from penreg.keras.selection.trainer import Trainer
 from penreg.penalties import MCP, Penalty, checked_penalty
 from penreg.progress import Progress
-from penreg.training.cv_options import checked_seed
 
 
 def select_inputs(
@@ -105,7 +104,7 @@ def select_inputs(
     standard_errors = checks.number("standard_errors", standard_errors, at_least=0)
     batch_size = checks.integer("batch_size", batch_size, at_least=1)
     learning_rate = checks.number("learning_rate", learning_rate, above=0)
-    rng = np.random.default_rng(checked_seed(random_state))
+    rng = np.random.default_rng(checks.seed(random_state))
     bar = Progress(progress)
 
     rows, names, classes = read_rows(X, y, sample_weight)

@@ -10,11 +10,11 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
+from penreg.fitting.training import InMemory
 from penreg.results.plots import canvas
 from penreg.results.prediction.rows import predict
 from penreg.results.view import View
 from penreg.results.wording import modelled_name, response_name
-from penreg.training.in_memory import InMemory
 
 MOST_AS_VECTORS = 5000
 MOST_TICKS = 30

@@ -83,12 +83,12 @@ class LambdaAxis(ticker.Locator):
 
 def _sizes(view: View) -> tuple[str, np.ndarray]:
     """How large the model is at each lambda."""
-    solutions, problem = view.fit.solutions, view.about.problem
+    fit, problem = view.fit, view.about.problem
     if not problem.selects:
-        return "Degrees of freedom", solutions.df
+        return "Degrees of freedom", fit.df
     if problem.groups is None:
-        return "Columns selected", solutions.n_nonzero
-    rows, columns = solutions.coefs[:, 1:].nonzero()
+        return "Columns selected", fit.n_nonzero
+    rows, columns = fit.coefs[:, 1:].nonzero()
     pairs = np.unique(np.stack([rows, problem.groups[columns]]), axis=1)
     return "Terms selected", np.bincount(pairs[0], minlength=len(view.lambdas))
 

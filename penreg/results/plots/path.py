@@ -24,13 +24,13 @@ MOST_AS_VECTORS = 500
 
 
 def plot(view: View, ax: Axes | None, max_labels: int, standardized: bool, response: Any) -> Axes:
-    about, solutions = view.about, view.fit.solutions
+    about, fit = view.about, view.fit
     max_labels = checks.integer("max_labels", max_labels, at_least=0)
     outputs = chosen_outputs(about, response)
     quantity = coefficient_label(about, standardized, response, norm=len(outputs) > 1)
     ax = canvas.axes(ax)
 
-    values = _by_column(solutions.coefs, about.outputs, outputs)
+    values = _by_column(fit.coefs, about.outputs, outputs)
     peaks = abs(values).max(axis=0).toarray().ravel() if values.shape[1] else np.zeros(0)
     here = np.linalg.norm(view.coefs[1:, outputs], axis=1)
     ranked = np.lexsort((-peaks * about.spreads, -here * about.spreads))
@@ -60,7 +60,7 @@ def plot(view: View, ax: Axes | None, max_labels: int, standardized: bool, respo
     marks = axis.mark_choices(view)
     keys: list[Artist] = []
     shade: dict[str, Any] = {"color": "0.5", "alpha": 0.13, "linewidth": 0, "zorder": 0}
-    if not solutions.convex.all():
+    if not fit.convex.all():
         keys.append(Patch(label="Not locally convex", **shade))
     if len(others := curves[~np.isin(owners, named)]):
         cut = f", of {len(others) + len(entered) - len(columns):,}" * (len(entered) > len(columns))
@@ -69,8 +69,8 @@ def plot(view: View, ax: Axes | None, max_labels: int, standardized: bool, respo
     ceiling = canvas.legend_above(ax, [*marks, *keys])
     for mark in marks:
         mark.set_ydata([0, ceiling])
-    if not solutions.convex.all():
-        ax.axvspan(x[np.argmin(solutions.convex)], x[-1], ymax=ceiling, **shade)
+    if not fit.convex.all():
+        ax.axvspan(x[np.argmin(fit.convex)], x[-1], ymax=ceiling, **shade)
     ax.set_ylabel(canvas.short(quantity, 60), **canvas.LITERAL)
     axis.count_along_top(view)
     labels.EndLabels(ax, longest, names, ceiling)

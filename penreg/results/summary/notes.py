@@ -119,12 +119,12 @@ def _family(view: View) -> Iterator[str]:
 
 
 def _method(view: View) -> Iterator[str]:
-    setting = view.fit.solutions.setting
-    if setting.adaptive:
+    fit = view.fit
+    if fit.plan.adaptive:
         yield "The penalty is adaptive: each column's is divided by its size in a pilot ridge fit."
-    if setting.gamma is not None:
-        yield f"The fit is relaxed: {setting.gamma:g} of it is penalized, and the rest is the refit."
-    if setting.problem.swaps:
+    if fit.gamma is not None:
+        yield f"The fit is relaxed: {fit.gamma:g} of it is penalized, and the rest is the refit."
+    if fit.problem.swaps:
         yield "The fit was also checked against exchanging one selected column for another."
 
 
@@ -135,7 +135,7 @@ def _rows(view: View) -> Iterator[str]:
         causes = sorted(row_counts.missing.items(), key=lambda cause: -cause[1])
         where = listed([f"{name} ({count:,})" for name, count in causes])
         yield f"Dropped {counted(row_counts.incomplete, 'row')} with missing values, in {where}."
-    if design.absorbed and (aside := row_counts.used - view.fit.solutions.setting.n_rows):
+    if design.absorbed and (aside := row_counts.used - view.fit.n_rows):
         yield f"Set aside {counted(aside, 'row')} whose absorbed level has no finite effect."
     if about.weighted:
         weightless = f" Dropped {counted(row_counts.weightless, 'row')} of zero weight."
@@ -149,8 +149,8 @@ def _rows(view: View) -> Iterator[str]:
 
 
 def _choice(view: View) -> Iterator[str]:
-    path, curve, rule = view.fit.solutions.path, view.fit.curve, view.rule
-    lambdas, reason = path.lambdas, view.fit.solutions.reason
+    path, curve, rule = view.fit.path, view.fit.curve, view.rule
+    lambdas, reason = path.lambdas, view.fit.reason
     if len(lambdas) > 1:
         yield f"The path has {len(lambdas):,} lambdas, from {lambdas[0]:.4g} to {lambdas[-1]:.4g}."
     if reason:
@@ -176,7 +176,7 @@ def _choice(view: View) -> Iterator[str]:
 
 
 def _certificate(view: View) -> Iterator[str]:
-    path, tol = view.fit.solutions.path, view.about.convergence.tol
+    path, tol = view.fit.path, view.about.convergence.tol
     if path.converged.all():
         yield f"Every lambda on the path meets tol={tol:g}; the worst KKT residual is {path.kkt.max():.1e}."
     else:

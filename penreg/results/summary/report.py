@@ -40,7 +40,7 @@ def summarize(view: View, max_rows: int | None) -> Summary:
 
 def _model_facts(view: View) -> list[Row]:
     about, curve = view.about, view.fit.curve
-    (solutions, position), family = view.place, about.family
+    (fit, position), family = view.place, about.family
     facts: list[Row] = []
     if about.outputs > 1 and about.classes is None:
         facts.append(("Responses:", listed(about.response_names, 3)))
@@ -52,17 +52,17 @@ def _model_facts(view: View) -> list[Row]:
         facts.append(("Modelled class:", f"{about.classes[1]} (against {about.classes[0]})"))
     facts += [
         ("Family:", f"{family.name}, {family.detail}"),
-        ("Penalty:", method_name(solutions.setting) + ", on groups" * (about.group_names is not None)),
+        ("Penalty:", method_name(fit) + ", on groups" * (about.group_names is not None)),
         ("Lambda:", f"{view.lambda_:.4g}"),
         ("Chosen by:", RULES.get(view.rule) or f"least {str(view.rule).upper()}"),
     ]
-    if curve and solutions is view.fit.solutions and np.isfinite(curve.mean[position]):
+    if curve and fit is view.fit and np.isfinite(curve.mean[position]):
         squared = curve.scoring == "deviance" and family.quadratic
         label = "MSE" if squared else SCORE_LABELS.get(curve.scoring, curve.scoring)
         facts.append((f"CV {label}:", f"{number(curve.mean[position])} (SE {number(curve.se[position], 2)})"))
-    facts.append(("Columns selected:", f"{solutions.n_nonzero[position]:,} of {about.design.n_columns:,}"))
+    facts.append(("Columns selected:", f"{fit.n_nonzero[position]:,} of {about.design.n_columns:,}"))
     verdict = "converged" if view.converged else "NOT CONVERGED"
-    return [*facts, ("KKT residual:", f"{solutions.path.kkt[position]:.1e} ({verdict})")]
+    return [*facts, ("KKT residual:", f"{fit.path.kkt[position]:.1e} ({verdict})")]
 
 
 def _statistics(view: View) -> list[Row]:
@@ -70,7 +70,7 @@ def _statistics(view: View) -> list[Row]:
     survival = about.family.survival
     facts: list[Row] = [("Observations:", f"{view.nobs:,}")]
     if survival:
-        facts.append(("Events:", f"{view.fit.solutions.events:,}"))
+        facts.append(("Events:", f"{view.fit.events:,}"))
     if about.design.strata_levels is not None:
         facts.append(("Strata:", f"{len(about.design.strata_levels):,}"))
     if absorbed := about.design.absorbed:

@@ -1,4 +1,8 @@
-"""Relaxed fits (Meinshausen, 2007): gamma times a fit, plus 1 - gamma times its refit."""
+"""Two variants of any penalty: adaptive (Zou, 2006) and relaxed (Meinshausen, 2007).
+
+An adaptive fit takes its penalty factors from a pilot ridge fit on the same rows. A relaxed one is gamma
+times a fit, plus 1 - gamma times the unpenalized refit of its selected columns.
+"""
 
 from __future__ import annotations
 
@@ -7,13 +11,51 @@ from dataclasses import replace
 
 import numpy as np
 
-from penreg.penalties import Lasso
+from penreg.fitting.plan import Plan
+from penreg.penalties import Lasso, Ridge
 from penreg.solver import along_path
+from penreg.solver.objective import Loss
 from penreg.solver.path import Path
+from penreg.solver.problem import Convergence, Problem
 from penreg.solver.sample import Rows
 from penreg.solver.solver import Solver
 
-GAMMAS = (1.0, 0.75, 0.5, 0.25, 0.0)
+LARGEST_FACTOR = 1e8  # for a column whose pilot coefficient is zero
+
+
+def make_solver(loss: Loss, problem: Problem, plan: Plan) -> Solver:
+    """The solver of a problem, with adaptive factors if the plan asks for them."""
+    if plan.adaptive:
+        problem = replace(problem, factors=_adaptive_factors(loss, problem, plan.convergence))
+    return Solver(loss, problem, plan.convergence)
+
+
+def _adaptive_factors(loss: Loss, problem: Problem, convergence: Convergence) -> np.ndarray:
+    """The given factors, each times the largest pilot coefficient over its own."""
+    scale = loss.basis.scale[1:]
+    given = np.ones(len(scale)) if problem.factors is None else problem.factors
+    penalized = (given > 0) & np.isfinite(given) & (scale > 0)
+    if not penalized.any():
+        return given
+    # The pilot shrinks standardized columns alike, even where the penalty is in the data's units.
+    variances = 1.0 if problem.standardize else loss.basis.spread[1:] ** 2
+    factors = np.where((given > 0) & np.isfinite(given), variances, given)
+    pilot = replace(problem, penalty=Ridge(), factors=factors, bounds=None, swaps=False)
+    # p / n is the normal prior under which the columns together move the linear predictor as much as the
+    # noise does. It vanishes as rows are added, and does not depend on the response.
+    ridge = Solver(loss, pilot, convergence)
+    unit = ridge.objective.loss.family.curvature or 1.0  # a quantile loss's depends on the response's units
+    path = ridge.path(np.array([unit * np.count_nonzero(penalized) / loss.n_rows]))
+    if not len(path.lambdas):
+        raise ValueError(f"adaptive=True has no pilot fit, because {path.reason}.")
+    squares = np.zeros(len(scale) + 1)
+    squares[path.segments[0].columns] = np.square(path.segments[0].coefs[0]).sum(axis=1)
+    squares = np.divide(squares[1:], scale**2, out=np.zeros(len(scale)), where=penalized)
+    if problem.groups is not None:
+        squares = (np.bincount(problem.groups, squares) / np.bincount(problem.groups))[problem.groups]
+    if not squares.any():
+        return given
+    return given / np.maximum(np.sqrt(squares / squares.max()), 1 / LARGEST_FACTOR)
 
 
 def blends(solver: Solver, path: Path, gammas: Sequence[float]) -> list[Path]:

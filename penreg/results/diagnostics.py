@@ -1,4 +1,4 @@
-"""Columns that are copies of each other, found from a few random projections and a sort."""
+"""What a summary points out about the training rows: overdispersed counts and duplicate columns."""
 
 from __future__ import annotations
 
@@ -8,15 +8,34 @@ import numpy as np
 import scipy.sparse as sp
 
 from penreg import parallel
+from penreg.fitting.fit import Fit
 
+LEAST_RATIO = 1.5  # of the counts' variance to Poisson's
+LEAST_SCORE = 4.0  # standard errors
 PROJECTIONS = 8
 TOLERANCE = 1e-5  # on the angle between two columns, which allows for one of them being float32 or rounded
+
+
+def excess(fit: Fit, position: int) -> float | None:
+    """Pearson's dispersion of one fit, if it is both large and far beyond chance; otherwise None."""
+    sample, df = fit.rows("The dispersion"), fit.df_resid[position]
+    y, n = sample.y[0], sample.shape[0]
+    if (y % 1).any() or df < 1:  # rates and amounts have no variance to be held to
+        return None
+    mean = np.maximum(np.exp(fit.linear_predictor(sample, position)[0]), 1e-100)
+    weights = np.ones(n) if sample.weights is None else sample.weights / sample.weights.mean()
+    squares = (y - mean) ** 2 * (n / df)
+    # The score test of Dean and Lawless (1989), which a few tiny means cannot drive as they can Pearson's.
+    score = weights @ (squares - y) / np.sqrt(2 * np.square(weights * mean).sum())
+    ratio = float(weights @ (squares / mean) / n)
+    return ratio if ratio > LEAST_RATIO and score > LEAST_SCORE else None
 
 
 def duplicates(exog: Any, rows: np.ndarray, centred: bool) -> np.ndarray:
     """By column, a label that its copies on these rows share; -1 if it has none.
 
-    A copy may differ in scale and sign and, if `centred`, by a shift.
+    A copy may differ in scale and sign and, if `centred`, by a shift. Copies are found by sorting a few
+    random projections.
     """
     projections = _projections(exog, rows, centred)
     sizes = np.hypot.reduce(projections)

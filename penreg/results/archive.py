@@ -10,6 +10,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import reduce
 from io import BytesIO
 from pathlib import Path
 from tokenize import TokenError
@@ -19,7 +20,7 @@ import numpy as np
 
 from penreg.version import __version__
 
-VERSION = 2
+VERSION = 3
 DOCUMENT = "fit.json"
 DTYPES = {"f": "<f8", "i": "<i8", "b": "|b1"}
 # What zipfile, json and NumPy raise on bytes that they cannot read.
@@ -37,8 +38,17 @@ _UNREADABLE = (
 )
 
 
-def write(path: str | os.PathLike[str], document: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
-    """The file appears whole or not at all. Its bytes depend only on what it holds."""
+def write(path: str | os.PathLike[str], parts: Mapping[str, Any]) -> None:
+    """The file appears whole or not at all. Its bytes depend only on what it holds.
+
+    A part whose name has a slash is an array, or None to leave it out. Any other is a JSON value, and dots
+    in its name say where it is nested.
+    """
+    document: dict[str, Any] = {"format": "penreg", "version": VERSION, "written_by": __version__}
+    arrays = {name: values for name, values in parts.items() if "/" in name and values is not None}
+    for key in (key for key in parts if "/" not in key):
+        *outer, name = key.split(".")
+        reduce(lambda within, each: within.setdefault(each, {}), outer, document)[name] = parts[key]
     target = _checked_path(path).resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot save to {os.fspath(path)!r}: its folder does not exist.")
@@ -46,8 +56,7 @@ def write(path: str | os.PathLike[str], document: dict[str, Any], arrays: Mappin
         raise ValueError(
             f"Cannot save to {os.fspath(path)!r}, which is not a plain file. Give a file's name."
         )
-    head = {"format": "penreg", "version": VERSION, "written_by": __version__}
-    text = json.dumps(head | document | {"arrays": list(arrays)}, allow_nan=False)
+    text = json.dumps(document | {"arrays": list(arrays)}, allow_nan=False)
     draft = target.with_name(f".penreg-{secrets.token_hex(8)}.tmp")
     try:
         with draft.open("xb") as file:
@@ -77,7 +86,9 @@ class Archive:
                 raise foreign
             with self._reading():
                 members = zipfile.ZipFile(file)
-                self.document = json.loads(members.read(DOCUMENT)) if DOCUMENT in members.namelist() else None
+                self.document: Any = (
+                    json.loads(members.read(DOCUMENT)) if DOCUMENT in members.namelist() else None
+                )
             if not isinstance(self.document, dict) or self.document.get("format") != "penreg":
                 raise foreign
             if (version := self.value("version", int)) > VERSION:
@@ -111,10 +122,6 @@ class Archive:
             found = found[part]
         self.require((None if found is None else type(found)) in kinds, f"{key} has the wrong type")
         return found
-
-    def newer(self, key: str, default: Any, *kinds: type | None) -> Any:
-        """A value that format 1 lacks."""
-        return default if self.version == 1 else self.value(key, *kinds)
 
     def array(self, name: str, kind: str, *shape: int | None) -> np.ndarray:
         """None in `shape` is any length."""

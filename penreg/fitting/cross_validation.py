@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from penreg.fitting import adaptive, relax
-from penreg.fitting.cv.curve import CVCurve, FoldScores
-from penreg.fitting.cv.folds import Folds, SampleFolds
+from penreg.fitting.criteria import with_tied_minimum
 from penreg.fitting.cv.scores import SCORES
+from penreg.fitting.folds import DatasetFolds, Folds
 from penreg.fitting.plan import Plan
+from penreg.fitting.variants import blends, make_solver, with_deviance
 from penreg.solver import along_path
 from penreg.solver.objective import Loss, MomentLoss, make_loss
 from penreg.solver.path import Path
@@ -22,6 +23,66 @@ from penreg.solver.problem import CollinearError, Problem
 from penreg.solver.sample import Rows, Sample
 
 Report = Callable[[int], object] | None
+
+
+class FoldScores(NamedTuple):
+    scores: np.ndarray  # folds by lambdas
+    weights: np.ndarray  # by fold
+    repeats: float  # how many times over the rows were held out
+
+    def mean_and_error(self) -> tuple[np.ndarray, np.ndarray]:
+        """The standard error is that of one repeat: further repeats hold out no new rows."""
+        shares, count = self.weights / self.weights.sum(), len(self.weights)
+        mean = shares @ self.scores
+        deviations = self.scores - mean
+        unit = np.maximum(
+            np.abs(deviations).max(axis=0), np.finfo(float).tiny
+        )  # their squares could overflow
+        divisor = max(count / self.repeats - 1, 1) if count > 1 else np.nan
+        return mean, unit * np.sqrt(shares @ (deviations / unit) ** 2 / divisor)
+
+
+@dataclass(frozen=True)
+class CVCurve:
+    """The score at each lambda; NaN beyond the lambdas that every fold reached."""
+
+    scoring: str
+    n_folds: int  # in each repeat
+    mean: np.ndarray
+    se: np.ndarray
+    repeats: int = 1
+    by_fold: FoldScores | None = None  # a saved fit has none
+
+    @classmethod
+    def of(
+        cls, scoring: str, by_fold: FoldScores, n_folds: int, repeats: int, tol: float, robust: bool = False
+    ) -> CVCurve:
+        mean, se = by_fold.mean_and_error()
+        sign = -1 if SCORES[scoring].ranks else 1
+        precision, scored = min(10 * tol, 1e-6), mean[np.isfinite(mean)]
+        if robust and len(scored) and scored.min() > 0:  # outliers can make up all but a trace of the score
+            precision *= min(10 * np.ptp(scored) / scored.min(), 1.0)
+        mean = sign * with_tied_minimum(sign * mean, precision)
+        return cls(scoring, n_folds, mean, se, repeats, by_fold)
+
+    def head(self, count: int) -> CVCurve:
+        """That of the first lambdas."""
+        by_fold = self.by_fold and self.by_fold._replace(scores=self.by_fold.scores[:, :count])
+        return replace(self, mean=self.mean[:count], se=self.se[:count], by_fold=by_fold)
+
+    @property
+    def losses(self) -> np.ndarray:
+        """The scores, turned so that less is better."""
+        losses = -self.mean if SCORES[self.scoring].ranks else self.mean
+        return np.where(np.isnan(losses), np.inf, losses)
+
+    def position(self, rule: str) -> int:
+        """Of the best score ("min"), or of the largest lambda within one standard error of it ("1se")."""
+        losses = self.losses
+        best = int(np.argmin(losses))
+        return (
+            best if rule == "min" else int(np.argmax(losses <= losses[best] + np.nan_to_num(self.se[best])))
+        )
 
 
 class FoldFit(NamedTuple):
@@ -69,13 +130,13 @@ class CrossValidation:
             context = f"Cross-validation cannot train without fold {self.folds.names[fold]!r}."
             with np.errstate(all="ignore"):  # a thread does not inherit this
                 with explaining_errors(context, " Use other folds, or cv=None."):
-                    folds, (own,) = self.folds.for_fold(fold, [problem])
+                    folds, (own,) = self.folds.prepare(fold, [problem])
                     loss = self._training_loss(fold, folds.training(fold), own)
-                    solver = adaptive.solver(loss, own, plan)
+                    solver = make_solver(loss, own, plan)
                     path = solver.path(lambdas, None, report, only_predicts=True)
                     if not len(path.lambdas):
                         raise ValueError(f"No lambda can be fitted, because {path.reason}.")
-                return visit(FoldFit(folds, fold, loss, relax.blends(solver, path, plan.gammas or [1.0])))
+                return visit(FoldFit(folds, fold, loss, blends(solver, path, plan.gammas or [1.0])))
 
         return list(self.folds.each(solve))
 
@@ -114,9 +175,9 @@ class CrossValidation:
             held_out = held_out if finite.all() else held_out.subset(np.flatnonzero(finite))
         if scoring == "deviance" and self.rows.family.survival:
             # Verweij and van Houwelingen: what the fold adds to the deviance, so its risk sets are full ones.
-            assert isinstance(folds, SampleFolds) and isinstance(held_out, Sample)
+            assert isinstance(folds, DatasetFolds) and isinstance(held_out, Sample)
             if np.isnan(path.deviance).any():
-                path = relax.with_deviance(path, folds.training(fold))
+                path = with_deviance(path, folds.training(fold))
             whole = along_path.evaluate(folds.both(fold), path.segments, along_path.deviance)
             return (whole - path.deviance) / held_out.weight, held_out.weight
         if (sums := held_out.total(_measure, path.segments, scoring)) is None:

@@ -1,0 +1,95 @@
+"""The rows of a fit as numbers, and how they are related.
+
+Folds, errors and false discovery rates all read the relations from here, so they cannot disagree.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from penreg.matrices import Matrix
+from penreg.solver.problem import Problem
+from penreg.solver.sample import Sample
+
+
+class Labels(NamedTuple):
+    """A code for each row. The codes run from 0 without gaps."""
+
+    name: str  # of the column or the argument that gave them
+    codes: np.ndarray
+
+    @property
+    def size(self) -> int:
+        """The number of distinct labels."""
+        return int(self.codes.max(initial=-1)) + 1
+
+    def subset(self, rows: np.ndarray) -> Labels:
+        codes = self.codes[rows]
+        return Labels(self.name, (np.cumsum(np.bincount(codes) > 0) - 1)[codes])
+
+
+@dataclass(frozen=True)
+class Relations:
+    """Without any, the rows are independent."""
+
+    clusters: tuple[Labels, ...] = ()  # rows that share a label in any of these have dependent errors
+    together: Labels | None = None  # rows that share a label are always in the same fold
+    periods: Labels | None = None  # rising with time. Folds then predict only later rows
+
+    def subset(self, rows: np.ndarray) -> Relations:
+        return Relations(
+            tuple(each.subset(rows) for each in self.clusters),
+            self.together and self.together.subset(rows),
+            self.periods and self.periods.subset(rows),
+        )
+
+
+class Learner(Protocol):
+    """Terms whose columns are chosen by looking at the response, as those of ``s()`` are."""
+
+    def prepare(self, positions: np.ndarray) -> tuple[Learner, Matrix]:
+        """The terms as these of the model's rows choose them, and their columns on all of its rows."""
+
+    def problem(self, like: Problem) -> Problem:
+        """The problem that the model's options give on these columns."""
+
+
+@dataclass(eq=False)
+class Dataset(Sample):
+    related: Relations = Relations()
+    frequencies: np.ndarray | None = None  # how many rows each stands for. `weights` include them
+    learner: Learner | None = None
+    positions: np.ndarray | None = None  # among the model's rows, if these are only some of them
+
+    @property
+    def nobs(self) -> int:
+        return self.shape[0] if self.frequencies is None else int(self.frequencies.sum())
+
+    @property
+    def log_weights(self) -> float:
+        return 0.0 if self.weights is None else float(np.log(self.weights).sum())
+
+    def positions_of(self, rows: np.ndarray) -> np.ndarray:
+        """Where some of these rows are among the model's."""
+        return rows if self.positions is None else self.positions[rows]
+
+    def subset(self, rows: np.ndarray) -> Dataset:
+        return Dataset(
+            **vars(super().subset(rows)),
+            related=self.related.subset(rows),
+            frequencies=None if self.frequencies is None else self.frequencies[rows],
+            learner=self.learner,
+            positions=self.positions_of(rows),
+        )
+
+    def prepare(self, rows: np.ndarray, problems: Sequence[Problem]) -> tuple[Dataset, Sequence[Problem]]:
+        """All the rows and the problems, on the columns that a fit of `rows` alone would choose."""
+        if self.learner is None:
+            return self, problems
+        learner, matrix = self.learner.prepare(self.positions_of(rows))
+        matrix = matrix if self.positions is None else matrix.subset(self.positions)
+        return replace(self, matrix=matrix, learner=learner), [learner.problem(each) for each in problems]

@@ -1,0 +1,185 @@
+"""The whole fit, as one function of the rows, the candidate problems and a plan.
+
+It takes no table and issues no warning, so validation and stability selection are loops over it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from penreg import parallel
+from penreg.fitting.criteria import CV_RULES, best_by_criterion, with_tied_minimum
+from penreg.fitting.cross_validation import CrossValidation, CVCurve, cross_validate
+from penreg.fitting.fit import Candidate, Fit, check_reached
+from penreg.fitting.folds import DatasetFolds
+from penreg.fitting.plan import Plan
+from penreg.fitting.statistics import mfdr
+from penreg.fitting.variants import blends, make_solver, with_deviance
+from penreg.progress import Progress
+from penreg.solver.objective import make_loss
+from penreg.solver.path import Path
+from penreg.solver.problem import Problem
+from penreg.solver.sample import Rows
+from penreg.solver.solver import Solver
+
+
+class FitProgress:
+    """Expects each of the fits still to come to be as long as the present one."""
+
+    def __init__(self, bar: Progress, fits: int) -> None:
+        self.bar, self.left, self.before = bar, fits + 1, 0
+
+    @classmethod
+    def silent(cls) -> FitProgress:
+        return cls(Progress(False), 1)
+
+    def start_fit(self) -> None:
+        self.left, self.before = self.left - 1, self.bar.done
+
+    def expect(self, lambdas: int) -> None:
+        self.bar.total = self.before + lambdas * self.left
+
+
+def fit(
+    data: Any,
+    problems: Sequence[Problem],
+    plan: Plan,
+    source: Callable[[], Rows] | None = None,
+    progress: FitProgress | None = None,
+) -> Fit:
+    """Solve and cross-validate each problem on the same folds, and return the fit that scores best.
+
+    `data` is a `Dataset`, or rows in Dask partitions. `source` gives it again later; without one, the
+    result holds `data` itself.
+    """
+    progress, source = progress or FitProgress.silent(), source or (lambda: data)
+    with parallel.threads(plan.threads), np.errstate(all="ignore"):  # an overflow is caught by its result
+        folds = plan.cv.split(data) if plan.cv else ()
+        if not folds and (len(problems) * len(plan.gammas or [1]) > 1 or plan.rule in CV_RULES):
+            raise ValueError("There are too few rows or groups to cross-validate; at least two are needed.")
+        repeats = [CrossValidation(data, each, len(folds)) for each in folds]
+        candidates: list[Candidate] = []
+        winner = 0
+        for problem in problems:
+            latest, before = _fit_one(data, problem, plan, repeats, source, progress), len(candidates)
+            candidates += latest.candidates
+            if not before or _best([candidates[winner], candidates[before + latest.winner]]):
+                leader, winner = latest, before + latest.winner  # only the leader's path is kept
+        if len(candidates) > 1:
+            candidates = [_compared(each, candidates[winner]) for each in candidates]
+    leader.candidates, leader.winner, leader.problems = candidates, winner, problems
+    leader.splits = [each.splits for each in folds if isinstance(each, DatasetFolds)]
+    return leader
+
+
+def position(fit: Fit, rule: str | None) -> int:
+    """Where on the path a rule's choice is. A criterion can cost more than the path did."""
+    if rule is None:
+        return len(fit.path.lambdas) - 1
+    if rule in CV_RULES:
+        return fit.candidates[fit.winner].curve.position(rule)
+    if rule == "mfdr":
+        return mfdr.position(fit)
+    return best_by_criterion(fit.criteria[rule], fit.df, fit.n_rows, fit.n_columns)
+
+
+def _fit_one(
+    data: Any,
+    problem: Problem,
+    plan: Plan,
+    repeats: Sequence[CrossValidation],
+    source: Callable[[], Rows],
+    progress: FitProgress,
+) -> Fit:
+    progress.start_fit()
+    loss = repeats[0].full_loss(problem) if repeats else make_loss(data, problem)
+    solver, grid, learner = make_solver(loss, problem, plan), plan.grid, data.learner
+    if learner and grid.given is None and grid.ratio is None and problem.selects:
+        grid = replace(grid, ratio=learner.lambda_min_ratio(data, solver))
+    lambdas, polish = grid.lambdas(solver, plan.adaptive), grid.last is not None
+    n_paths = 1 + sum(len(each.folds.names) for each in repeats)
+    progress.expect(len(lambdas) * n_paths)
+    path = solver.path(lambdas, plan.max_df, progress.bar.advance, polish)
+    if grid.last is not None or not len(path.lambdas):
+        check_reached(path, lambdas[0] if grid.last is None else grid.last)
+
+    converged = None
+    curves: list[CVCurve] = []
+    if repeats:
+        progress.expect(len(path.lambdas) * n_paths)
+        curves, converged = cross_validate(repeats, problem, plan, path.lambdas, progress.bar.advance)
+    found = _assembled(data, source, plan, solver, path, curves)
+    if learner:  # this needs the chosen lambda, so it comes after cross-validation
+        last = max([position(found, found.rule), *(each.position for each in found.candidates)])
+        solver, path = learner.with_hierarchy(solver, path, last, plan.max_df, polish)
+        if path is not found.penalized:
+            found = _assembled(data, source, plan, solver, path, [c.head(len(path.lambdas)) for c in curves])
+    found.converged_in_folds = None if converged is None else converged[: len(path.lambdas)]
+    found.diverges = solver.can_diverge_unseen and solver.diverges_at(path, position(found, found.rule))
+    return found
+
+
+def _assembled(
+    data: Any,
+    source: Callable[[], Rows],
+    plan: Plan,
+    solver: Solver,
+    penalized: Path,
+    curves: Sequence[CVCurve],
+) -> Fit:
+    """The fit of one penalty, with its best gamma if it is relaxed."""
+    path, loss, problem = penalized, solver.objective.loss, solver.objective.problem
+    gammas, given, candidates = plan.gammas or (None,), plan.grid.last is not None, []
+    for gamma, curve in zip(gammas, curves, strict=False):
+        at = len(path.lambdas) - 1 if given else curve.position("min")
+        size = np.count_nonzero(path.at(at).segments[0].coefs[0, 1:].any(axis=1))
+        candidates.append(Candidate(problem.penalty, gamma, path.lambdas, curve, at, int(size)))
+    winner = _best(candidates)
+    if (gamma := gammas[winner]) is not None and gamma < 1:
+        path = with_deviance(blends(solver, path, [gamma])[0], data)
+    criterion = "bic" if loss.n_rows >= data.width else "ebic"
+    return Fit(
+        data.family,
+        problem,
+        plan,
+        loss.n_rows,
+        _spreads(solver),
+        data.outputs,
+        penalized,
+        path,
+        gamma,
+        absorbed_df=loss.absorption.indicators.rank() if loss.absorption else 0,
+        candidates=candidates,
+        winner=winner,
+        rule=plan.rule or (None if given else "min" if curves else criterion),
+        source=source,
+        explains_nothing=solver.null.explains_nothing,
+        log_weights=data.log_weights,
+        kept_solver=solver if loss.stored else None,
+    )
+
+
+def _best(candidates: Sequence[Candidate]) -> int:
+    """The position of the winner. Of those that differ only by the solver's tolerance, it is the first."""
+    losses = np.array([each.curve.losses[each.position] for each in candidates])
+    return int(np.argmin(with_tied_minimum(losses, 1e-7))) if len(losses) > 1 else 0
+
+
+def _spreads(solver: Solver) -> np.ndarray:
+    """The unit in which each column's coefficient is a standardized one; 0 for a constant column."""
+    basis = solver.objective.loss.basis
+    scaled = basis.spread if basis.mixing is None else 1.0
+    return np.divide(scaled, basis.scale, out=np.zeros(len(basis.scale)), where=basis.scale > 0)[1:]
+
+
+def _compared(candidate: Candidate, winner: Candidate) -> Candidate:
+    own, others = candidate.curve.by_fold, winner.curve.by_fold
+    assert own and others
+    differences = own.scores[:, [candidate.position]] - others.scores[:, [winner.position]]
+    error = own._replace(scores=differences).mean_and_error()[1][0]
+    difference = candidate.curve.mean[candidate.position] - winner.curve.mean[winner.position]
+    return replace(candidate, difference=(float(difference), float(error)))

@@ -1,0 +1,273 @@
+"""A model's training data: from the caller's labelled rows and arguments to a `Dataset` and its folds."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from copy import copy
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+
+from penreg.dataset import Dataset, Labels, Learner, Relations
+from penreg.design import Design, Observations
+from penreg.families.base import Family, Outcome
+from penreg.fitting.folds import ONE_FOLD, FoldPlan, Pair, Splits, row_numbers, split_by
+from penreg.matrices import wrap
+from penreg.solver.sample import Rows
+
+MOST_MADE_DENSE = 50_000_000  # entries of a formula's sparse design
+
+
+class RowCounts(NamedTuple):
+    """How many rows were used, and why the others were not."""
+
+    used: int
+    incomplete: int
+    weightless: int
+    missing: dict[str, int]  # the number of rows in which each column was missing
+    log_weights: float  # their sum over the rows used
+    passes: int | None = None  # over partitioned data, by one fit and the learning of its design
+
+
+class Training(ABC):
+    """What a model needs of its training data, wherever the rows are held."""
+
+    family: Family
+    design: Design
+    response_names: tuple[str, ...]
+    classes: tuple[Any, ...] | None
+    outputs: int
+    related = Relations()
+    partitioned = False
+
+    @abstractmethod
+    def rows(self) -> Rows:
+        """The rows of positive weight, for one fit."""
+
+    def watch(self, rows: Rows, note: Callable[[str], object]) -> None:  # noqa: B027
+        """Have `note` told of each pass over `rows`, if passes are slow."""
+
+    def passes(self, rows: Rows) -> int | None:
+        """How often a fit on `rows` has read the data, if that is worth counting."""
+        return None
+
+    @abstractmethod
+    def with_groups(self, cv_groups: Any) -> Self:
+        """The same data, with these groups kept whole by every fold."""
+
+    @abstractmethod
+    def read_folds(self, cv: FoldPlan, scoring: str) -> FoldPlan:
+        """Check a plan against the data, and give it the folds that its labels or its splitter mean."""
+
+    def following(self, cv: FoldPlan) -> Self:
+        """The same data, with the order in time that the caller's own folds imply."""
+        return self
+
+    @abstractmethod
+    def row_counts(self) -> RowCounts:
+        """Known once a fit has read the rows."""
+
+    @abstractmethod
+    def design_matrix(self, labels: list[str]) -> Any:
+        """A copy, with the intercept's column if there is one."""
+
+    @abstractmethod
+    def check_finite(self) -> None:
+        """Name a NaN or infinity among the predictors, if there is one."""
+
+    def _check_suits_family(self, has_offset: bool) -> None:
+        family = self.family
+        if self.design.strata_levels is not None and not family.survival:
+            raise ValueError(
+                f'strata apply only to family="cox". For {family.name}, use the column as a factor.'
+            )
+        smooth = family.by_rows and not family.coupled and family.curvature is None
+        if self.design.absorbed and (not smooth or self.outputs > 1):
+            cure = "Use strata()" if family.survival else "Write C(g), and give it a penalty_factor of 0"
+            cure += ", or fix alpha with NegativeBinomial(alpha)" * ("alpha" in family.parameter_names)
+            what = "several responses" if family.quadratic else f"the {family.title} family"
+            raise ValueError(f"absorb() is not available for {what}. {cure}.")
+        if has_offset and family.free_outputs(self.outputs) < self.outputs:
+            raise ValueError(
+                "An offset would add the same to every class of a multinomial fit, and do nothing. "
+                "Leave it out."
+            )
+
+    def check_fold_column(self, name: str) -> None:
+        if name in self.design.variables:
+            raise ValueError(
+                f"The fold column {name!r} is also a predictor. Take it out of the formula (y ~ . - {name})."
+            )
+
+
+def outcome_of(observations: Observations) -> Outcome:
+    each = observations.response
+    return Outcome(each.values, each.names, each.levels, each.survival, observations.index, each.ordered)
+
+
+def with_trials(observations: Observations, family: Family) -> Observations:
+    """A response of successes and failures weights each row by its trials."""
+    if (trials := family.trials(outcome_of(observations))) is None:
+        return observations
+    return replace(
+        observations, weights=trials * (1 if observations.weights is None else observations.weights)
+    )
+
+
+def dataset_of(observations: Observations, family: Family, y: np.ndarray) -> Dataset:
+    """All the complete rows, those of zero weight too."""
+    return Dataset(
+        family,
+        wrap(observations.exog, read_often=not family.quadratic),
+        y,
+        observations.weights,
+        observations.offset,
+        observations.strata,
+        observations.absorbed,
+    )
+
+
+def with_weight(data: Dataset) -> Dataset:
+    """Its rows of positive weight. They are the model's rows, from which positions count."""
+    if data.weights is None or data.weights.all():
+        return data
+    return replace(data.subset(np.flatnonzero(data.weights)), positions=None)
+
+
+def count_rows(observations: Observations) -> RowCounts:
+    weights, complete = observations.weights, len(observations.index)
+    used = complete if weights is None else np.count_nonzero(weights)
+    log_weights = 0.0 if weights is None else float(np.log(weights[weights > 0]).sum())
+    return RowCounts(
+        int(used), len(observations.kept) - complete, complete - int(used), observations.dropped, log_weights
+    )
+
+
+class InMemory(Training):
+    learner: Learner | None = None
+
+    def __init__(self, observations: Observations, family: Family) -> None:
+        self.observations, self.design = with_trials(observations, family), observations.design
+        self.response_names = observations.response.names
+        outcome = outcome_of(observations)
+        self.classes = family.classes(outcome)
+        self.family = family.for_outcome(outcome, self.classes)
+        self.y = family.encode(outcome, self.classes)
+        self.outputs = family.outputs(self.y)
+        self._check_suits_family(observations.offset is not None)
+
+    def rows(self) -> Dataset:
+        data = with_weight(dataset_of(self.observations, self.family, self.y))
+        data.related, data.learner = self.related, self.learner
+        return data
+
+    def row_counts(self) -> RowCounts:
+        return count_rows(self.observations)
+
+    def check_finite(self) -> None:
+        self.observations.check_finite()
+
+    def design_matrix(self, labels: list[str]) -> Any:
+        exog, index = self.observations.exog, self.observations.index
+        ones = np.ones((len(index), int(self.design.intercept)))
+        if sp.issparse(exog) and (self.design.formula is None or np.prod(exog.shape) > MOST_MADE_DENSE):
+            return sp.csc_array(sp.hstack([sp.csc_array(ones), exog]), copy=True)
+        return pd.DataFrame(
+            np.hstack([ones, exog.toarray() if sp.issparse(exog) else exog]), index, labels, copy=False
+        )
+
+    @property
+    def used(self) -> np.ndarray:
+        """The positions of `rows` among the complete rows."""
+        weights = self.observations.weights
+        return np.arange(self.y.shape[1]) if weights is None else np.flatnonzero(weights)
+
+    def with_groups(self, cv_groups: Any) -> Self:
+        groups = self.labels("cv_groups", "group", cv_groups)
+        if groups.size < 2:
+            raise ValueError("cv_groups puts every row in the same group; at least two groups are needed.")
+        return self._having(together=groups)
+
+    def following(self, cv: FoldPlan) -> Self:
+        if cv.given is None or self.related.periods:
+            return self
+        return self._having(periods=cv.given.time_order(len(self.used)))
+
+    def _having(self, **relations: Any) -> Self:
+        other = copy(self)
+        other.related = replace(self.related, **relations)
+        return other
+
+    def read_folds(self, cv: FoldPlan, scoring: str) -> FoldPlan:
+        groups = self.related.together
+        if cv.made:
+            units = groups.size if groups else len(self.used)
+            if cv.kind == "count" and cv.count > units:
+                what = f"groups in {groups.name}" if groups else "rows"
+                raise ValueError(
+                    f"cv={cv.count} asks for more folds than the {units} {what}. Use at most {units}."
+                )
+            return cv
+        if cv.kind == "splitter":
+            given = self._paired(split_by(cv.value, self.rows()), of_data=False)
+        elif cv.kind == "splits":
+            given = self._paired([row_numbers(split) for split in cv.value], of_data=True)
+        else:
+            if cv.kind == "column":
+                self.check_fold_column(cv.value)
+            codes, names = self.codes("cv", "fold", cv.value)
+            if len(names) < 2:
+                raise ValueError(ONE_FOLD)
+            given = Splits(names, codes)
+        if groups:
+            _check_whole_groups(given, groups)
+        return replace(cv, given=given)
+
+    def labels(self, name: str, noun: str, given: Any) -> Labels:
+        """`codes`, named by their column if they come from one."""
+        return Labels(given if isinstance(given, str) else name, self.codes(name, noun, given)[0])
+
+    def codes(self, name: str, noun: str, given: Any) -> tuple[np.ndarray, list[Any]]:
+        """From a column's name or a label for each row, to codes on the rows used and the labels."""
+        labels = self.observations.per_row(name, given)
+        if labels.missing is not None and (missing := labels.missing[self.used]).any():
+            row = self.observations.index[self.used[np.argmax(missing)]]
+            raise ValueError(f"{name} has no {noun} label for row {row}. Label it, or drop the row.")
+        codes, names = pd.factorize(labels.take(self.used).series().to_numpy(), sort=True)
+        return codes.astype(np.int64), names.tolist()
+
+    def _paired(self, pairs: list[Pair], of_data: bool) -> Splits:
+        if not pairs:
+            raise ValueError("cv gave no splits.")
+        kept, used = self.observations.kept, self.used
+        highest = max(part.max(initial=0) for pair in pairs for part in pair)
+        if highest >= len(kept):
+            raise ValueError(f"cv refers to row number {highest}, but the data have {len(kept)} rows.")
+        if of_data or highest >= len(used):  # the splits were fixed beforehand, on all of the data's rows
+            position = np.full(len(kept), -1)
+            position[np.flatnonzero(kept)[used]] = np.arange(len(used))
+            pairs = [(position[a][position[a] >= 0], position[b][position[b] >= 0]) for a, b in pairs]
+        return Splits.from_pairs(len(used), pairs)
+
+    def fold_labels(self, splits: Splits) -> pd.Series | None:
+        if splits.codes is None:
+            return None
+        index = self.observations.index
+        codes = np.full(len(index), -1)
+        codes[self.used] = splits.codes
+        return pd.Series(
+            pd.api.extensions.take(np.array(splits.names), codes, allow_fill=True), index, name="fold"
+        )
+
+
+def _check_whole_groups(splits: Splits, groups: Labels) -> None:
+    for name, (training, held_out) in zip(splits.names, splits, strict=True):
+        if np.isin(groups.codes[held_out], groups.codes[training]).any():
+            raise ValueError(
+                f"Fold {name!r} of cv holds out only part of a group in {groups.name}. Give cv a number of "
+                "folds, or a splitter that keeps groups whole."
+            )

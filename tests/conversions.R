@@ -1,9 +1,9 @@
 # Writes glmnet's coefficients to conversions.json, for test_conversions.py. Run it from this folder.
 library(glmnet)
-diabetes <- read.csv("../data/diabetes.csv")
+diabetes <- read.csv("../penreg/data/diabetes.csv")
 x <- as.matrix(diabetes[c("age", "bmi", "bp", "ldl", "hdl")])
 y <- diabetes$progression
-melanoma <- read.csv("../data/melanoma.csv")
+melanoma <- read.csv("../penreg/data/melanoma.csv")
 z <- scale(melanoma[c("age", "year", "thickness")], scale = FALSE)  # glmnet stalls on a column far from zero
 glmnet.control(thresh = 1e-14)
 

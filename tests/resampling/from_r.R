@@ -2,8 +2,8 @@
 library(glmnet)
 library(survival)
 glmnet.control(thresh = 1e-14)
-diabetes <- read.csv("../../data/diabetes.csv")
-melanoma <- read.csv("../../data/melanoma.csv")
+diabetes <- read.csv("../../penreg/data/diabetes.csv")
+melanoma <- read.csv("../../penreg/data/melanoma.csv")
 x <- scale(diabetes[c("age", "bmi", "bp", "ldl", "hdl", "glu")], scale = FALSE)
 y <- diabetes$progression
 z <- scale(melanoma[c("age", "year", "thickness")], scale = FALSE)

@@ -1,1 +1,0 @@
-"""The example tables, installed as `penreg.data`. Read them with `penreg.datasets.load`."""

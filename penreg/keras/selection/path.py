@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from penreg.keras.selection.rows import Rows
+from penreg.keras.selection.rows import Examples
 from penreg.keras.selection.trainer import State, Trainer
 from penreg.progress import Progress
 
@@ -48,7 +48,7 @@ class Refit(NamedTuple):
     state: State
 
 
-def walk(trainer: Trainer, rows: Rows, progress: Progress) -> Path:
+def walk(trainer: Trainer, rows: Examples, progress: Progress) -> Path:
     """Raise lambda until no input is left. Lowering it would miss inputs with no linear effect."""
     trainer.calibrate(rows)
     kept, first = np.ptp(rows.x, axis=0) > 0, FIRST_LAMBDA / math.sqrt(len(rows.x))
@@ -76,7 +76,7 @@ def walk(trainer: Trainer, rows: Rows, progress: Progress) -> Path:
 
 
 def refit(
-    trainer: Trainer, kept: np.ndarray, state: State, ridge: float, training: Rows, held_out: Rows
+    trainer: Trainer, kept: np.ndarray, state: State, ridge: float, training: Examples, held_out: Examples
 ) -> Refit:
     """Train the kept inputs without the group penalty, lowering the ridge while the held-out loss falls.
 
@@ -105,7 +105,12 @@ def compare(refits: dict[int, Refit], weights: np.ndarray) -> tuple[np.ndarray, 
 
 
 def choose(
-    trainer: Trainer, path: Path, training: Rows, held_out: Rows, standard_errors: float, progress: Progress
+    trainer: Trainer,
+    path: Path,
+    training: Examples,
+    held_out: Examples,
+    standard_errors: float,
+    progress: Progress,
 ) -> tuple[int, dict[int, Refit]]:
     """The fewest inputs that do about as well as the best. Sizes that the path skipped there are bisected.
 

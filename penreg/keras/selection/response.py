@@ -9,7 +9,7 @@ import keras
 import numpy as np
 
 from penreg.keras.selection.network import loss_name, row_losses
-from penreg.keras.selection.rows import Rows, Scaling
+from penreg.keras.selection.rows import Examples, Scaling
 
 POSITIVE = ("relu", "softplus", "exponential")
 
@@ -41,7 +41,7 @@ def coded(y: np.ndarray, classes: Sequence[Any] | None, loss: Any, n_outputs: in
     return y
 
 
-def response_scaling(rows: Rows, loss: Any, n_outputs: int, activation: str | None) -> Scaling | None:
+def response_scaling(rows: Examples, loss: Any, n_outputs: int, activation: str | None) -> Scaling | None:
     """Only a loss of the errors allows rescaling. An output that must be positive allows no centring."""
     if activation not in ("linear", *POSITIVE) or not _depends_on_errors_only(loss, n_outputs):
         return None

@@ -25,13 +25,13 @@ from penreg.design import (
 LEAST_ROWS = 10
 
 
-class Rows(NamedTuple):
+class Examples(NamedTuple):
     x: np.ndarray
     y: np.ndarray
     weights: np.ndarray
 
-    def take(self, which: np.ndarray) -> Rows:
-        return Rows(*(part[which] for part in self))
+    def take(self, which: np.ndarray) -> Examples:
+        return Examples(*(part[which] for part in self))
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Row numbers in random order, each as often as its weight says, to within one.
@@ -76,7 +76,7 @@ def read_matrix(data: Any, name: str) -> tuple[np.ndarray, list[str] | None, pd.
 
 def read_rows(
     X: Any, y: Any, weights: Any = None, *, classes: Sequence[Any] | None = None, where: str = ""
-) -> tuple[Rows, list[str] | None, Sequence[Any] | None]:
+) -> tuple[Examples, list[str] | None, Sequence[Any] | None]:
     """Return the rows of positive weight, X's column names, and the labels that y's codes stand for."""
     x, names, index = read_matrix(X, f"X{where}")
     labelled, index = index is not None, pd.RangeIndex(len(x)) if index is None else index
@@ -108,7 +108,7 @@ def read_rows(
         name = f"sample_weight{where}"
         weights = finite_numbers(name, _complete_vector(name, weights, index, labelled), index)
         check_weights(weights, index)
-    rows = Rows(x, response, weights)
+    rows = Examples(x, response, weights)
     return rows if weights.all() else rows.take(weights > 0), names, classes
 
 
@@ -128,7 +128,7 @@ def _missing_error(name: str, row: Any) -> ValueError:
     return ValueError(f"{name!r} is missing (NaN) in row {shown(row)}. Fill it in, or drop the row.")
 
 
-def split(rows: Rows, share: float, rng: np.random.Generator) -> tuple[Rows, Rows]:
+def split(rows: Examples, share: float, rng: np.random.Generator) -> tuple[Examples, Examples]:
     """Hold out a share of the rows, spread evenly over the response so that each class has its part."""
     n = len(rows.x)
     order = np.lexsort([rng.random(n), *rows.y.T])
@@ -138,7 +138,7 @@ def split(rows: Rows, share: float, rng: np.random.Generator) -> tuple[Rows, Row
     return rows.take(~held), rows.take(held)
 
 
-def check_enough(training: Rows, held_out: Rows) -> None:
+def check_enough(training: Examples, held_out: Examples) -> None:
     if min(len(training.x), len(held_out.x)) < LEAST_ROWS:
         raise ValueError(
             f"There are {len(training.x)} rows to train on and {len(held_out.x)} held out, but each part "

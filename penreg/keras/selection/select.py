@@ -21,7 +21,7 @@ from penreg.keras.selection.network import (
 from penreg.keras.selection.path import REFIT_RATE, choose, compare, walk
 from penreg.keras.selection.response import coded, response_scaling
 from penreg.keras.selection.result import InputSelection
-from penreg.keras.selection.rows import Rows, Scaling, check_enough, read_rows, split
+from penreg.keras.selection.rows import Examples, Scaling, check_enough, read_rows, split
 from penreg.keras.selection.trainer import Trainer
 from penreg.penalties import MCP, Penalty, checked_penalty
 from penreg.progress import Progress
@@ -124,9 +124,9 @@ def select_inputs(
     inputs = Scaling.of(training.x, training.weights)
     response = response_scaling(training, loss, n_outputs, last_activation(network))
 
-    def scaled(part: Rows) -> Rows:
+    def scaled(part: Examples) -> Examples:
         y = part.y.astype(keras.config.floatx()) if response is None else response.apply(part.y)
-        return Rows(inputs.apply(part.x), y, part.weights)
+        return Examples(inputs.apply(part.x), y, part.weights)
 
     training, held_out = scaled(training), scaled(held_out)
     trainer = Trainer(
@@ -138,7 +138,7 @@ def select_inputs(
         kept = path.last_inputs(size)
         trainer.restore(refits[size].state)
         if validation_data is None:
-            everything = Rows(*map(np.concatenate, zip(training, held_out, strict=True)))
+            everything = Examples(*map(np.concatenate, zip(training, held_out, strict=True)))
             for rate in (REFIT_RATE, REFIT_RATE / 4):
                 trainer.train(everything, kept, ridge=refits[size].ridge, relative_rate=rate)
 
@@ -167,7 +167,7 @@ def select_inputs(
     )
 
 
-def _read_validation(data: Any, names: list[str] | None, classes: Any, n_inputs: int) -> Rows:
+def _read_validation(data: Any, names: list[str] | None, classes: Any, n_inputs: int) -> Examples:
     if not isinstance(data, tuple | list) or len(data) not in (2, 3):
         raise TypeError("validation_data must be a tuple (X, y) or (X, y, sample_weight).")
     X = Table(data[0]).select(names) if names and is_table(data[0]) else data[0]

@@ -11,7 +11,7 @@ from keras import ops
 
 from penreg.keras.selection.network import first_dense, outputs_of, row_losses
 from penreg.keras.selection.optimizer import BETA_2, ProximalAdam
-from penreg.keras.selection.rows import Rows
+from penreg.keras.selection.rows import Examples
 from penreg.penalties import Penalty
 
 State = list[np.ndarray]
@@ -44,7 +44,7 @@ class Trainer:
         network.compile(self.optimizer, loss, steps_per_execution=steps_per_call)
         self.limit = math.inf
 
-    def calibrate(self, rows: Rows) -> None:
+    def calibrate(self, rows: Examples) -> None:
         """Give the loss's gradient a standard spread, so that lambda means the same for any loss."""
         optimizer = self.optimizer
         loss = self.train(rows, np.ones(self.kernel.shape[0], bool), relative_rate=0)
@@ -69,7 +69,7 @@ class Trainer:
 
     def train(
         self,
-        rows: Rows,
+        rows: Examples,
         kept: np.ndarray,
         *,
         lambda_: float = 0.0,
@@ -92,7 +92,7 @@ class Trainer:
             )
         return loss
 
-    def losses(self, rows: Rows) -> np.ndarray:
+    def losses(self, rows: Examples) -> np.ndarray:
         losses = row_losses(self.loss, rows.y, outputs_of(self.network, rows.x))
         if not np.isfinite(losses).all():
             raise ValueError(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import fields
 from itertools import product
 from typing import Any, Self
@@ -13,7 +14,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 from penreg import checks
-from penreg.design import Table
+from penreg.design import Table, in_order_of, read_vector
 from penreg.explain.effects import by_variable
 from penreg.families.registry import checked_family
 from penreg.fitted import Results
@@ -149,13 +150,13 @@ class _Penalized(BaseEstimator):
 
     def _fit(self, X: Any, y: Any, family: Any, cv: Any, weights: Any, groups: Any, offset: Any) -> None:
         """Set the fitted attributes, with a row of `coef_` for each output."""
-        model = self._model(X, y, family=family, weights=weights, offset=_by_position(offset))
+        model = self._model(X, y, family=family, weights=weights, offset=offset)
         given: Any = {"tol": self.tol, "max_iter": self.max_iter, "n_jobs": self.n_jobs, "progress": False}
         alpha = None if self.alpha is None else checks.number("alpha", self.alpha, at_least=0)
         if alpha is not None and not isinstance(model.penalty, list):
             results = _fit_at(model, alpha, given)
         else:
-            given |= {"cv": cv, "cv_groups": _by_position(groups), "scoring": self.scoring}
+            given |= {"cv": cv, "cv_groups": groups, "scoring": self.scoring}
             given |= {"select": self.select} if alpha is None else {}
             results = model.fit(alpha, random_state=self.random_state, **given)
         self.results_: Results | None = results
@@ -201,6 +202,7 @@ class _Penalized(BaseEstimator):
 
     def _predict(self, X: Any, which: str, offset: Any) -> np.ndarray:
         check_is_fitted(self)
+        offset = _by_row(X, X, offset)
         if self.formula is not None and hasattr(X, "columns"):
             validate_data(self, X, skip_check_array=True, reset=False)
         else:
@@ -209,7 +211,7 @@ class _Penalized(BaseEstimator):
             return np.full((X.shape[0], 1), float(which == "mean"))
         if self.formula is not None and not hasattr(self, "feature_names_in_"):
             X = _as_pandas(X).set_axis(self._input_names, axis=1)  # without names, columns go by position
-        values = np.array(self.results_.predict(X, which, _by_position(offset), unseen=self.unseen))  # type: ignore[arg-type]
+        values = np.array(self.results_.predict(X, which, offset, unseen=self.unseen))  # type: ignore[arg-type]
         if np.isnan(values).any():
             raise ValueError(
                 f"Row {np.argwhere(np.isnan(values))[0, 0]} of X, or its offset, has a missing value (NaN). "
@@ -217,14 +219,30 @@ class _Penalized(BaseEstimator):
             )
         return values
 
+    def _scored(
+        self, X: Any, y: Any, sample_weight: Any, offset: Any
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        predicted = self.predict(X, offset=offset)
+        return predicted, _weights(_by_row(X, y, sample_weight), len(predicted))
+
 
 def _as_pandas(X: Any) -> pd.DataFrame:
     table = Table(X)
     return table.select(table.names)
 
 
-def _by_position(values: Any) -> Any:
-    """scikit-learn matches rows by position, whatever their index."""
+def _by_row(X: Any, y: Any, values: Any) -> Any:
+    """Return an argument that has a value for each row as an array, or as a column's name.
+
+    scikit-learn matches rows by position, and its transformers may renumber X. So only an X whose index is
+    that of `y` says which labels the rows have, and only a Series with just those labels is reordered.
+    """
+    labelled = (
+        isinstance(X, pd.DataFrame) and isinstance(y, pd.Series | pd.DataFrame) and X.index.equals(y.index)
+    )
+    if labelled and isinstance(values, pd.Series) and len(values) == len(X):
+        with suppress(ValueError):
+            values = in_order_of(X.index, "values", values)
     return values if values is None or isinstance(values, str) else np.asarray(values)
 
 
@@ -234,15 +252,14 @@ def _weights(sample_weight: Any, n: int) -> np.ndarray | None:
     return np.full(n, sample_weight) if np.ndim(np.asarray(sample_weight)) == 0 else np.asarray(sample_weight)
 
 
-def _in_order(y: Any, classes: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The sorted classes and their codes, put in the order that `y` declares or else that of numbers."""
-    dtype = getattr(y, "dtype", None)
-    if isinstance(dtype, pd.CategoricalDtype) and dtype.ordered:
-        order = np.argsort(dtype.categories.get_indexer(classes))
-        return classes[order], np.argsort(order)[codes]
+def _ranks(y: Any, classes: np.ndarray) -> np.ndarray:
+    """The place of each of the sorted classes, in the order that `y` declares or else that of numbers."""
+    column = read_vector("y", y, pd.RangeIndex(len(y)), labelled=False)
+    if column.ordered:
+        return column.labels.get_indexer(classes)
     if any(isinstance(label, str) for label in classes):
         raise ValueError('family="ordinal" needs y to be numbers, or a pandas Categorical with ordered=True.')
-    return classes, codes
+    return np.arange(len(classes))
 
 
 def _fit_at(model: Model, alpha: float, effort: Any) -> Results:
@@ -289,6 +306,7 @@ class PenalizedRegressor(RegressorMixin, _Penalized):
                 f"PenalizedRegressor does not fit family={self.family!r}. "
                 "Use PenalizedClassifier for classes, and penreg.Model for survival."
             )
+        sample_weight, groups, offset = (_by_row(X, y, each) for each in (sample_weight, groups, offset))
         X, y = self._validated(X, y, multi_output=True, y_numeric=True)
         self._fit(X, y, family, self.cv, _weights(sample_weight, len(y)), groups, offset)
         if y.ndim == 1:
@@ -301,8 +319,8 @@ class PenalizedRegressor(RegressorMixin, _Penalized):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """The R-squared of the predictions."""
-        predicted = self.predict(X, offset=offset)
-        return r2_score(y, predicted, sample_weight=_weights(sample_weight, len(predicted)))
+        predicted, weights = self._scored(X, y, sample_weight, offset)
+        return r2_score(y, predicted, sample_weight=weights)
 
 
 class PenalizedClassifier(ClassifierMixin, _Penalized):
@@ -310,7 +328,8 @@ class PenalizedClassifier(ClassifierMixin, _Penalized):
 
     {_SHARED}
     classes_ : ndarray
-        The labels, sorted; for "ordinal", in their own order.
+        The labels, sorted, as scikit-learn's scorers expect. The columns of `predict_proba` follow them, also
+        for "ordinal", whose own order is that of ``results_``.
 
     Examples
     --------
@@ -328,6 +347,7 @@ class PenalizedClassifier(ClassifierMixin, _Penalized):
 
         `groups` and `offset` are as in `PenalizedRegressor.fit`.
         """
+        sample_weight, groups, offset = (_by_row(X, y, each) for each in (sample_weight, groups, offset))
         given, (X, y) = y, self._validated(X, y)
         check_classification_targets(y)
         self.classes_, codes = np.unique(y, return_inverse=True)
@@ -336,18 +356,18 @@ class PenalizedClassifier(ClassifierMixin, _Penalized):
         family = self.family or ("binomial" if len(self.classes_) == 2 else "multinomial")
         name = family if isinstance(family, str) else type(family).__name__.lower()
         ordinal = checks.choice("family", name, ("binomial", "multinomial", "ordinal")) == "ordinal"
-        if ordinal:
-            self.classes_, codes = _in_order(given, self.classes_, codes)
         weights, counted = _weights(sample_weight, len(y)), np.ones(len(y), dtype=bool)
         if weights is not None and weights.shape == y.shape and weights.any():  # the model refuses others
             counted = weights != 0
-        self._present = np.unique(codes[counted])
+        self._present = np.unique(codes[counted])  # the model's classes, in its order, among `classes_`
+        if ordinal:
+            self._present = self._present[np.argsort(_ranks(given, self.classes_)[self._present])]
         if len(self._present) == 1:
             self.results_, self.alpha_, self.n_iter_, self._input_names = None, np.nan, 0, [""] * X.shape[1]
             self.coef_, self.intercept_ = np.zeros((1, X.shape[1])), np.zeros(1)
         else:
             # A row of an absent class has no weight, so any label serves for it.
-            codes = np.searchsorted(self._present, codes) % len(self._present)
+            codes = pd.Index(self._present).get_indexer(codes).clip(0)
             labels = pd.Categorical.from_codes(codes, self.classes_[self._present], ordered=ordinal)
             cv = self.cv if groups is not None or self.alpha is not None else self._folds(codes, counted)
             self._fit(X, labels, family, cv, weights, groups, offset)
@@ -406,5 +426,5 @@ class PenalizedClassifier(ClassifierMixin, _Penalized):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """The accuracy of the predictions."""
-        predicted = self.predict(X, offset=offset)
-        return accuracy_score(y, predicted, sample_weight=_weights(sample_weight, len(predicted)))
+        predicted, weights = self._scored(X, y, sample_weight, offset)
+        return accuracy_score(y, predicted, sample_weight=weights)

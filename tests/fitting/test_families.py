@@ -307,8 +307,8 @@ def test_the_estimators_take_the_families(table):
         assert_allclose(fitted.predict(X), unpenalized(response, table, family).predict(), atol=1e-8)
     fitted = PenalizedClassifier("lasso", 0, family="ordinal").fit(X, table.grade)
     res = unpenalized("grade", table, "ordinal")
-    assert fitted.classes_.tolist() == GRADES and fitted.coef_.shape == (1, 3)
-    assert_allclose(fitted.predict_proba(X), res.predict(), atol=1e-8)
+    assert fitted.classes_.tolist() == sorted(GRADES) and fitted.coef_.shape == (1, 3)
+    assert_allclose(fitted.predict_proba(X), res.predict()[sorted(GRADES)], atol=1e-8)
     assert (fitted.classes_[fitted.decision_function(X).argmax(axis=1)] == fitted.predict(X)).all()
     with pytest.raises(ValueError, match="ordered=True"):
         PenalizedClassifier(family="ordinal").fit(X, table.status)

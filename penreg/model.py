@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Self, Unpack
 
@@ -14,7 +13,7 @@ from penreg import checks
 from penreg.curves.search import DataDrivenTraining
 from penreg.dask.partitions import is_dask
 from penreg.dask.training import Partitioned
-from penreg.design import CODINGS, Captured, capture, from_arrays, from_formula, typed
+from penreg.design import CODINGS, Captured, capture, from_arrays, from_formula, mentions
 from penreg.families.base import Family
 from penreg.families.exposure import offset_is_exposure
 from penreg.families.registry import checked_family
@@ -133,16 +132,20 @@ class Model:
 
     @classmethod
     def _read(
-        cls, formula: str, data: Any, names: dict[str, Any], penalties: list[Penalty], options: Options
+        cls,
+        formula: str,
+        data: Any,
+        names: dict[str, Any],
+        penalties: list[Penalty],
+        options: Options,
+        exclude: Sequence[str] = (),
     ) -> Self:
         family, model = checked_family(options["family"], options["ties"]), cls.__new__(cls)
-        training = _from_table(formula, data, names, family, options)
+        training = _from_table(formula, data, names, family, options, exclude)
         model._set_up(training, penalties, options)
         table = training.observations.table if isinstance(training, InMemory) else None
-        if table and _mentions(formula, "."):
-            used = {
-                key: names[key] for key in names if key not in table.positions and _mentions(formula, key)
-            }
+        if table and "." in (mentioned := mentions(formula, table.positions)):
+            used = {key: names[key] for key in names if key in mentioned and key not in table.positions}
             model._for_rereading = Captured(_snapshot(used)), _snapshot(options)
         return model
 
@@ -157,18 +160,14 @@ class Model:
     def _without(self, column: str) -> Self:
         """The model without a column that only the formula's dot brought in."""
         training, formula = self._training, self.formula or ""
-        if not self._for_rereading or column not in training.design.variables or _mentions(formula, column):
+        if not self._for_rereading or column not in training.design.variables:
             return self
         assert isinstance(training, InMemory) and training.observations.table
+        table = training.observations.table
+        if column in mentions(formula, table.positions):
+            return self
         (names, options), penalties = self._for_rereading, [each.penalty for each in self._problems]
-        name = typed(column)
-        model = self._read(f"{formula} - {name}", training.observations.table.data, names, penalties, options)
-        if column in model._training.design.variables:
-            raise ValueError(
-                f"The formula's dot puts {column!r}, the column of cv_groups, into other terms. "
-                f"Write (. - {name}) in place of the dot."
-            )
-        return model
+        return self._read(formula, table.data, names, penalties, options, exclude=[column])
 
     @property
     def penalty(self) -> Penalty | list[Penalty]:
@@ -352,14 +351,13 @@ def _snapshot(values: Mapping[str, Any]) -> Any:
     return {name: each.copy() if isinstance(each, mutable) else each for name, each in values.items()}
 
 
-def _mentions(formula: str, name: str) -> bool:
-    """As a name of its own, and not as an argument's, such as `df` in ``bs(x, df=4)``."""
-    follows = r"\w|\s*=[^=]" if name.isidentifier() else r"[\w.]"
-    return re.search(rf"(?<![\w.]){re.escape(name)}(?!{follows})", formula) is not None
-
-
 def _from_table(
-    formula: str, data: Any, environment: dict[str, object], family: Family, options: Mapping[str, Any]
+    formula: str,
+    data: Any,
+    environment: dict[str, object],
+    family: Family,
+    options: Mapping[str, Any],
+    exclude: Sequence[str],
 ) -> Training:
     if is_dask(data):
         return Partitioned.from_formula(formula, data, environment, family, options)
@@ -371,6 +369,7 @@ def _from_table(
         intercept_absorbed=not family.intercept,
         exposure=offset_is_exposure(family),
         coding=options["coding"],
+        exclude=exclude,
         **by_row,
     )
     if observations.shaping is None:

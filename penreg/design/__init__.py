@@ -14,6 +14,7 @@ from penreg.design.shaping import Shaping
 from penreg.design.terms import Term, arrange
 from penreg.design.variables import Contrast, Factor, Variable
 from penreg.formula.expression import Captured, capture
+from penreg.formula.parser import mentions
 from penreg.messages import listing, shown, suggestion, typed, warn
 from penreg.tables.arguments import (
     as_array,
@@ -25,6 +26,7 @@ from penreg.tables.arguments import (
     read_vector,
 )
 from penreg.tables.columns import Level, level_order
+from penreg.tables.periods import period_order
 from penreg.tables.table import Table, is_table
 
 __all__ = [
@@ -57,6 +59,8 @@ __all__ = [
     "is_table",
     "level_order",
     "listing",
+    "mentions",
+    "period_order",
     "read_exog",
     "read_levels",
     "read_vector",

@@ -24,6 +24,7 @@ from penreg.tables.arguments import (
     select_rows,
 )
 from penreg.tables.columns import Level
+from penreg.tables.misreads import check_genotypes
 from penreg.tables.missing import (
     check_missing_option,
     check_none_empty,
@@ -89,6 +90,8 @@ class ArrayDesign(Design):
         if strata is not None and self.strata_levels is None:
             raise ValueError("The model was fitted without strata. Leave out strata=.")
         exog, index = self._read(data)
+        if isinstance(exog, np.ndarray):
+            check_genotypes("data", exog)
         given = read_vectors({"offset": offset, "strata": strata}, index, isinstance(data, pd.DataFrame))
         incomplete = list(find_missing(exog, lambda j: self.variables[j], index))
         if self.medians is not None:
@@ -152,6 +155,8 @@ def from_arrays(
     check_missing_option(missing)
     matrix, names, index = read_exog(exog, "exog")
     n_rows, n_columns = matrix.shape
+    if isinstance(matrix, np.ndarray):
+        check_genotypes("exog", matrix)
     if index is None and isinstance(endog, pd.Series | pd.DataFrame) and len(endog) == n_rows:
         index = endog.index
     labels, labelled = index, index is not None

@@ -19,7 +19,7 @@ from penreg.matrices.indicators import Indicators
 from penreg.messages import suggestion
 from penreg.tables.columns import Level
 
-RECORD_VERSION = 2
+RECORD_VERSION = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +52,11 @@ class Design(ABC):
     ----------
     n_columns : int
         The number of columns, not counting the intercept.
+    absorbed : sequence of Factor
+        The factors that have an effect for each level and no column: those of ``absorb()``, and then those
+        of ``(1 | g)``, whose labels are in `random`.
+    clusters : tuple of str
+        The columns that the formula's ``cluster()`` names.
     data_driven : bool
         Whether the response helped to make it, as for ``s()``, ``pairs()`` and ``fuse()``.
     found : sequence of str
@@ -69,6 +74,8 @@ class Design(ABC):
     formula: str | None
     strata_levels: tuple[Level, ...] | None
     absorbed: Sequence[Factor] = ()
+    random: frozenset[str] = frozenset()
+    clusters: tuple[str, ...] = ()
     data_driven: bool = False
     found: Sequence[str] = ()
     penalty_factors: np.ndarray | None = None

@@ -10,17 +10,18 @@ from typing import Any
 
 import numpy as np
 
+from penreg.design.absorbed import Components
 from penreg.design.base import Design, NewRows
 from penreg.design.frame import ModelFrame
 from penreg.design.records import expression_record
 from penreg.design.response import LeftSide, Response, read_given
 from penreg.design.single_row import RowCoder
 from penreg.design.terms import WHOLE, Term, build_matrix, is_symmetric, stored_per_row
-from penreg.design.variables import UNSEEN, Factor, Numeric, Variable, stratum_codes
+from penreg.design.variables import AVERAGE, UNSEEN, UNSEEN_ADVICE, Factor, Numeric, Variable, stratum_codes
 from penreg.formula.expression import CODE_VERSION, Expression
 from penreg.formula.limits import MAX_COLUMNS, check_size
 from penreg.matrices.indicators import Indicators
-from penreg.messages import warn
+from penreg.messages import shown, warn
 from penreg.tables.arguments import check_finite
 from penreg.tables.lags import Lag, check_no_lags, source_of
 from penreg.tables.missing import Fill
@@ -36,7 +37,7 @@ class FormulaDesign(Design):
     `offset_column` is the offset option, if that was a name. `fills` has each column's imputed value.
     `code_version` says how the expressions treat dates and float32: see `CODE_VERSION`.
     `n_found` counts the terms that ``pairs()`` found; it is None if no search made the design.
-    `aliases` is as in `Formula`.
+    `aliases` and `clusters` are as in `Formula`. `components` are those of the absorbed factors.
     """
 
     formula: str
@@ -55,6 +56,9 @@ class FormulaDesign(Design):
     code_version: int = CODE_VERSION
     n_found: int | None = None
     aliases: Mapping[str, list[str]] = field(default_factory=dict)
+    random: frozenset[str] = frozenset()
+    clusters: tuple[str, ...] = ()
+    components: Sequence[Components] = ()
 
     def __post_init__(self) -> None:
         self.strata_levels = self.strata.levels if self.strata else None
@@ -203,8 +207,8 @@ class FormulaDesign(Design):
         check_no_lags(self.lags)
         if self.absorbed:
             raise ValueError(
-                "absorb() needs the rows in memory, and these are in Dask partitions. Call .compute() on the "
-                "data, or write C(g) and give it a penalty_factor of 0."
+                "absorb() and (1 | g) need the rows in memory, and these are in Dask partitions. Call "
+                ".compute() on the data, or write C(g) and give it a penalty_factor of 0."
             )
         for expression in self.expressions():
             expression.check_rowwise()
@@ -215,7 +219,7 @@ class FormulaDesign(Design):
         with np.errstate(all="ignore"):  # what is not finite is reported with its row or its term
             values = [predictor.values(frame, unseen) for predictor in self.predictors]
             offset, strata, complete = self._offset(frame), self._strata(frame, unseen), frame.kept
-            absorbed = [factor.values(frame, unseen) for factor in self.absorbed]
+            absorbed = self.absorbed_codes(frame, unseen)
             if unseen == "missing":
                 codes = [values[j] for j, each in enumerate(self.predictors) if isinstance(each, Factor)]
                 seen = np.ones(len(frame), dtype=bool)
@@ -226,6 +230,30 @@ class FormulaDesign(Design):
                 complete[frame.kept], absorbed = seen, [each[seen] for each in absorbed]
             exog = build_matrix(self.layout, self.predictors, values, (int(complete.sum()), self.n_columns))
         return NewRows(exog, complete, frame.table.index, offset, strata, self._indicators(absorbed))
+
+    def absorbed_codes(self, frame: ModelFrame, unseen: str | None) -> list[np.ndarray]:
+        """A new level of a random factor has the effect 0. An unidentified combination counts as unseen."""
+        codes = [
+            each.values(
+                frame, "average" if unseen == "raise" and each.expression.label in self.random else unseen
+            )
+            for each in self.absorbed
+        ]
+        for rows, pair in [(each.apart(codes), each.factors) for each in self.components if unseen]:
+            if unseen == "raise" and rows.any():
+                row = rows.argmax()
+                levels = [
+                    (self.absorbed[j].expression.label, self.absorbed[j].levels[codes[j][row]]) for j in pair
+                ]
+                first, second = (f"{shown(level)} of {label!r}" for label, level in levels)
+                raise ValueError(
+                    f"Row {shown(frame.index[row])} has the level {first} with the level {second}. The fit "
+                    "never saw them together, and no chain of training rows connects them, so the sum of "
+                    f"their effects is not identified. {UNSEEN_ADVICE}"
+                )
+            for j in pair:
+                codes[j][rows] = AVERAGE if unseen == "average" else UNSEEN
+        return codes
 
     def _indicators(self, codes: list[np.ndarray]) -> Indicators | None:
         if not codes:
@@ -285,9 +313,16 @@ class FormulaDesign(Design):
             "strata": self.strata.record() if self.strata else None,
             "screened_pairs": self.n_found,
             "absorbed": [factor.record() for factor in self.absorbed],
-            "lags": [{"column": lag.column, "k": lag.k, "by": list(lag.by)} for lag in self.lags.values()],
+            "random": sorted(self.random),
+            "components": [each.record() for each in self.components],
+            "lags": [_lag_record(lag) for lag in self.lags.values()],
             "imputed": {name: {time: value} if time else value for name, (value, time) in self.fills.items()},
         }
+
+
+def _lag_record(lag: Lag) -> dict[str, Any]:
+    time = lag.time and lag.time._asdict() | {"levels": list(lag.time.levels)}
+    return {"column": lag.column, "k": lag.k, "by": list(lag.by), "time": time}
 
 
 def _unshaped(variable: Variable) -> str:

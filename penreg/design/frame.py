@@ -136,7 +136,7 @@ class ModelFrame:
         if not expression.code:
             return expression
         learned, column = expression.learn(self.columns, lambda x: ColumnSummary.of(x, self.counted))
-        self._computed[learned.code] = self.checked(expression, column)
+        self._computed[learned.code] = self.checked(learned, column)
         return learned
 
     def value(self, expression: Expression, *, lenient: bool = False) -> Column:
@@ -160,6 +160,11 @@ class ModelFrame:
         if bad is None or not bad.any():
             return column
         row = int(np.argmax(bad))
+        if not expression.rowwise and (n_first := int(np.argmin(bad))):
+            raise ValueError(
+                f"{expression.label} depends on other rows, and has no value in the first {n_first} rows "
+                "that the model uses. Make it a column of the data, whose incomplete rows are then dropped."
+            )
         inputs = ", ".join(
             f"{name!r} is {shown(self.columns[name].take(slice(row, row + 1)).series().iloc[0])}"
             for name in expression.columns

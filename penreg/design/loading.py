@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import math
+import re
 from collections.abc import Sequence
 from typing import Any
 
+from penreg.design.absorbed import Components
 from penreg.design.arrays import ArrayDesign
 from penreg.design.base import RECORD_VERSION, Design
 from penreg.design.curves import Curve
@@ -28,6 +31,7 @@ from penreg.design.variables import Factor, MissingIndicator, Numeric, Variable
 from penreg.formula.expression import CODE_VERSION, Expression
 from penreg.tables.lags import Lag
 from penreg.tables.missing import Fill
+from penreg.tables.periods import UNITS, Spacing
 
 # Each kind of variable, by the first of these keys that its record has.
 _KINDS: dict[str, type[Variable]] = {
@@ -61,7 +65,11 @@ def design_from_record(record: Any, functions: Functions | None = None) -> Desig
     predictors = [_variable(each, context) for each in expect(record.get("factors"), list, "factors")]
     formula = expect(record.get("formula"), str, "formula")
     strata = expect_or_none(record.get("strata"), dict, "strata")
-    absorbed = expect_list(record.get("absorbed", []), dict, "absorbed")
+    absorbed = [
+        Factor.from_record(each, context)
+        for each in expect_list(record.get("absorbed", []), dict, "absorbed")
+    ]
+    components = expect_list(record.get("components", []), dict, "components")
     lags = map(_lag, expect_list(record.get("lags", []), dict, "lags"))
     return FormulaDesign(
         formula=formula,
@@ -72,7 +80,9 @@ def design_from_record(record: Any, functions: Functions | None = None) -> Desig
         weights_column=expect_or_none(record.get("weights_column"), str, "weights_column"),
         offset_column=expect_or_none(record.get("offset_column"), str, "offset_column"),
         strata=None if strata is None else Factor.from_record(strata, context),
-        absorbed=[Factor.from_record(each, context) for each in absorbed],
+        absorbed=absorbed,
+        random=frozenset(expect_list(record.get("random", []), str, "random")),
+        components=[Components.from_record(each, absorbed) for each in components],
         lags={lag.name: lag for lag in lags},
         fills={
             name: _fill(each) for name, each in expect(record.get("imputed", {}), dict, "imputed").items()
@@ -87,7 +97,19 @@ def _lag(record: dict[str, Any]) -> Lag:
     if not 0 < expect(record.get("k"), int, "k") < 2**62:
         raise MalformedRecord("a lag is not a positive number of rows")
     by = tuple(expect_list(record.get("by"), str, "by"))
-    return Lag(expect(record.get("column"), str, "column"), record["k"], by)
+    time = expect_or_none(record.get("time"), dict, "a lag's time")
+    return Lag(
+        expect(record.get("column"), str, "column"), record["k"], by, None if time is None else _spacing(time)
+    )
+
+
+def _spacing(record: dict[str, Any]) -> Spacing:
+    kinds = {"column": str, "unit": str, "step": int, "size": float, "weekdays": str}
+    spacing = Spacing(**{key: expect(record.get(key), kind, key) for key, kind in kinds.items()})
+    in_range = spacing.step > 0 and 0 < spacing.size < math.inf
+    if spacing.unit not in UNITS or not in_range or not re.fullmatch("(?=0*1)[01]{7}", spacing.weekdays):
+        raise MalformedRecord("the spacing of a lag's periods cannot be read")
+    return spacing._replace(levels=read_levels(record.get("levels"))) if spacing.unit == "level" else spacing
 
 
 def _fill(record: Any) -> Fill:

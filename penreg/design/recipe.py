@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from penreg import checks
+from penreg.design.absorbed import Components, find_components
 from penreg.design.formula_design import FormulaDesign
 from penreg.design.frame import ModelFrame, named_columns
 from penreg.design.observations import Observations
@@ -19,11 +20,12 @@ from penreg.design.terms import arrange
 from penreg.design.variables import Factor, MissingIndicator, Numeric, ValueSummary, Variable, learn_factor
 from penreg.formula.expression import Expression
 from penreg.formula.terms import Formula, parse_formula
+from penreg.messages import shown, typed
 from penreg.tables import misreads
 from penreg.tables.arguments import check_weights
-from penreg.tables.lags import needed_lags
+from penreg.tables.lags import group_codes, needed_lags, with_time
 from penreg.tables.misreads import ColumnSums, check_text
-from penreg.tables.missing import check_missing_option, check_some_rows
+from penreg.tables.missing import check_missing_option, check_some_rows, complete_rows, missing_in
 from penreg.tables.table import Table
 
 CODINGS = ("treatment", "levels")
@@ -127,10 +129,55 @@ def learn_recipe(
         lags=needed_lags(formula.columns, formula.lags),
         fills=frame.fills if frame else {},
         aliases=formula.aliases,
+        random=formula.random,
+        clusters=formula.clusters,
+        components=_components(factors, formula.random, frame) if frame else (),
     )
+    _check_lags(design, formula.ungrouped, frame)
     design.check_size(len(frame or ()))
     design.names  # noqa: B018  A clash of labels should be an error now, and not after the fit.
     return Recipe(design, responses, shaping)
+
+
+def _components(absorbed: list[Factor], random: Collection[str], frame: ModelFrame) -> list[Components]:
+    fixed = [j for j, each in enumerate(absorbed) if each.expression.label not in random]
+    rows = slice(None) if frame.counted is None else frame.counted
+    return find_components({j: absorbed[j].values(frame)[rows] for j in fixed if len(fixed) > 1}, absorbed)
+
+
+def _check_lags(design: FormulaDesign, ungrouped: Collection[str], frame: ModelFrame | None) -> None:
+    """Refuse a lag that would reach from one unit of a panel into another."""
+    if not design.lags or frame is None:
+        return
+    for each in [*design.left_side.expressions, *design.expressions()]:
+        lags = [design.lags[name] for name in each.columns if name in design.lags]
+        if not each.rowwise and any(lag.by or lag.time for lag in lags):
+            raise ValueError(
+                f"{each.label} depends on other rows, and would take them in the table's order, across any "
+                "groups. Build it from lags, as in I(lag(x, 1) + lag(x, 2)), or make it a column of the data."
+            )
+    finest_first = sorted(design.absorbed, key=lambda factor: -len(factor.levels))
+    # With a time column, two units in one group would share a period, which is refused.
+    for name, lag in design.lags.items():
+        for factor in finest_first if lag.time is None else ():
+            unit = factor.expression
+            if name in ungrouped or _splits_groups(factor, lag.by, frame):
+                by = typed(unit.columns[0]) if len(unit.columns) == 1 else "unit"
+                raise ValueError(
+                    f"{name} would reach from one level of {unit.label!r} into the next. Name the panel's "
+                    f"unit in the lag, as in by={by}. If the rows that it now runs over are one series, "
+                    f"say so with {'' if lag.by else 'by=NULL or '}the model's time=."
+                )
+
+
+def _splits_groups(factor: Factor, by: tuple[str, ...], frame: ModelFrame) -> bool:
+    """Tell whether some group has several levels, each in that group alone, as a region has firms."""
+    if not by or set(by) <= set(factor.expression.columns):
+        return False
+    groups, codes = group_codes(frame.table, by)[frame.kept], factor.values(frame)
+    group_of = np.zeros(len(factor.levels), dtype=groups.dtype)
+    group_of[codes] = groups
+    return bool((group_of[codes] == groups).all()) and len(np.unique(groups)) < len(np.unique(codes))
 
 
 def _indicators(predictors: list[Variable], incomplete: Collection[str]) -> list[Variable]:
@@ -164,12 +211,17 @@ def from_formula(
     coding: str = "treatment",
     intercept_absorbed: bool = False,
     exposure: bool = False,
+    exclude: Collection[str] = (),
+    time: str | None = None,
+    related: bool = False,
 ) -> Observations:
     """Build the response and the design matrix of a formula.
 
     `environment` is from `capture`. With `intercept_absorbed`, which a ``Surv`` response implies, factors
     are coded as if there were an intercept, but there is none. With `exposure`, an offset is the logarithm of
-    one, and the shares of levels count it. The other options are those of `Model`.
+    one, and the shares of levels count it. The dot leaves out the columns in `exclude`, and `time`, the
+    column whose periods lags count. `related` says that the caller fits ``(1 | g)`` and ``cluster(g)``.
+    The other options are those of `Model`.
     """
     check_missing_option(missing)
     checks.choice("coding", coding, CODINGS)
@@ -177,8 +229,18 @@ def from_formula(
     options = {"weights": weights, "offset": offset}
     named = named_columns(options, table)
     with np.errstate(all="ignore"):  # what is not finite is reported with its row
-        parsed = parse_formula(formula, table, environment, named.values())
+        parsed = parse_formula(
+            formula, table, environment, {*named.values(), *exclude, *filter(None, [time])}
+        )
+        if (parsed.random or parsed.clusters) and not related:
+            raise ValueError(
+                "(1 | g) and cluster(g) cannot be fitted. Write absorb(g) for fixed effects, or pass "
+                "cluster= to effects."
+            )
         misreads.check_alignment(table.frame)
+        if time is not None and parsed.lags and len(table):
+            _check_times_known(time, table, [name for name in parsed.columns if name not in parsed.lags])
+            parsed = replace(parsed, lags=with_time(parsed.lags, table, time))
         optional = parsed.predictor_columns if missing == "impute" else ()
         frame = ModelFrame(table, parsed.columns, options, missing, lags=parsed.lags, optional=optional)
         _check_table(parsed, frame)
@@ -211,14 +273,27 @@ def _learn(expression: Expression, frame: ModelFrame) -> tuple[Expression, Value
     return learned, replace(summary, missing_weight=float(weights.sum()))
 
 
+def _check_times_known(time: str, table: Table, used: list[str]) -> None:
+    """A row without a time would silently lose its lags. One that is dropped anyway does not matter."""
+    if (unknown := table.read([time])[time].missing) is not None:
+        unknown = unknown & complete_rows(missing_in(table.read(used)), table.index, "drop")[0]
+        if unknown.any():
+            raise ValueError(
+                f"The time column {time!r} is missing in row {shown(table.index[unknown.argmax()])}. Fill it "
+                "in, or drop the row."
+            )
+
+
 def _check_table(formula: Formula, frame: ModelFrame) -> None:
     if len(frame.table):
         columns = {name: column for name, column in frame.raw.items() if name not in formula.lags}
         ColumnSums.of(columns, frame.table, frame.kept, whole=True).check()
         for name in formula.lags.keys() & frame.dropped.keys():
             if frame.dropped[name] == len(frame.table):
+                irregular = " If the times are irregular, number them 1, 2, 3 in a column for time=."
                 raise ValueError(
                     f"{name} has no value in any of the {len(frame.table)} rows. Use a shorter lag."
+                    + irregular * bool(formula.lags[name].time)
                 )
     check_some_rows(frame.kept, frame.dropped)
     misreads.warn_of_padded_fields(frame.table.names)
@@ -228,6 +303,8 @@ def _check_table(formula: Formula, frame: ModelFrame) -> None:
             continue
         name = expression.columns[0]
         column = frame.raw[name]
+        if column.whole:
+            misreads.check_genotypes(f"Column {name!r}", column.values)
         if name in formula.dotted:
             misreads.check_dotted(name, frame.columns[name])
         if frame.dropped and column.kind == "text":

@@ -249,7 +249,7 @@ def make_contrasts(label: str, levels: tuple[Level, ...], contrast: Any) -> tupl
 MISSING_LEVEL = "(missing)"
 # Codes besides the positions of levels: for the weighted mean of all levels, and for none of them.
 AVERAGE, UNSEEN = -1, -2
-_UNSEEN_ADVICE = (
+UNSEEN_ADVICE = (
     'Pass unseen="missing" to get NaN for such rows, or unseen="average" for the mean effect of the levels.'
 )
 
@@ -290,7 +290,7 @@ class LevelCodes(dict[Level, int]):
             return codes
         if unseen == "average":
             return np.maximum(codes, AVERAGE)
-        advice = _UNSEEN_ADVICE if unseen else "Drop those rows or recode them."
+        advice = UNSEEN_ADVICE if unseen else "Drop those rows or recode them."
         if column.reason:
             raise ValueError(f"Cannot compute {label}: {column.reason}. {advice}")
         column = column.as_category()

@@ -212,6 +212,11 @@ class Inputs:
         if self.frame is None:
             column = self.exog[:, [position]]
             return (column if isinstance(column, np.ndarray) else column.toarray())[:, 0]
+        design = self.terms.design
+        if position not in self._values and self.unseen and self.terms.is_absorbed(position):
+            assert isinstance(design, FormulaDesign)  # whose rules for new levels take the factors together
+            codes = design.absorbed_codes(self.frame, self.unseen)
+            self._values.update(enumerate(codes, len(design.predictors)))
         if position not in self._values:
             self._values[position] = self.terms.predictors[position].values(self.frame, self.unseen)
         return self._values[position]

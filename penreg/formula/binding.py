@@ -41,13 +41,24 @@ _FALLBACKS = {
 _FIXED = {"C", "I", "Q", "_range", "_narrow"}
 _CONSTANTS = {"T": True, "F": False, "Inf": math.inf, "NULL": None}
 _MISPLACED = {"Surv": "the whole response", "cbind": "the response"}
-_OVERRIDABLE = ("absorb", "s", "pairs", "fuse")  # by a function of the caller's
+_OVERRIDABLE = ("absorb", "cluster", "s", "pairs", "fuse")  # by a function of the caller's
 _MISPLACED |= dict.fromkeys(("offset", "strata", *_OVERRIDABLE), "a term")
 _HANDLE_MISSING = {"fillna", "isna", "isnull", "notna", "notnull", "isnan", "nan_to_num", "ffill", "bfill"}
 _INSTEAD = {
     "lead": "For a lead, make a column of the data with shift(-1).",
-    "diff": "For a difference, write I(x - lag(x)).",
+    **dict.fromkeys(["diff", "d"], "For a difference, write I(x - lag(x))."),
+    "l": "For a lag, write lag(x, 1, by=unit).",
+    "i": "For a factor write C(g), and for a slope in each of its levels, C(g):x.",
+    **dict.fromkeys(
+        ["frailty", "frailty.gamma", "frailty.gaussian"],
+        "A frailty is not supported. Write strata(g) for a baseline hazard in each level, or cluster(g) for "
+        "errors that allow for dependence within levels.",
+    ),
+    "pspline": "For a penalized curve, write s(x).",
+    "tt": "For an effect that changes with time, split the rows in time and write Surv(start, stop, event).",
 }
+_FACTOR_FUNCTIONS = ("C", "factor", "ordered", "interaction")
+_CROSSING = {ast.Add: "+", ast.Mult: "*", ast.Div: "/", ast.Pow: "^"}
 
 
 class Binder(ast.NodeTransformer):
@@ -58,12 +69,13 @@ class Binder(ast.NodeTransformer):
         self.environment = environment
         self.captured = Captured()
         self.lags: dict[str, Lag] = {}
-        self.ungrouped = ""  # the name of a lag that was given no by=
+        self.ungrouped: set[str] = set()  # the names of the lags that were given no by=
 
     def bind(self, tree: ast.expr) -> Expression:
         if (name := column_name(tree)) is not None:
             self.table.position(name)
             return Expression.of_column(name)
+        _check_no_slopes(tree)
         label = label_of(tree)
         tree = self._resolved(tree)
         if (name := column_name(tree)) is not None:  # a lag
@@ -140,13 +152,16 @@ class Binder(ast.NodeTransformer):
                         f"The data has a column named {lag.name!r}. Rename it, or use it in backticks."
                     )
                 self.lags[lag.name] = lag
-                self.ungrouped = lag.name if groups is None else self.ungrouped
+                self.ungrouped |= {lag.name} if groups is None else set()
                 node.args = [ast.Constant(lag.name)]  # type: ignore[attr-defined]
         return x
 
     def _group_columns(self, tree: ast.expr | None) -> tuple[str, ...]:
         if tree is None:
             return ()
+        if _factor_operator(tree):
+            parts = [part for each in crossings(tree) for part in each]
+            return tuple(dict.fromkeys(name for part in parts for name in self._group_columns(part)))
         if isinstance(tree, ast.List | ast.Tuple) or call_name(tree) in ("c", "interaction"):
             parts = getattr(tree, "elts", None) or getattr(tree, "args", [])
             return tuple(name for part in parts for name in self._group_columns(part))
@@ -158,7 +173,7 @@ class Binder(ast.NodeTransformer):
         return names
 
     def crossed(self, parts: list[Expression]) -> Expression | None:
-        """Return the factor that has a level for each combination of the parts."""
+        """Return the strata: a level for each combination of the parts."""
         if not parts:
             return None
         return Expression(
@@ -170,6 +185,10 @@ class Binder(ast.NodeTransformer):
 
     def _resolved(self, tree: ast.expr) -> ast.expr:
         for node in ast.walk(tree):
+            if isinstance(node, ast.Constant) and node.value is ...:
+                raise ValueError(
+                    "The dot can be a term, or the argument of s(), fuse() or pairs(). Name a column here."
+                )
             if (getattr(node, "attr", None) or getattr(node, "id", None)) in _HANDLE_MISSING:
                 raise ValueError(
                     "Missing values are dropped or imputed before terms are computed. Fill or flag them in "
@@ -192,6 +211,9 @@ class Binder(ast.NodeTransformer):
             if name in BUILT_IN and name not in self.captured:
                 _check_one_column(node)
                 _unname_first_argument(node)
+                if name in _FACTOR_FUNCTIONS:
+                    count = len(node.args) if name == "interaction" else 1
+                    node.args[:count] = [one_factor(name, each) for each in node.args[:count]]
         else:
             node.func = self.visit(node.func)
         node.args = [self.visit(argument) for argument in node.args]
@@ -246,6 +268,83 @@ class Binder(ast.NodeTransformer):
 
 def label_of(tree: ast.expr) -> str:
     return re.sub(r"Q\('([^'\\]*)'\)", r"\1", ast.unparse(tree))
+
+
+def crossings(tree: ast.expr, *, finest: bool = False) -> list[list[ast.expr]]:
+    """Return the factors that ``a + b``, ``a:b`` and the like stand for, each as the parts that it crosses.
+
+    The operators are those of a formula, and ``a^b`` is ``a:b``, as in fixest. With `finest`, ``a*b`` and
+    ``a/b`` give only ``a:b``, which spans the rest.
+    """
+    if not (found := _factor_operator(tree)):
+        _check_no_slopes(tree)
+        return [[tree]]
+    symbol, *sides = found
+    if symbol != ":" and any(isinstance(each, ast.BinOp) and not _factor_operator(each) for each in sides):
+        raise ValueError(
+            f"{label_of(tree)} mixes arithmetic with an operator between factors. Put the arithmetic "
+            "inside I(...)."
+        )
+    left, right = (crossings(each, finest=finest) for each in sides)
+    if symbol == "+":
+        return left + right
+    if symbol == "/":
+        nested = [[part for each in left for part in each] + inner for inner in right]
+        return nested if finest else left + nested
+    crossed = [first + second for first in left for second in right]
+    return left + right + crossed if symbol == "*" and not finest else crossed
+
+
+def one_factor(function: str, tree: ast.expr) -> ast.expr:
+    """Return the argument of a function that makes one factor, in which ``a:b`` is the combinations."""
+    _check_no_slopes(tree)
+    if not (found := _factor_operator(tree)) or found[0] == "%in%":
+        return tree
+    if found[0] == ":" and len(factors := crossings(tree)) == 1:
+        return call("interaction", *factors[0])
+    if names := _bare_columns(tree):
+        parts = list(map(typed, dict.fromkeys(names)))
+        raise ValueError(
+            f"In {function}(), {found[0]} between columns may mean arithmetic or several factors. For a "
+            f"level for each combination, write {function}({':'.join(parts)}); for a factor of each, "
+            f"{' + '.join(f'{function}({part})' for part in parts)}. Put arithmetic inside I(...)."
+        )
+    return tree
+
+
+def _factor_operator(tree: ast.expr) -> tuple[str, ast.expr, ast.expr] | None:
+    """Return the symbol and the sides of a formula's operator. Beside a constant, it is arithmetic."""
+    match tree:
+        case ast.BinOp(left, symbol, right) if type(symbol) in _CROSSING:
+            found = _CROSSING[type(symbol)], left, right
+        case ast.Call(ast.Name("_range"), [left, right]):
+            found = ":", left, right
+        case ast.Compare(left, [ast.In()], [right]) if column_name(right):
+            found = "%in%", left, right
+        case _:
+            return None
+    return found if columns_in(left) and columns_in(right) else None
+
+
+def _bare_columns(tree: ast.expr) -> list[str]:
+    """Return the columns of a tree that holds nothing else but factors and the operators between them."""
+    if found := _factor_operator(tree):
+        left, right = map(_bare_columns, found[1:])
+        return left + right if left and right else []
+    return list(columns_in(tree)) if call_name(tree) in ("Q", *_FACTOR_FUNCTIONS) else []
+
+
+def _check_no_slopes(tree: ast.expr) -> None:
+    """fixest writes a slope for each unit as ``unit[x]``, which Python would run as indexing."""
+    if (
+        isinstance(tree, ast.Subscript)
+        and (unit := column_name(tree.value))
+        and (names := columns_in(tree.slice))
+    ):
+        raise ValueError(
+            f"{label_of(tree)} asks for a slope in each level, which cannot be absorbed. Add the term "
+            f"C({typed(unit)}):{typed(names[0])}, with a penalty_factor of 0 to leave those slopes free."
+        )
 
 
 def split_contrast(tree: ast.expr, binder: Binder) -> tuple[ast.expr, Any]:

@@ -1,4 +1,8 @@
-"""From the text of a formula to a tree."""
+"""From the text of a formula to a tree, finding column names whatever they contain.
+
+One precedence-climbing parser reads both levels of the language. Between terms it builds `Node`s. Inside a
+term it builds a Python syntax tree, with the precedence that R gives the operators.
+"""
 
 from __future__ import annotations
 
@@ -6,14 +10,14 @@ import ast
 import keyword
 import re
 import tokenize
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import pandas as pd
 
 from penreg.formula.patsy_internals import pretty_untokenize
-from penreg.formula.syntax import OTHER_SYNTAX, call
+from penreg.formula.syntax import DOT, OTHER_SYNTAX, call
 from penreg.messages import underlined_error
 
 _STRING = r"""(?:"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*')"""
@@ -23,12 +27,9 @@ _TOKEN = re.compile(
     r"|(?P<name>(?:(?:base|splines|stats|survival)::)?\w+(?:\.\w+)*)"
     r"|(?P<symbol>%in%|%%|%/%|\*\*|//|[<>=!]=|&&|\|\||\S)"
 )
-_SPACE = re.compile(r"\s*")
 _CALL = re.compile(r"\s*\(")
 _KEYWORD_ARGUMENT = re.compile(r"\s*=(?!=)")
 _ATTRIBUTE = re.compile(r"\.(\w+)")
-_OPERATORS = {"~", "+", "-", "*", "/", ":", "**", "^", "(", ")"}
-_COLON = "\0:"
 _PYTHON = {
     "^": "**",
     "TRUE": "True",
@@ -41,169 +42,9 @@ _PYTHON = {
     "is.na": "isna",
 }
 
-
-@dataclass(slots=True)
-class Token:
-    """A word or sign, or a run of `tokens` between operators. `text` is as shown, and `code` is Python."""
-
-    kind: Literal["column", "string", "number", "name", "symbol", "operator", "dot", "expression"]
-    start: int
-    end: int
-    text: str
-    code: str = ""
-    column: str = ""
-    tokens: Sequence[Token] = ()
-
-
-def scan(formula: str, columns: Collection[str]) -> Iterator[Token]:
-    """Yield the formula's operators and the atoms between them."""
-    lexer = _Lexer(formula, columns)
-    atom: list[Token] = []
-    opened: list[Token] = []
-    previous = None
-    position = _skip(formula, 0)
-    while position < len(formula):
-        token = lexer.read(position, previous, inside=bool(opened))
-        symbol = token.text if token.kind == "symbol" else None
-        if not opened and (symbol in _OPERATORS or symbol == "%in%") and not (symbol == "(" and atom):
-            if atom:
-                yield _join(atom, formula)
-                atom = []
-            yield Token("operator", token.start, token.end, token.code)
-        else:
-            if not opened and atom and symbol not in ("(", "[", ".") and atom[-1].text != ".":
-                raise _unexpected(token, atom, formula)
-            if symbol in ("(", "[", "{"):
-                opened.append(token)
-            elif symbol in (")", "]", "}") and opened:
-                opened.pop()
-            atom.append(token)
-        previous, position = token, _skip(formula, token.end)
-    if opened:
-        raise underlined_error("This bracket is never closed.", formula, opened[-1].start, opened[-1].end)
-    if atom:
-        yield _join(atom, formula)
-
-
-class _Lexer:
-    def __init__(self, formula: str, columns: Collection[str]) -> None:
-        self.formula = formula
-        self.columns = columns
-        self.lengths = sorted({len(name) for name in columns} - {0}, reverse=True)
-
-    def read(self, start: int, previous: Token | None, *, inside: bool) -> Token:
-        """Return the token at `start`; `inside` is whether that is within a call."""
-        match = _TOKEN.match(self.formula, start)
-        assert match is not None
-        text, kind = match[0], match.lastgroup
-        if kind == "backticked":
-            return _column(text[1:-1], start, text)
-        if kind == "quoted":
-            try:
-                return _column(str(ast.literal_eval(match["argument"])), start, text)
-            except (SyntaxError, ValueError):
-                raise underlined_error(
-                    "This is not a valid string.", self.formula, start, match.end()
-                ) from None
-        if _expects_operand(previous) and (name := self._longest_column(match, inside)):
-            return _column(name, start, name)
-        if text in ("`", '"', "'"):
-            raise underlined_error("This quote is never closed.", self.formula, start, match.end())
-        assert kind in ("string", "number", "name", "symbol")
-        code = text.rpartition("::")[2] if kind == "name" else text
-        code = _PYTHON.get(code, code)
-        if kind == "name" and inside and _KEYWORD_ARGUMENT.match(self.formula, match.end()):
-            code = text.replace(".", "_") + "_" * keyword.iskeyword(text)  # R's Boundary.knots and from
-        return Token(kind, start, match.end(), text, code)  # type: ignore[arg-type]
-
-    def _longest_column(self, token: re.Match[str], inside: bool) -> str | None:
-        formula, start = self.formula, token.start()
-        for length in self.lengths:
-            name, end = formula[start : start + length], start + length
-            if end > len(formula) or name not in self.columns or name != name.rstrip():
-                continue
-            if name == token[0] and (token.lastgroup in ("number", "string") or name in _OPERATORS | {"."}):
-                continue  # whether a bare number is a column depends on its place, which the parser knows
-            if inside and (name in ("True", "False", "None") or _KEYWORD_ARGUMENT.match(formula, end)):
-                continue
-            if f"a{formula[end : end + 1]}".isidentifier() and end < len(formula):
-                continue
-            if _CALL.match(formula, end) or (token.lastgroup == "name" and "::" in token[0][length:]):
-                continue
-            if formula.startswith(".", end):
-                attribute = _ATTRIBUTE.match(formula, end)
-                if not attribute or name in ("np", "pd") or not hasattr(pd.Series, attribute[1]):
-                    continue
-            self._check_unambiguous(name, start)
-            return name
-        return None
-
-    def _check_unambiguous(self, name: str, start: int) -> None:
-        parts = [part.strip() for part in re.split(r"[-+*/:^~]+", name)]
-        known = [part in self.columns for part in parts]
-        readable = all(is_column or part.isdigit() for is_column, part in zip(known, parts, strict=True))
-        if len(parts) > 1 and any(known) and readable:
-            raise underlined_error(
-                f"{name!r} is a column, and also a formula of other columns. Write `{name}` for the column, "
-                "or put backticks around the others.",
-                self.formula,
-                start,
-                start + len(name),
-            )
-
-
-def _skip(formula: str, position: int) -> int:
-    space = _SPACE.match(formula, position)
-    return space.end() if space else position
-
-
-def _column(name: str, start: int, text: str) -> Token:
-    return Token("column", start, start + len(text), text, f"Q({name!r})", name)
-
-
-def _expects_operand(previous: Token | None) -> bool:
-    if previous is None:
-        return True
-    if previous.kind == "name":
-        return keyword.iskeyword(previous.text)
-    return previous.kind == "symbol" and previous.text not in (")", "]", "}", ".")
-
-
-def _unexpected(token: Token, atom: list[Token], formula: str) -> ValueError:
-    if token.text == "|":
-        message = "Random effects and | are not supported. For fixed effects, write y ~ x + absorb(a, b)."
-    elif token.kind == "symbol":
-        message = (
-            f"{token.text} is not a formula operator. Write y ~ a + b, with any arithmetic inside I(...)."
-        )
-    else:
-        whole = formula[atom[0].start : token.end]
-        message = f"The data has no column {whole!r}. If these are two terms, put + between them."
-    return underlined_error(message, formula, token.start, token.end)
-
-
-def _join(tokens: list[Token], formula: str) -> Token:
-    first, last = tokens[0], tokens[-1]
-    if len(tokens) == 1 and first.kind != "symbol":
-        return first
-    if len(tokens) == 1 and first.text == ".":
-        return Token("dot", first.start, first.end, ".")
-    spelled, opened = [], [""]
-    for token in tokens:
-        if token.kind != "symbol" or token.text == "%in%":
-            spelled.append((tokenize.NAME, token.text))
-            continue
-        if token.text in "([{":
-            opened.append(token.text)
-        elif token.text in ")]}" and len(opened) > 1:
-            opened.pop()
-        is_range = token.text == ":" and opened[-1] == "("  # Patsy would put a space after it
-        spelled.append((tokenize.OP, _COLON if is_range else "**" if token.text == "^" else token.text))
-    text = pretty_untokenize(spelled).replace(_COLON, ":")
-    return Token("expression", first.start, last.end, text, tokens=tokens)
-
-
-# R's table (?Syntax), from the loosest. Python's words and signs stand where Python has them.
+# Between terms, from the loosest.
+_FORMULA_OPERATORS = {"+": 0, "-": 0, "*": 1, "/": 1, "%in%": 2, ":": 3, "^": 4, "**": 4}
+# Inside a term: R's table (?Syntax), from the loosest. Python's words and signs stand where Python has them.
 _OR, _AND, _NOT, _COMPARISON, _SUM, _PRODUCT, _PERCENT, _RANGE, _SIGN, _POWER = range(10)
 _BINARY: dict[str, tuple[int, Any]] = {
     **dict.fromkeys(["|", "||", "or"], (_OR, ast.Or)),
@@ -236,20 +77,179 @@ _UNARY: dict[str, tuple[int, Any]] = {
 }
 _Item = TypeVar("_Item")
 
+_INSTRUMENTS = (
+    "A formula can have only one tilde, and instruments, as in y ~ w | x ~ z, are not supported. For "
+    "instrumental variables, use a package such as linearmodels."
+)
+_BAR = (
+    "Packages differ on what a bare | means. Write y ~ x + absorb(a, b) for fixed effects, and "
+    "y ~ x + (1 | g) for random intercepts. Parts for instruments or for excess zeros are not supported."
+)
 
-def parse_term(tokens: Sequence[Token]) -> ast.expr:
-    parser = _TermParser(tokens)
-    tree = parser.expression()
-    parser.expect("")
-    return tree
+
+class Token(NamedTuple):
+    """`kind` is "column", "string", "number", "name" or "symbol". `value` is a column's name, or Python."""
+
+    kind: str
+    start: int
+    end: int
+    text: str
+    value: str
 
 
-class _TermParser:
-    """Precedence climbing. Directly inside a subscript or a dict, a colon is Python's and not a range."""
+@dataclass(slots=True)
+class Node:
+    """A part of a formula, from `start` up to `end` in its text.
 
-    def __init__(self, tokens: Sequence[Token]) -> None:
+    `kind` is an operator, which joins the `operands`; "+" joins any number, each with one of the `signs`.
+    Or it is an atom: a "column", a "number", a "name" that is no column, the "dot", an "expression" with
+    its `tree`, or a "bar", ``(operand | tree)``. `text` is a column's name, and otherwise the atom's label.
+    """
+
+    kind: str
+    start: int
+    end: int
+    text: str = ""
+    tree: ast.expr = DOT
+    operands: Sequence[Node] = ()
+    signs: Sequence[str] = ()
+
+
+def parse(formula: str, columns: Collection[str]) -> tuple[Node, Node, list[Node]]:
+    """Return the sums on the left and on the right of the tilde, and the atoms of the right one."""
+    tokens = _Lexer(formula, columns).tokens()
+    parser = _Parser(formula, tokens)
+    tildes = [k for k, token in enumerate(tokens) if token.value == "~" and token.kind == "symbol"]
+    tildes = [k for k in tildes if k and (tokens[k - 1].text == "." or not _expects_operand(tokens[k - 1]))]
+    if len(tildes) > 1:
+        raise parser.error(_INSTRUMENTS, tildes[1])
+    if tokens and parser.peek() != "~":
+        left = parser.sum()
+        if parser.accept("~"):
+            parser.atoms.clear()
+            right = parser.sum()
+            parser.close("")
+            return left, right, parser.atoms
+        parser.close("")
+    raise ValueError(
+        f'A formula needs a response, a tilde and predictors, as in "y ~ x + z"; got {formula!r}.'
+    )
+
+
+def mentions(formula: str, columns: Collection[str]) -> set[str]:
+    """Return the columns that a formula names itself, the other names that it looks up, and any dot."""
+    tokens = _Lexer(formula, columns).tokens()
+    return {
+        token.text.partition(".")[0] if token.kind == "name" else token.value
+        for token in tokens
+        if (token.kind in ("column", "name") or token.text == ".")
+        and not _KEYWORD_ARGUMENT.match(formula, token.end)
+    }
+
+
+class _Lexer:
+    def __init__(self, formula: str, columns: Collection[str]) -> None:
+        self.formula = formula
+        self.columns = columns
+        self.lengths = sorted({len(name) for name in columns} - {0}, reverse=True)
+
+    def tokens(self) -> list[Token]:
+        tokens: list[Token] = []
+        opened: list[Token] = []
+        while match := _TOKEN.search(self.formula, tokens[-1].end if tokens else 0):
+            token = self._read(match, not tokens or _expects_operand(tokens[-1]))
+            tokens.append(token)
+            if token.kind == "symbol" and token.text in "([{":
+                opened.append(token)
+            elif token.kind == "symbol" and token.text in ")]}" and opened:
+                opened.pop()
+        if opened:
+            raise underlined_error("This bracket is never closed.", self.formula, *opened[-1][1:3])
+        return tokens
+
+    def _read(self, match: re.Match[str], is_operand: bool) -> Token:
+        text, kind, (start, end) = match[0], str(match.lastgroup), match.span()
+        if kind == "backticked":
+            return Token("column", start, end, text, text[1:-1])
+        if kind == "quoted":
+            try:
+                return Token("column", start, end, text, str(ast.literal_eval(match["argument"])))
+            except (SyntaxError, ValueError):
+                raise underlined_error("This is not a valid string.", self.formula, start, end) from None
+        if is_operand and (name := self._longest_column(match)):
+            return Token("column", start, start + len(name), name, name)
+        if text in ("`", '"', "'"):
+            raise underlined_error("This quote is never closed.", self.formula, start, end)
+        if kind == "name" and _KEYWORD_ARGUMENT.match(self.formula, end):  # R's Boundary.knots and from
+            return Token(kind, start, end, text, text.replace(".", "_") + "_" * keyword.iskeyword(text))
+        code = text.rpartition("::")[2] if kind == "name" else text
+        return Token(kind, start, end, text, _PYTHON.get(code, code))
+
+    def _longest_column(self, token: re.Match[str]) -> str | None:
+        formula, start = self.formula, token.start()
+        for length in self.lengths:
+            name, end = formula[start : start + length], start + length
+            if end > len(formula) or name not in self.columns or name != name.rstrip():
+                continue
+            if name == token[0] and (
+                token.lastgroup in ("number", "string") or name in (*"~().", *_FORMULA_OPERATORS)
+            ):
+                continue  # whether a bare number is a column depends on its place, which the parser knows
+            if name in ("True", "False", "None") or _KEYWORD_ARGUMENT.match(formula, end):
+                continue
+            if f"a{formula[end : end + 1]}".isidentifier() and end < len(formula):
+                continue
+            if _CALL.match(formula, end) or (token.lastgroup == "name" and "::" in token[0][length:]):
+                continue
+            if formula.startswith(".", end):
+                attribute = _ATTRIBUTE.match(formula, end)
+                if not attribute or name in ("np", "pd") or not hasattr(pd.Series, attribute[1]):
+                    continue
+            self._check_unambiguous(name, start)
+            return name
+        return None
+
+    def _check_unambiguous(self, name: str, start: int) -> None:
+        parts = [part.strip() for part in re.split(r"[-+*/:^~]+", name)]
+        known = [part in self.columns for part in parts]
+        readable = all(is_column or part.isdigit() for is_column, part in zip(known, parts, strict=True))
+        if len(parts) > 1 and any(known) and readable:
+            raise underlined_error(
+                f"{name!r} is a column, and also a formula of other columns. Write `{name}` for the column, "
+                "or put backticks around the others.",
+                self.formula,
+                start,
+                start + len(name),
+            )
+
+
+def _expects_operand(previous: Token) -> bool:
+    if previous.kind == "name":
+        return keyword.iskeyword(previous.text)
+    return previous.kind == "symbol" and previous.text not in (")", "]", "}", ".")
+
+
+def _label(tokens: Sequence[Token]) -> str:
+    """Return a term as Patsy spells it, but with no space in a range such as 1:3."""
+    spelled, opened = [], [""]
+    for token in tokens:
+        if token.kind != "symbol" or token.text == "%in%":
+            spelled.append((tokenize.NAME, token.text))
+            continue
+        if token.text in "([{":
+            opened.append(token.text)
+        elif token.text in ")]}" and len(opened) > 1:
+            opened.pop()
+        spelled.append((tokenize.OP, "\0:" if token.text == ":" and opened[-1] == "(" else token.value))
+    return pretty_untokenize(spelled).replace("\0:", ":")
+
+
+class _Parser:
+    def __init__(self, formula: str, tokens: Sequence[Token]) -> None:
+        self.formula = formula
         self.tokens = tokens
         self.position = 0
+        self.atoms: list[Node] = []
 
     def peek(self, ahead: int = 0) -> str:
         """Return a coming sign or word, "" at the end, and "value" for a column or a constant."""
@@ -263,6 +263,98 @@ class _TermParser:
         self.position += found
         return found
 
+    def error(self, message: str, first: int) -> ValueError:
+        """Underline the tokens from `first` to the coming one."""
+        last = len(self.tokens) - 1
+        start, end = (
+            self.tokens[min(first, last)].start,
+            self.tokens[min(max(first, self.position), last)].end,
+        )
+        return underlined_error(message, self.formula, start, end)
+
+    # Between terms
+
+    def sum(self) -> Node:
+        """A sum is one node, so that thousands of terms need no recursion."""
+        first, signs, operands = self.position, [], []
+        while (sign := self.peek()) in ("+", "-") or not operands:
+            signs.append(sign if self.accept("+") or self.accept("-") else "+")
+            operands.append(self.product(1))
+        return Node("+", self.tokens[first].start, operands[-1].end, operands=operands, signs=signs)
+
+    def product(self, loosest: int) -> Node:
+        left = self.operand()
+        while (level := _FORMULA_OPERATORS.get(self.peek(), 0)) >= loosest:
+            symbol, n_atoms = self.tokens[self.position].value, len(self.atoms)
+            self.position += 1
+            right = self.product(level + 1)
+            if symbol == "**":  # the exponent is no term
+                del self.atoms[n_atoms:]
+            left = Node(symbol, left.start, right.end, operands=(left, right))
+        return left
+
+    def operand(self) -> Node:
+        first, n_atoms = self.position, len(self.atoms)
+        if self.peek() in ("+", "-"):  # as in x + -1
+            sign, self.position = self.peek(), first + 1
+            part = self.product(1)
+            return Node("+", self.tokens[first].start, part.end, operands=[part], signs=[sign])
+        if not self.accept("("):
+            self.atoms.append(self.atom())
+            return self.atoms[-1]
+        inner = self.sum()
+        if self.accept("|") or self.accept("||"):
+            tree = self.within_term(self.expression)
+            inner = Node("bar", self.tokens[first].start, self.tokens[self.position].end, "", tree, [inner])
+            self.atoms[n_atoms:] = [inner]
+        self.close(")")
+        return inner
+
+    def atom(self) -> Node:
+        first = self.position
+        if not self.peek():
+            raise self.error("Cannot read the formula: it ends where a term should follow.", first)
+        token = self.tokens[first]
+        if self.accept("."):
+            return Node("dot", token.start, token.end)
+        if token.kind == "symbol":
+            raise self.error(f"Cannot read the formula: a term should stand before {token.text}.", first)
+        if token.kind != "string" and self.peek(1) not in ("(", "[", "."):
+            self.position += 1
+            return Node(
+                token.kind, token.start, token.end, token.value if token.kind == "column" else token.text
+            )
+        tree = self.within_term(lambda: self.postfix(self.primary()))
+        tokens = self.tokens[first : self.position]
+        return Node("expression", token.start, tokens[-1].end, _label(tokens), tree)
+
+    def close(self, closer: str) -> None:
+        """Take what must follow a sum, or say what was probably meant."""
+        if self.accept(closer):
+            return
+        token = self.tokens[min(self.position, len(self.tokens) - 1)]
+        if self.peek() in ("|", "||"):
+            message = _BAR
+        elif self.peek() in (*"~()", ""):
+            message = f"Cannot read the formula: this {token.text} is out of place."
+        elif token.kind == "symbol":
+            message = (
+                f"{token.text} is not a formula operator. Write y ~ a + b, with any arithmetic inside I(...)."
+            )
+        else:
+            whole = self.formula[self.atoms[-1].start if self.atoms else token.start : token.end]
+            message = f"The data has no column {whole!r}. If these are two terms, put + between them."
+        raise self.error(message, self.position)
+
+    # Inside a term
+
+    def within_term(self, read: Callable[[], ast.expr]) -> ast.expr:
+        first = self.position
+        try:
+            return read()
+        except ValueError as error:
+            raise self.error(str(error), first) from None
+
     def expect(self, text: str) -> None:
         if not self.accept(text):
             raise self.unexpected()
@@ -273,6 +365,7 @@ class _TermParser:
         return ValueError("Cannot read this term. Put backticks around an unusual column name.")
 
     def expression(self, loosest: int = _OR, ranges: bool = True) -> ast.expr:
+        """Without `ranges`, directly inside a subscript or a dict, a colon is Python's."""
         left: ast.expr
         if self.peek() in _UNARY:
             level, symbol = _UNARY[self.peek()]
@@ -314,11 +407,21 @@ class _TermParser:
         if self.accept("{"):
             pairs = self.listed("}", self.pair)
             return ast.Dict([key for key, _ in pairs], [value for _, value in pairs])
+        if self.accept("."):
+            if self.peek() not in (",", ")"):
+                name = self.peek(-3) if self.peek(-3) in ("fuse", "pairs") else "s"
+                raise ValueError(
+                    f"The dot must stand alone here. To leave a column out, write {name}(.) - x."
+                )
+            return DOT
         if not self.peek() or (token := self.tokens[self.position]).kind == "symbol":
             raise self.unexpected()
-        integer = re.fullmatch(r"0*(\d+)L?", token.code)
+        if token.kind == "column":
+            self.position += 1
+            return call("Q", ast.Constant(token.value))
+        integer = re.fullmatch(r"0*(\d+)L?", token.value)
         try:
-            tree = ast.parse(integer[1] if integer else token.code, mode="eval").body
+            tree = ast.parse(integer[1] if integer else token.value, mode="eval").body
         except SyntaxError:
             raise self.unexpected() from None
         self.position += 1
@@ -358,7 +461,11 @@ class _TermParser:
         return items
 
     def argument(self) -> ast.expr | ast.keyword:
-        if self.peek(1) != "=" or not (name := self.tokens[self.position].code).isidentifier():
+        if (
+            self.peek(1) != "="
+            or self.peek() == "value"
+            or not (name := self.tokens[self.position].value).isidentifier()
+        ):
             return self.expression()
         self.position += 2
         return ast.keyword(name, self.expression())

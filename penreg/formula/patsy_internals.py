@@ -4,20 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from patsy.infix_parser import Operator, ParseNode, infix_parse
-from patsy.infix_parser import Token as PatsyToken
 from patsy.redundancy import pick_contrasts_for_term
 from patsy.tokens import pretty_untokenize
 
-__all__ = [
-    "Operator",
-    "ParseNode",
-    "PatsyToken",
-    "infix_parse",
-    "pick_contrasts_for_term",
-    "pretty_untokenize",
-    "stateful_class",
-]
+__all__ = ["pick_contrasts_for_term", "pretty_untokenize", "stateful_class"]
 
 
 def stateful_class(function: Any) -> Any:

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from penreg.formula.parser import Token
+from penreg.formula.syntax import DOT
 
 SHAPING = ("s", "fuse", "pairs")
-DOT = ast.Constant(...)
 _SIGNS = {None: 0, "increasing": 1, "decreasing": -1}
 _USAGE = {
     "s": 'Write s(x), s(.) or s(x, monotone="increasing"). The fit chooses the knots and the smoothness; for '
@@ -28,23 +26,13 @@ class ShapeRequest(NamedTuple):
     named: bool = False
 
 
-def with_dot_as_value(tokens: Sequence[Token]) -> Sequence[Token]:
-    """Return the tokens of a call, with a dot that is its first argument made `DOT`."""
-    if len(tokens) < 4 or tokens[2].kind != "symbol" or tokens[2].text != ".":
-        return tokens
-    if tokens[3].text not in (",", ")"):
-        name = tokens[0].text
-        raise ValueError(f"The dot must stand alone here. To leave a column out, write {name}(.) - x.")
-    return [*tokens[:2], replace(tokens[2], kind="number", code="..."), *tokens[3:]]
-
-
 def read_call(
     function: str, tree: ast.expr, constant: Callable[[ast.expr, str], Any]
 ) -> tuple[ShapeRequest, list[ast.expr] | None]:
     """Return what a call asks for, and its variables; None for the dot."""
     if not isinstance(tree, ast.Call) or not isinstance(tree.func, ast.Name) or not tree.args:
         raise ValueError(_USAGE[function])
-    dotted = ast.dump(tree.args[0]) == ast.dump(DOT)
+    dotted = tree.args[0] is DOT
     options = {each.arg: each.value for each in tree.keywords}
     several = function == "pairs" and not dotted
     if (len(tree.args) > 1) != several or options.keys() - ({"monotone"} if function != "pairs" else set()):

@@ -16,6 +16,7 @@ SYNTAX = (
     *(ast.keyword, ast.Constant, ast.Name, ast.Attribute, ast.Load, ast.List, ast.Tuple, ast.Dict),
     *(ast.Subscript, ast.Slice),
 )
+DOT = ast.Constant(...)  # the dot as an argument, as in s(.)
 OTHER_SYNTAX = "A term can hold columns, constants, operators and calls. Move anything else into a function."
 
 

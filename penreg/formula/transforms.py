@@ -192,9 +192,7 @@ def _knots(
             values = values[(low <= values) & (values <= high)]
         if not len(values):
             raise ValueError(f"no value lies between {low:g} and {high:g}")
-        knots = np.percentile(
-            np.unique(values) if distinct else values, np.linspace(0, 100, n_inner + 2)[1:-1]
-        )
+        knots = _quantile_knots(np.unique(values) if distinct else values, n_inner, low, high)
     knots = np.sort(np.ravel([] if knots is None else knots).astype(float))
     if n_inner not in (None, len(knots)):
         raise ValueError(f"df implies {n_inner} knots, but {len(knots)} were given")
@@ -203,9 +201,26 @@ def _knots(
     return {"knots": knots.tolist(), "lower_bound": low, "upper_bound": high}
 
 
+def _quantile_knots(values: np.ndarray, count: int, low: float, high: float) -> np.ndarray:
+    """Return evenly spaced quantiles. In a column that is mostly zeros, some fall on an end of the range.
+
+    As in R, such a knot moves an eighth of the way to the next one. If there is none, or two would then
+    coincide, the knots are placed among the distinct values inside the range.
+    """
+    shares = np.linspace(0, 100, count + 2)[1:-1]
+    knots = np.percentile(values, shares)
+    at_low, at_high = knots == low, knots == high
+    inner = knots[~(at_low | at_high)]
+    if len(inner) and max(at_low.sum(), at_high.sum()) <= 1:
+        knots[at_low], knots[at_high] = low + (inner[0] - low) / 8, high - (high - inner[-1]) / 8
+    elif len(inner) < count and len(distinct := np.unique(values[(low < values) & (values < high)])) >= count:
+        return np.percentile(distinct, shares)
+    return knots
+
+
 def _check_inside(settings: Settings) -> Settings:
     if {settings["lower_bound"], settings["upper_bound"]} & set(settings["knots"]):
-        raise ValueError("a knot falls on the end of the range. Lower df, or give knots=")
+        raise ValueError("a knot falls on the end of the range. Lower df, or give knots= inside it")
     return settings
 
 

@@ -114,10 +114,7 @@ def read_column(values: Any, name: str) -> Column:
     if isinstance(dtype, pd.SparseDtype):
         return read_column(series.sparse.to_dense(), name)
     if isinstance(dtype, pd.ArrowDtype) and hasattr(dtype.pyarrow_dtype, "index_type"):
-        if dtype.pyarrow_dtype.ordered:
-            series = series.array.__arrow_array__().to_pandas()
-        else:
-            series = series.astype(pd.ArrowDtype(dtype.pyarrow_dtype.value_type)).astype("category")
+        series = series.array.__arrow_array__().to_pandas()  # a Categorical, in the dictionary's order
     if isinstance(series.dtype, pd.CategoricalDtype):
         codes = series.array.codes
         return Column(

@@ -1,4 +1,4 @@
-"""Columns that hold another's value from some rows before."""
+"""Columns that hold another's value from some rows, or some periods, before."""
 
 from __future__ import annotations
 
@@ -7,18 +7,24 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from penreg.messages import typed
+from penreg.messages import shown, typed
 from penreg.tables.columns import Column
+from penreg.tables.periods import Spacing
 from penreg.tables.table import Table
 
 
 class Lag(NamedTuple):
-    """`column`, which may be another lag, `k` rows earlier among the rows that agree in the columns `by`."""
+    """`column`, which may be another lag, `k` periods earlier among the rows that agree in the columns `by`.
+
+    Without a `time`, each row is a period.
+    """
 
     column: str
     k: int
     by: tuple[str, ...] = ()
+    time: Spacing | None = None
 
     @property
     def name(self) -> str:
@@ -46,61 +52,96 @@ def check_no_lags(lags: Mapping[str, Lag]) -> None:
         )
 
 
+def with_time(lags: Mapping[str, Lag], table: Table, time: str) -> dict[str, Lag]:
+    """Return lags that count the periods of a column, at the spacing that it has within their groups."""
+    column = table.read([time])[time]
+    spacings = {
+        by: Spacing.learn(time, column, group_codes(table, by)) for by in {lag.by for lag in lags.values()}
+    }
+    return {name: lag._replace(time=spacings[lag.by]) for name, lag in lags.items()}
+
+
+def group_codes(table: Table, by: Iterable[str]) -> np.ndarray:
+    """Number the combinations of some columns' values. A row that lacks one of them gets -1."""
+    codes, known = np.zeros(len(table), dtype=np.int64), np.ones(len(table), dtype=bool)
+    for column in table.read(by).values():
+        own, distinct = pd.factorize(column.values, use_na_sentinel=False)
+        codes = pd.factorize(codes * len(distinct) + own)[0]
+        if column.missing is not None:
+            known &= ~column.missing
+    return np.where(known, codes, -1)
+
+
 def read_lagged(
     table: Table, names: Iterable[str], lags: Mapping[str, Lag]
 ) -> tuple[dict[str, Column], dict[str, np.ndarray]]:
     """Read columns, some of which are lags. Also return, for each lag, the first rows of its groups.
 
     A table that has a column of a lag's own name gives that lag itself, so one row can be predicted.
-    In a row whose group is missing, the lag is a missing value like any other.
+    Where a row's group or time is missing, or the earlier period is absent, the lag is a missing value.
     """
     if not lags:
         return table.read(names), {}
     names = list(names)
     columns = table.read(name for name in names if name not in lags)
     leading: dict[str, np.ndarray] = {}
-    orders: dict[tuple[str, ...], tuple[np.ndarray, np.ndarray]] = {}
+    panels: dict[tuple[str, ...], _Panel] = {}
 
     def read(name: str) -> Column:
         if name not in columns and (name not in lags or name in table.positions):
             columns.update(table.read([name]))
         elif name not in columns:
-            source, k, by = lags[name]
-            if by not in orders:
-                orders[by] = _grouped([read(each) for each in by], len(table))
-            earlier = _earlier_rows(*orders[by], k)
+            source, k, by, time = lags[name]
+            if by not in panels:
+                panels[by] = _Panel(table, by, time)
+            earlier, leading[name] = panels[by].earlier(k)
             columns[name] = _shifted(read(source), earlier)
-            leading[name] = (earlier < 0) | (leading[source][earlier] if source in leading else False)
-            leading[name] &= _have_group([read(each) for each in by], len(table))
+            if source in leading:
+                leading[name] |= (earlier >= 0) & leading[source][earlier]
         return columns[name]
 
     wanted = {name: read(name) for name in names}
     return wanted, {name: leading[name] for name in wanted if name in leading}
 
 
-def _have_group(keys: list[Column], n_rows: int) -> np.ndarray:
-    known = (~key.missing for key in keys if key.missing is not None)
-    return np.logical_and.reduce([np.ones(n_rows, dtype=bool), *known])
+class _Panel:
+    """Finds a row by its group and its time."""
+
+    def __init__(self, table: Table, by: tuple[str, ...], time: Spacing | None) -> None:
+        groups, self.n_rows, self.step = group_codes(table, by), len(table), time.step if time else 1
+        if time and (column := table.read([time.column])[time.column]).missing is not None:
+            groups[column.missing] = -1
+        self.rows = np.flatnonzero(groups >= 0)
+        self.groups = groups = groups[self.rows]
+        if time and len(groups):
+            self.ticks = time.ticks(column.take(self.rows))
+        else:
+            self.ticks = pd.Series(groups).groupby(groups).cumcount().to_numpy()
+        self.elapsed = self.ticks - pd.Series(self.ticks).groupby(groups).transform("min").to_numpy()
+        codes, distinct = pd.factorize(self.ticks)
+        self.times, self.keys = pd.Index(distinct), pd.Index(groups * len(distinct) + codes)
+        if time and not self.keys.is_unique:
+            twins = self.rows[self.keys == self.keys[self.keys.duplicated().argmax()]]
+            raise _repeated_period(table, twins, by, time.column)
+
+    def earlier(self, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the row k periods before each, or -1; and where that is before the group's first period."""
+        earlier, leading = np.full(self.n_rows, -1), np.zeros(self.n_rows, dtype=bool)
+        back = min(k * self.step, int(self.elapsed.max(initial=0)) + 1)
+        codes = self.times.get_indexer(self.ticks - back)
+        found = self.keys.get_indexer(np.where(codes < 0, -1, self.groups * len(self.times) + codes))
+        earlier[self.rows] = np.where(found < 0, -1, self.rows[found])
+        leading[self.rows] = self.elapsed < back
+        return earlier, leading
 
 
-def _grouped(keys: list[Column], n_rows: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return the row numbers, group after group, and the group of each. A row with no group is left out."""
-    if not keys:
-        return np.arange(n_rows), np.zeros(n_rows, dtype=int)
-    known = np.flatnonzero(_have_group(keys, n_rows))
-    values = [key.values[known] for key in keys]
-    order = np.lexsort(values)
-    changes = np.logical_or.reduce([each[order] != np.roll(each[order], 1) for each in values])
-    rows = np.full(n_rows, -1)
-    rows[: len(known)] = known[order]
-    return rows, np.cumsum(changes)
-
-
-def _earlier_rows(rows: np.ndarray, groups: np.ndarray, k: int) -> np.ndarray:
-    earlier = np.full(len(rows), -1)
-    later = k + np.flatnonzero(groups[k:] == groups[: max(len(groups) - k, 0)])
-    earlier[rows[later]] = rows[later - k]
-    return earlier
+def _repeated_period(table: Table, rows: np.ndarray, by: tuple[str, ...], time: str) -> ValueError:
+    shared = " and ".join(f"{name!r} is {shown(table.series(name).iloc[rows[0]])}" for name in (*by, time))
+    return ValueError(
+        f"Rows {shown(table.index[rows[0]])} and {shown(table.index[rows[1]])} are in the same period: "
+        f"{shared}. A lag needs one row for each period. In a panel, name the unit in the lag's by=; "
+        "otherwise merge or drop the repeated rows."
+    )
 
 
 def _shifted(column: Column, earlier: np.ndarray) -> Column:

@@ -19,6 +19,7 @@ from penreg.tables.missing import check_none_empty
 from penreg.tables.table import Table
 
 _UNNAMED = re.compile(r"Unnamed: \d+")
+_MISSING_CALLS = (-128, -127, -9, 255)  # as readers of genotype files store them
 _ROW_NUMBER = re.compile(r"(?i)id|.*[_. ]id|index|row_?(names?|number|num)?")
 
 
@@ -357,3 +358,25 @@ def _sums(columns: list[Column], rows: slice) -> np.ndarray:
             )
             sums[:, j] = values.sum(dtype=float), np.count_nonzero(values)
     return sums
+
+
+def check_genotypes(name: str, values: np.ndarray) -> None:
+    """Notice one-byte counts of alleles, 0, 1 and 2, among which some number stands for a missing call."""
+    if values.dtype.char not in "bB" or not values.size:
+        return
+    extremes = np.atleast_1d((values.min if values.dtype.char == "b" else values.max)(axis=0))
+    code = max(int(extremes.min()), int(extremes.max()), key=lambda each: abs(each - 1))
+    if code not in _MISSING_CALLS and not (code == -1 and len(extremes) >= 20):
+        return
+    suspects = np.flatnonzero(extremes == code)[:20]
+    found = set(np.unique(values.reshape(len(values), -1)[:, suspects]).tolist())
+    if not ({1, 2} if code == -1 else {1}) <= found <= {0, 1, 2, code}:
+        return
+    message = (
+        f"{name} holds {code} among counts of 0, 1 and 2, which looks like the code for a missing genotype. "
+        f'Replace it, as in np.where(X == {code}, np.nan, X), and pass missing="impute". If it is a real '
+        "value, convert with astype(float)."
+    )
+    if code != -1:
+        raise ValueError(message)
+    warn(message)  # a scale may well run from -1 to 2

@@ -66,11 +66,10 @@ def check_none_empty(empty: list[str], rows: str = "every row") -> None:
         return
     unnamed = any(name.startswith("Unnamed: ") for name in empty)
     cause = " A separator at the end of each line makes such a column." if unnamed else ""
-    cause = f" That leaves no complete row.{cause}"
     if len(empty) == 1:
         raise ValueError(
-            f"Column {empty[0]!r} is missing in {rows}.{cause} Drop it, or write "
-            f"- {typed(empty[0])} after the dot."
+            f"Column {empty[0]!r} is missing in {rows}.{cause} Drop it, or leave it out of the formula: "
+            f"write - {typed(empty[0])} after the dot."
         )
     raise ValueError(
         f"Each of {len(empty):,} columns is missing in {rows}: {listing(empty, 100)}.{cause} Drop them, as "

@@ -217,7 +217,7 @@ def from_foreign_series(series: Any, *, time_zones: bool = True) -> Any:
     series = narwhals.from_native(series, series_only=True, pass_through=True)
     if not isinstance(series, narwhals.Series):  # an Arrow array that is not chunked
         return series.to_pandas().array
-    if getattr(getattr(series.to_native(), "type", None), "ordered", False):  # an Arrow dictionary
+    if hasattr(getattr(series.to_native(), "type", None), "index_type"):  # an Arrow dictionary
         return series.to_native().to_pandas().array
     dtype = series.dtype
     if isinstance(dtype, narwhals.Enum):

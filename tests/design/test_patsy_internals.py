@@ -10,15 +10,11 @@ def test_patsy_still_has_the_private_names():
     try:
         from penreg.formula import patsy_internals as inner
 
-        origin = patsy.Origin("a+a", 0, 3)
-        tokens = [inner.PatsyToken(kind, origin, kind) for kind in ("atom", "+", "atom")]
-        tree = inner.infix_parse(tokens, [inner.Operator("+", 2, 100)], ["atom"])
         found = (
-            (isinstance(tree, inner.ParseNode), tree.type, tree.args[0].token.extra),
             inner.pick_contrasts_for_term(patsy.Term([0]), set(), set()),
             inner.pretty_untokenize([(NAME, "f"), (OP, "("), (NAME, "a"), (OP, "+"), (NAME, "b"), (OP, ")")]),
             hasattr(inner.stateful_class(patsy.center), "memorize_chunk"),
         )
     except (ImportError, AttributeError, TypeError) as error:
         raise AssertionError(hint) from error
-    assert found == ((True, "+", "atom"), [{0: True}], "f(a + b)", True), hint
+    assert found == ([{0: True}], "f(a + b)", True), hint

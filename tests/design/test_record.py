@@ -77,7 +77,7 @@ def test_term_that_could_not_be_loaded_is_not_saved(df):
 
 def test_newer_record_asks_for_an_upgrade(df):
     with pytest.raises(ValueError, match="Upgrade penreg"):
-        design_from_record(record_of("y ~ x", df) | {"version": 3})
+        design_from_record(record_of("y ~ x", df) | {"version": 4})
 
 
 def places(value, path=()):

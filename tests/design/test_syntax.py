@@ -10,6 +10,7 @@ import pytest
 import statsmodels.api as sm
 
 import penreg
+from penreg.design import mentions
 from tests.design.checks import assert_least_squares, assert_same_fit, built, fitted, names
 
 
@@ -244,7 +245,16 @@ def test_formula_layer_is_silent_on_an_ordinary_table(df):
         ("y ~ x z", "put + between them"),
         ("y ~ log(x", "never closed"),
         ("y ~ `x", "never closed"),
-        ("y ~ x + (1 | g)", "Random effects"),
+        ("y ~ z | g | x ~ k", "instruments"),
+        ("y ~ z + [x ~ k]", "instruments"),
+        ("y ~ x | g", "absorb(a, b) for fixed effects"),
+        ("y ~ x + (x | g)", "Random slopes"),
+        ("y ~ x + (1 + x || g)", "Random slopes"),
+        ("y ~ x + frailty(g)", "A frailty is not supported"),
+        ("y ~ x:(1 | g)", "cannot be part of an interaction"),
+        ("y ~ log(.)", "The dot can be a term"),
+        ("y ~ s(. - x)", "write s(.) - x"),
+        ("y ~ x)", "out of place"),
         ("y ~ lgo(x)", "no function 'lgo'"),
         ("y ~ log(g)", "Column 'g' holds text"),
         ("y ~ (x + z)^0.5", "positive whole number"),
@@ -284,3 +294,16 @@ def test_subtracted_pair_is_not_searched(df, terms, expected):
 def test_fuse_takes_numbers_that_a_transform_made(df):
     design = built("y ~ fuse(round(center(x)))", df).design
     assert design.predictors[0].levels == tuple(np.unique((df.x - df.x.mean()).round()))
+
+
+def test_the_dot_leaves_out_excluded_columns_everywhere_unless_they_are_named(df):
+    data, options = df.drop(columns="g"), {"exclude": ["k"]}
+    assert built("y ~ .^2", data, options).design.names == ["x", "z", "x:z"]
+    assert built("y ~ . + k", data, options).design.names == ["x", "z", "k"]
+
+
+def test_mentions_finds_names_but_not_those_of_arguments():
+    found = mentions(
+        "y ~ . + bs(blood pressure, df=knots.size) - `a b`", ["y", "blood pressure", "a b", "df"]
+    )
+    assert found == {"y", ".", "bs", "blood pressure", "knots", "a b"}

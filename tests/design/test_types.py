@@ -13,7 +13,7 @@ import pyarrow as pa
 import pytest
 
 import penreg
-from tests.design.checks import assert_same_fit, built, fitted, reloaded
+from tests.design.checks import assert_same_fit, built, fitted, names, reloaded
 from tests.design.timed_table import VARIANTS, timed_table
 
 K = np.array([3, 40, 11, 200, 75, 1, 90, 130])
@@ -240,3 +240,11 @@ def test_first_release_has_no_shares_to_average():
     assert result.predict(new, unseen="missing").isna().tolist() == [False, True]
     with pytest.raises(ValueError, match=r"saved by penreg 1\.0\.0"):
         result.predict(new, unseen="average")
+
+
+@pytest.mark.parametrize("ordered", [False, True])
+def test_a_declared_order_of_levels_survives_every_library(df, ordered):
+    data = df.assign(g=pd.Categorical(df.g, ["c", "a", "b"], ordered=ordered))
+    arrow, enum = pa.Table.from_pandas(data), pl.from_pandas(df).cast({"g": pl.Enum(["c", "a", "b"])})
+    for each in data, arrow, arrow.to_pandas(types_mapper=pd.ArrowDtype), enum, enum.to_arrow():
+        assert names("y ~ g", each) == ["g[T.a]", "g[T.b]"]

@@ -244,14 +244,6 @@ def test_lags_can_be_named_as_they_were_typed(df):
     assert [design.columns_of(key) for key in typed] == [[1, 2, 3], [4, 5], [6], [6]]
 
 
-@pytest.mark.filterwarnings("error")
-def test_lag_beside_fixed_effects_asks_for_its_groups(df):
-    with pytest.warns(UserWarning, match=r"lag\(x, 1\) has no by="):
-        built("y ~ lag(x) + absorb(g)", df)
-    assert len(built("y ~ lag(x, by=NULL) + absorb(g)", df).index) == 59
-    assert len(built("y ~ lag(x, by=g) + absorb(g)", df).index) == 57
-
-
 def test_float32_levels_match_the_numbers_that_they_stand_for(df):
     wide, narrow = df.assign(k=df.k / 10), df.assign(k=(df.k / 10).astype("float32"))
     for training, new in (wide, narrow), (narrow, wide):
@@ -324,3 +316,44 @@ def test_indicator_of_a_matrix_joins_the_group_of_its_column(incomplete):
         for groups in (pd.Series({"z": 1, "k": 1, "x": 0}), [0, 1, 1, 0, 1])
     )
     pd.testing.assert_series_equal(by_name.params, in_order.params)
+
+
+@pytest.mark.parametrize(("code", "dtype"), [(-127, "int8"), (-128, "int8"), (-9, "int8"), (255, "uint8")])
+def test_one_code_for_a_missing_genotype_is_refused(code, dtype):
+    clean = np.random.default_rng(0).binomial(2, 0.3, (200, 30)).astype(dtype)
+    calls, y = clean.copy(), clean[:, 0] + 0.5
+    calls[150, 17] = code
+    table = pd.DataFrame(calls).add_prefix("v").assign(y=y)
+    design = from_arrays(y, clean).design
+    for call in lambda: from_arrays(y, calls), lambda: built("y ~ .", table), lambda: design.transform(calls):
+        with pytest.raises(ValueError, match=f"holds {code} among counts"):
+            call()
+    calls[0, 17] = 50  # so the column is a measurement
+    assert from_arrays(y, calls).exog is calls
+
+
+def test_minus_one_among_genotypes_gives_a_warning():
+    calls = np.random.default_rng(0).integers(-1, 3, (50, 30), dtype=np.int8)
+    with pytest.warns(UserWarning, match="holds -1 among counts"):
+        from_arrays(np.arange(50), calls)
+
+
+@pytest.mark.parametrize("function", ["ns(x, 3)", "bs(x, 5)", "ns(x, 6)", "bs(x, 8)", "ns(-x, 3)"])
+@pytest.mark.parametrize("zeros", [0.4, 0.9])
+def test_a_spline_of_a_column_that_is_mostly_zeros_has_full_rank(function, zeros):
+    x = np.r_[np.zeros(int(300 * zeros)), np.linspace(1, 9, 300 - int(300 * zeros))]
+    basis = built(f"y ~ {function}", {"x": x, "y": np.sin(x)}).exog
+    assert np.linalg.matrix_rank(np.c_[np.ones(300), basis]) == int(function[-2]) + 1
+
+
+def test_a_knot_on_the_boundary_moves_as_in_r():
+    x = np.r_[np.zeros(5), 1, 2, 2, 3, 9]  # its terciles are 0 and 2
+    found, expected = (
+        built(f"y ~ ns(x, {each})", {"x": x, "y": x % 2}) for each in ("3", "knots=c(0.25, 2)")
+    )
+    np.testing.assert_allclose(found.exog, expected.exog)
+
+
+def test_an_empty_column_is_not_blamed_on_the_rows_under_impute(df):
+    with pytest.raises(ValueError, match=r"^Column 'z' is missing in every row\. Drop it"):
+        built("y ~ .", df.assign(z=np.nan), IMPUTE)

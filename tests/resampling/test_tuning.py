@@ -185,9 +185,7 @@ def test_the_column_of_groups_never_stays_in_the_dots_interactions():
     rng = np.random.default_rng(0)
     data = pd.DataFrame(rng.normal(size=(60, 3)), columns=["y", "a", "b"]).assign(id=np.arange(60) // 3)
     arguments = {"cv": 2, "cv_groups": "id", "n_lambdas": 3}
-    with pytest.raises(ValueError, match=r"Write \(\. - id\)"):
-        penreg.lasso("y ~ .**2", data).fit(**arguments)
-    assert list(penreg.lasso("y ~ (. - id)**2", data).fit(**arguments).params.index[1:]) == ["a", "b", "a:b"]
+    assert list(penreg.lasso("y ~ .**2", data).fit(**arguments).params.index[1:]) == ["a", "b", "a:b"]
 
 
 def test_leaving_out_the_column_of_groups_keeps_the_weights_that_the_model_was_given():

@@ -61,7 +61,7 @@ def test_terms_that_partitions_cannot_learn(term, message):
 @pytest.mark.parametrize(
     ("changes", "options", "fit", "message"),
     [
-        ({"a": np.nan}, {}, {}, "no complete row"),
+        ({"a": np.nan}, {}, {}, "'a' is missing in every row"),
         ({}, {"missing": "raise"}, {}, "'a' is missing"),
         ({"w": 0.0}, {"weights": "w"}, {}, "zero in every"),
         ({"w": -1.0}, {"weights": "w"}, {}, "negative"),

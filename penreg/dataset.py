@@ -27,7 +27,7 @@ class Labels(NamedTuple):
         """The number of distinct labels."""
         return int(self.codes.max(initial=-1)) + 1
 
-    def subset(self, rows: np.ndarray) -> Labels:
+    def subset(self, rows: np.ndarray | slice) -> Labels:
         codes = self.codes[rows]
         return Labels(self.name, (np.cumsum(np.bincount(codes) > 0) - 1)[codes])
 
@@ -71,7 +71,17 @@ class Dataset(Sample):
 
     @property
     def log_weights(self) -> float:
-        return 0.0 if self.weights is None else float(np.log(self.weights).sum())
+        """The sum over observations of the logarithms of their relative weights."""
+        if self.weights is None:
+            return 0.0
+        counts = 1.0 if self.frequencies is None else self.frequencies
+        return float((counts * np.log(self.weights / counts)).sum())
+
+    def with_frequencies(self, rows: np.ndarray, counts: np.ndarray) -> Dataset:
+        """These rows, which may repeat, each standing for so many observations."""
+        part = self.subset(rows)
+        assert part.weights is not None and part.frequencies is not None
+        return replace(part, weights=part.weights / part.frequencies * counts, frequencies=counts)
 
     def positions_of(self, rows: np.ndarray) -> np.ndarray:
         """Where some of these rows are among the model's."""

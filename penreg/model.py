@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal, Self, Unpack
 
 import numpy as np
@@ -13,7 +14,17 @@ from penreg import checks
 from penreg.curves.search import DataDrivenTraining
 from penreg.dask.partitions import is_dask
 from penreg.dask.training import Partitioned
-from penreg.design import CODINGS, Captured, capture, from_arrays, from_formula, mentions
+from penreg.design import (
+    CODINGS,
+    Captured,
+    Observations,
+    capture,
+    check_weights,
+    finite_numbers,
+    from_arrays,
+    from_formula,
+    mentions,
+)
 from penreg.families.base import Family
 from penreg.families.exposure import offset_is_exposure
 from penreg.families.registry import checked_family
@@ -30,6 +41,7 @@ from penreg.fitting.plan import (
     with_swaps,
 )
 from penreg.fitting.procedure import FitProgress, fit
+from penreg.fitting.relations import lags_of
 from penreg.fitting.statistics import mfdr
 from penreg.fitting.training import InMemory, Training
 from penreg.options import Options, group_names, make_problem, with_defaults
@@ -41,8 +53,6 @@ from penreg.results.warnings import naming_columns, warn_of_fit
 from penreg.results.wording import penalty_name
 from penreg.signatures import shows_options
 from penreg.solver.problem import Convergence, NonFiniteError, Problem
-
-BY_ROW = ("weights", "offset", "missing")
 
 
 class Model:
@@ -151,6 +161,7 @@ class Model:
 
     def _set_up(self, training: Training, penalties: list[Penalty], options: Options) -> None:
         design = training.design
+        training.relate(options["cluster"], options["time"], options["freq_weights"])
         self._training, self._weighted = training, options["weights"] is not None
         self._problems = [
             make_problem(options, each, design, training.family, training.outputs) for each in penalties
@@ -361,7 +372,9 @@ def _from_table(
 ) -> Training:
     if is_dask(data):
         return Partitioned.from_formula(formula, data, environment, family, options)
-    by_row = {name: options[name] for name in BY_ROW}
+    by_row, time = _by_row(options), options["time"]
+    pair = options["cluster"] if isinstance(options["cluster"], list | tuple) else [options["cluster"]]
+    named = [each for each in (*pair[:2], options["freq_weights"]) if isinstance(each, str)]
     observations = from_formula(
         formula,
         data,
@@ -369,9 +382,13 @@ def _from_table(
         intercept_absorbed=not family.intercept,
         exposure=offset_is_exposure(family),
         coding=options["coding"],
-        exclude=exclude,
+        exclude=[*exclude, *named],
+        time=time if isinstance(time, str) else None,
         **by_row,
     )
+    if lags_of(observations.design) and not isinstance(time, str | None):
+        raise ValueError("lag counts the periods of time=, so that must be the name of a column of the data.")
+    observations = _with_frequencies(observations, options)
     if observations.shaping is None:
         return InMemory(observations, family)
     return DataDrivenTraining(observations, family, options)
@@ -389,11 +406,27 @@ def _from_arrays(
         if strata is not None:
             raise ValueError('strata apply only to family="cox", which cannot be fitted on Dask data.')
         return Partitioned.from_arrays(endog, exog, family, intercept, options)
-    by_row = {name: options[name] for name in BY_ROW}
+    by_row = _by_row(options)
     observations = from_arrays(
         endog, exog, intercept=intercept, strata=strata, survival=family.survival, **by_row
     )
-    return InMemory(observations, family)
+    return InMemory(_with_frequencies(observations, options), family)
+
+
+def _by_row(options: Mapping[str, Any]) -> dict[str, Any]:
+    """To the design, freq_weights alone are weights like any others."""
+    weights = options["freq_weights"] if options["weights"] is None else options["weights"]
+    return {"weights": weights, "offset": options["offset"], "missing": options["missing"]}
+
+
+def _with_frequencies(observations: Observations, options: Mapping[str, Any]) -> Observations:
+    if options["freq_weights"] is None or options["weights"] is None:
+        return observations
+    counts = finite_numbers(
+        "freq_weights", observations.per_row("freq_weights", options["freq_weights"]), observations.index
+    )
+    check_weights(counts, observations.index)
+    return replace(observations, weights=counts * observations.weights)
 
 
 def _check_has_mfdr(problems: Sequence[Problem], training: Training, adaptive: bool) -> None:

@@ -21,6 +21,9 @@ class Options(TypedDict, total=False):
     family: Any
     weights: Any
     offset: Any
+    freq_weights: Any
+    cluster: Any
+    time: Any
     penalty_factor: Any
     standardize: bool
     missing: Literal["drop", "raise", "impute"]
@@ -35,6 +38,9 @@ DEFAULTS: Options = {
     "family": "gaussian",
     "weights": None,
     "offset": None,
+    "freq_weights": None,
+    "cluster": None,
+    "time": None,
     "penalty_factor": None,
     "standardize": True,
     "missing": "drop",

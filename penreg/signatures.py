@@ -19,6 +19,14 @@ weights : str or array_like, optional
     A column's name, or a relative weight for each row.
 offset : str or array_like, optional
     A column's name, or a value for each row, added to the linear predictor.
+freq_weights : str or array_like, optional
+    A whole number for each row, which then stands for that many: in errors, criteria and folds too.
+cluster : str, array_like, a pair of those, or False, optional
+    Rows with one label are dependent: errors allow for it, and folds keep them together. Two give two-way
+    errors. By default it is taken from `cv_groups`, ``(1 | g)``, matched sets, a lag's ``by`` or the
+    absorbed unit. False says that the rows are independent.
+time : str or array_like, optional
+    Periods or dates. ``lag`` counts these periods, and folds only ever predict later rows.
 penalty_factor : dict or array_like, optional
     ``{term or column: factor}``, or one for each column. 0 leaves it unpenalized; inf keeps it out.
 standardize : bool

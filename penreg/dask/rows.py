@@ -89,6 +89,10 @@ class PartitionedRows:
         return self.row_counts.used, self.width
 
     @property
+    def nobs(self) -> int:
+        return self.row_counts.used
+
+    @property
     def log_weights(self) -> float:
         return self.row_counts.log_weights
 

@@ -84,6 +84,18 @@ class Partitioned(Training):
         partitions = Partitions(exog, {"endog": endog, **_given(options)})
         return cls(partitions, ArrayReader(intercept, options["missing"]).learn, family)
 
+    def relate(self, cluster: Any, time: Any, freq_weights: Any) -> None:
+        for name, given in {
+            "cluster": self.design.clusters or cluster,
+            "time": time,
+            "freq_weights": freq_weights,
+        }.items():
+            if given is not None and given is not False:
+                raise ValueError(
+                    f"{name} cannot be used on Dask data, since its folds need all the rows at once. "
+                    "Call .compute() on the data."
+                )
+
     def _learn_from(self, visit: Callable[[Chunk, int], Any]) -> Any:
         self._learning_passes += 1
         return self.partitions.total(visit)

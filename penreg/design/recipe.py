@@ -213,15 +213,13 @@ def from_formula(
     exposure: bool = False,
     exclude: Collection[str] = (),
     time: str | None = None,
-    related: bool = False,
 ) -> Observations:
     """Build the response and the design matrix of a formula.
 
     `environment` is from `capture`. With `intercept_absorbed`, which a ``Surv`` response implies, factors
     are coded as if there were an intercept, but there is none. With `exposure`, an offset is the logarithm of
     one, and the shares of levels count it. The dot leaves out the columns in `exclude`, and `time`, the
-    column whose periods lags count. `related` says that the caller fits ``(1 | g)`` and ``cluster(g)``.
-    The other options are those of `Model`.
+    column whose periods lags count. The other options are those of `Model`.
     """
     check_missing_option(missing)
     checks.choice("coding", coding, CODINGS)
@@ -232,11 +230,6 @@ def from_formula(
         parsed = parse_formula(
             formula, table, environment, {*named.values(), *exclude, *filter(None, [time])}
         )
-        if (parsed.random or parsed.clusters) and not related:
-            raise ValueError(
-                "(1 | g) and cluster(g) cannot be fitted. Write absorb(g) for fixed effects, or pass "
-                "cluster= to effects."
-            )
         misreads.check_alignment(table.frame)
         if time is not None and parsed.lags and len(table):
             _check_times_known(time, table, [name for name in parsed.columns if name not in parsed.lags])

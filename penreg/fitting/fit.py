@@ -51,7 +51,7 @@ class Fit:
     family: Family
     problem: Problem  # as it was solved: with the adaptive factors, if there are any
     plan: Plan
-    n_rows: int
+    n_rows: int  # the observations, which count any freq_weights
     spreads: np.ndarray  # each column's standard deviation; without an intercept, its root mean square
     outputs: int
     penalized: Path  # what the solver certified

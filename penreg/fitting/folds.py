@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from numbers import Number
@@ -22,6 +23,7 @@ from penreg.solver.sample import Rows
 
 DEFAULT_FOLDS = 10
 MOST_REPEATS = 1000
+MOST_SHUFFLED = 5_000_000  # observations behind freq_weights. More are shared among folds by chance
 MOST_SHARED_ENTRIES = 1 << 26  # of all the folds' moments together: 512 MB
 ONE_FOLD = "cv puts every row in the same fold; at least two different labels are needed."
 Pair = tuple[np.ndarray, np.ndarray]
@@ -93,13 +95,15 @@ class FoldPlan:
         if by_label and own.codes is not None and not related.together:
             related = replace(related, together=Labels("cv", own.codes))
         found = replace(self, gap=own.gap()).split(replace(data, related=related))
-        return [DatasetFolds(replace(each.data, related=data.related), each.splits) for each in found]
+        return [DatasetFolds(data, each.splits) for each in found]
 
     def _at_random(self, data: Dataset) -> list[Splits]:
         """Stratified by class or event."""
         kinds, groups = data.family.fold_strata(data.y), data.related.together
-        count = min(self.count, groups.size if groups else len(kinds))
+        count = min(self.count, groups.size if groups else data.nobs)
         generator = np.random.default_rng(self.seed)
+        if data.frequencies is not None and not groups and count > 1:
+            return [_shared_out(kinds, data.frequencies, count, generator) for _ in range(self.repeats)]
         drawn = (
             assign_group_folds(kinds, groups.codes, count, generator)
             if groups
@@ -157,6 +161,9 @@ class Splits:
     codes: np.ndarray | None
     pairs: Sequence[Pair] | None = None
     repeats: float = 1.0
+    # Where a row stands for several, it is split in parts: the row of each part, and its frequency.
+    # The codes are then those of the parts.
+    parts: Pair | None = None
 
     @classmethod
     def from_pairs(cls, n: int, pairs: Sequence[Pair]) -> Splits:
@@ -232,7 +239,8 @@ class Folds(ABC):
 
 class DatasetFolds(Folds):
     def __init__(self, data: Dataset, splits: Splits) -> None:
-        self.data, self.splits, self.names, self.repeats = data, splits, splits.names, splits.repeats
+        self.data = data.with_frequencies(*splits.parts) if splits.parts else data
+        self.splits, self.names, self.repeats = splits, splits.names, splits.repeats
 
     def training(self, fold: int) -> Dataset:
         return self.data.subset(self.splits.training(fold))
@@ -248,8 +256,9 @@ class DatasetFolds(Folds):
     def prepare(self, fold: int, problems: Sequence[Problem]) -> tuple[Self, Sequence[Problem]]:
         if self.data.learner is None:
             return self, problems
-        data, problems = self.data.prepare(self.splits.training(fold), problems)
-        return type(self)(data, self.splits), problems
+        own = copy(self)
+        own.data, problems = self.data.prepare(self.splits.training(fold), problems)
+        return own, problems
 
     def moments(self, copies: int) -> Sequence[Moments]:
         data, count = self.data, len(self.names)
@@ -316,6 +325,20 @@ def assign_folds(classes: np.ndarray, count: int, generator: np.random.Generator
     codes = np.empty(len(classes), dtype=np.int64)
     codes[order] = np.arange(len(classes)) % count
     return codes
+
+
+def _shared_out(
+    kinds: np.ndarray, frequencies: np.ndarray, count: int, generator: np.random.Generator
+) -> Splits:
+    """The folds that the repeated rows would get."""
+    if frequencies.sum() <= MOST_SHUFFLED:
+        rows = np.arange(len(kinds)).repeat(frequencies)
+        cells = rows * count + assign_folds(kinds[rows], count, generator)
+        counts = np.bincount(cells, minlength=len(kinds) * count).reshape(-1, count)
+    else:
+        counts = generator.multinomial(frequencies, np.full(count, 1 / count))
+    rows, codes = np.nonzero(counts)
+    return Splits(range(count), codes, parts=(rows, counts[rows, codes]))
 
 
 def assign_group_folds(

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -141,12 +141,13 @@ def _assembled(
     winner = _best(candidates)
     if (gamma := gammas[winner]) is not None and gamma < 1:
         path = with_deviance(blends(solver, path, [gamma])[0], data)
-    criterion = "bic" if loss.n_rows >= data.width else "ebic"
+    nobs = cast(Any, loss.rows).nobs  # without the rows of any absorbed level that has no finite effect
+    criterion = "bic" if nobs >= data.width else "ebic"
     return Fit(
         data.family,
         problem,
         plan,
-        loss.n_rows,
+        nobs,
         _spreads(solver),
         data.outputs,
         penalized,

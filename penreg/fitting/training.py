@@ -16,9 +16,12 @@ from penreg.dataset import Dataset, Labels, Learner, Relations
 from penreg.design import Design, Observations
 from penreg.families.base import Family, Outcome
 from penreg.fitting.folds import ONE_FOLD, FoldPlan, Pair, Splits, row_numbers, split_by
+from penreg.fitting.relations import RowLabels, lags_of
 from penreg.matrices import wrap
 from penreg.solver.sample import Rows
 
+MOST_REPEATED = 10_000_000  # observations, where freq_weights are met by repeating rows
+MOST_COUNTED = 10**15  # where they are not: a float counts so many exactly
 MOST_MADE_DENSE = 50_000_000  # entries of a formula's sparse design
 
 
@@ -56,6 +59,10 @@ class Training(ABC):
         return None
 
     @abstractmethod
+    def relate(self, cluster: Any, time: Any, freq_weights: Any) -> None:
+        """Read the model's options that say how the rows are related."""
+
+    @abstractmethod
     def with_groups(self, cv_groups: Any) -> Self:
         """The same data, with these groups kept whole by every fold."""
 
@@ -85,6 +92,8 @@ class Training(ABC):
             raise ValueError(
                 f'strata apply only to family="cox". For {family.name}, use the column as a factor.'
             )
+        if self.design.random:
+            raise ValueError("(1 | g) cannot be fitted. Write absorb(g) for fixed effects.")
         smooth = family.by_rows and not family.coupled and family.curvature is None
         if self.design.absorbed and (not smooth or self.outputs > 1):
             cure = "Use strata()" if family.survival else "Write C(g), and give it a penalty_factor of 0"
@@ -149,6 +158,8 @@ def count_rows(observations: Observations) -> RowCounts:
 
 class InMemory(Training):
     learner: Learner | None = None
+    frequencies: np.ndarray | None = None  # of the complete rows
+    has_cluster = False  # the clusters were named, and not inferred
 
     def __init__(self, observations: Observations, family: Family) -> None:
         self.observations, self.design = with_trials(observations, family), observations.design
@@ -161,12 +172,55 @@ class InMemory(Training):
         self._check_suits_family(observations.offset is not None)
 
     def rows(self) -> Dataset:
-        data = with_weight(dataset_of(self.observations, self.family, self.y))
+        data = dataset_of(self.observations, self.family, self.y)
+        data.frequencies = self.frequencies
+        if self._repeats_rows:
+            data = data.with_frequencies(used := self.used, np.ones(len(used), dtype=np.int64))
+            data.frequencies = data.positions = None
+        else:
+            data = with_weight(data)
         data.related, data.learner = self.related, self.learner
         return data
 
+    def relate(self, cluster: Any, time: Any, freq_weights: Any) -> None:
+        if freq_weights is not None:
+            self.frequencies = self._read_frequencies(freq_weights)
+        self.has_cluster = cluster is not None or bool(self.design.clusters)
+        design = self.design
+        if self.has_cluster or time is not None or design.absorbed or lags_of(design) or design.strata_levels:
+            self.related = self.row_labels.relations(cluster, time)
+
+    def _read_frequencies(self, given: Any) -> np.ndarray:
+        counts = self.observations.per_row("freq_weights", given).array().astype(float)
+        if (fractional := counts % 1 != 0).any():
+            raise ValueError(
+                f"freq_weights must be whole numbers, but row {self.observations.index[fractional.argmax()]} "
+                f"has {counts[fractional][0]:g}. For relative weights, use weights=."
+            )
+        most = MOST_REPEATED if self._needs_each_row else MOST_COUNTED
+        if counts.sum() > most:
+            raise ValueError(
+                f"freq_weights add up to {counts.sum():,.0f}, and the limit for this model is {most:,}. "
+                "Pass them as weights=, which gives the same coefficients at each lambda."
+            )
+        return counts.astype(np.int64)
+
+    @property
+    def _needs_each_row(self) -> bool:
+        """Whether a row that stands for several differs from one with that weight, as under Efron's ties."""
+        family = self.family
+        plain = family.by_rows and not family.robust and (family.quadratic or not family.estimates_scale)
+        return not plain or self.learner is not None
+
+    @property
+    def _repeats_rows(self) -> bool:
+        return self.frequencies is not None and self._needs_each_row
+
     def row_counts(self) -> RowCounts:
-        return count_rows(self.observations)
+        counts, weights = count_rows(self.observations), self.observations.weights
+        if self.frequencies is None or weights is None:
+            return counts
+        return counts._replace(used=int(self.frequencies[weights > 0].sum()))
 
     def check_finite(self) -> None:
         self.observations.check_finite()
@@ -184,13 +238,20 @@ class InMemory(Training):
     def used(self) -> np.ndarray:
         """The positions of `rows` among the complete rows."""
         weights = self.observations.weights
-        return np.arange(self.y.shape[1]) if weights is None else np.flatnonzero(weights)
+        used = np.arange(self.y.shape[1]) if weights is None else np.flatnonzero(weights)
+        return (
+            used.repeat(self.frequencies[used])
+            if self.frequencies is not None and self._repeats_rows
+            else used
+        )
 
     def with_groups(self, cv_groups: Any) -> Self:
-        groups = self.labels("cv_groups", "group", cv_groups)
+        groups = self.row_labels.labels("cv_groups", "group", cv_groups)
         if groups.size < 2:
             raise ValueError("cv_groups puts every row in the same group; at least two groups are needed.")
-        return self._having(together=groups)
+        return self._having(
+            together=groups, clusters=self.related.clusters if self.has_cluster else (groups,)
+        )
 
     def following(self, cv: FoldPlan) -> Self:
         if cv.given is None or self.related.periods:
@@ -205,9 +266,14 @@ class InMemory(Training):
     def read_folds(self, cv: FoldPlan, scoring: str) -> FoldPlan:
         groups = self.related.together
         if cv.made:
-            units = groups.size if groups else len(self.used)
+            units, what = self.row_counts().used, "rows"
+            if groups:
+                units, what = groups.size, f"groups in {groups.name}"
+            elif periods := self.related.periods:
+                units, what = periods.size - 1, "periods that have an earlier one"
+                if cv.repeats > 1:
+                    raise ValueError("Folds that run forward in time are not random. Leave out cv_repeats.")
             if cv.kind == "count" and cv.count > units:
-                what = f"groups in {groups.name}" if groups else "rows"
                 raise ValueError(
                     f"cv={cv.count} asks for more folds than the {units} {what}. Use at most {units}."
                 )
@@ -227,18 +293,12 @@ class InMemory(Training):
             _check_whole_groups(given, groups)
         return replace(cv, given=given)
 
-    def labels(self, name: str, noun: str, given: Any) -> Labels:
-        """`codes`, named by their column if they come from one."""
-        return Labels(given if isinstance(given, str) else name, self.codes(name, noun, given)[0])
+    @property
+    def row_labels(self) -> RowLabels:
+        return RowLabels(self.observations, self.used)
 
     def codes(self, name: str, noun: str, given: Any) -> tuple[np.ndarray, list[Any]]:
-        """From a column's name or a label for each row, to codes on the rows used and the labels."""
-        labels = self.observations.per_row(name, given)
-        if labels.missing is not None and (missing := labels.missing[self.used]).any():
-            row = self.observations.index[self.used[np.argmax(missing)]]
-            raise ValueError(f"{name} has no {noun} label for row {row}. Label it, or drop the row.")
-        codes, names = pd.factorize(labels.take(self.used).series().to_numpy(), sort=True)
-        return codes.astype(np.int64), names.tolist()
+        return self.row_labels.codes(name, noun, given)
 
     def _paired(self, pairs: list[Pair], of_data: bool) -> Splits:
         if not pairs:
@@ -254,7 +314,7 @@ class InMemory(Training):
         return Splits.from_pairs(len(used), pairs)
 
     def fold_labels(self, splits: Splits) -> pd.Series | None:
-        if splits.codes is None:
+        if splits.codes is None or self.frequencies is not None:
             return None
         index = self.observations.index
         codes = np.full(len(index), -1)

@@ -45,7 +45,9 @@ def _adaptive_factors(loss: Loss, problem: Problem, convergence: Convergence) ->
     # noise does. It vanishes as rows are added, and does not depend on the response.
     ridge = Solver(loss, pilot, convergence)
     unit = ridge.objective.loss.family.curvature or 1.0  # a quantile loss's depends on the response's units
-    path = ridge.path(np.array([unit * np.count_nonzero(penalized) / loss.n_rows]))
+    path = ridge.path(
+        np.array([unit * np.count_nonzero(penalized) / getattr(loss.rows, "nobs", loss.n_rows)])
+    )
     if not len(path.lambdas):
         raise ValueError(f"adaptive=True has no pilot fit, because {path.reason}.")
     squares = np.zeros(len(scale) + 1)

@@ -67,7 +67,7 @@ def warn_of_fit(fit: Fit, training: Training) -> None:
 
 
 def warn_of_free_levels(training: Training, problem: Problem, repeats: Sequence[Splits]) -> None:
-    if not repeats or not isinstance(training, InMemory):
+    if not repeats or repeats[0].parts or not isinstance(training, InMemory):
         return
     for label, share in _unseen_shares(training, repeats[0]).items() if problem.absorbs else ():
         if share > 0.2:

@@ -11,8 +11,6 @@ from numpy.testing import assert_allclose
 import penreg
 from tests.design.checks import built, fitted, names, reloaded
 
-RELATED = {"related": True}
-
 
 @pytest.fixture
 def panel():
@@ -89,20 +87,20 @@ def test_arithmetic_that_no_formula_would_mean_stays(panel):
     ],
 )
 def test_random_intercepts_are_absorbed_factors_that_the_dot_leaves_out(panel, terms, labels):
-    design = reloaded(built(f"y ~ . + {terms}", panel, RELATED).design)
+    design = reloaded(built(f"y ~ . + {terms}", panel).design)
     assert [each.expression.label for each in design.absorbed] == sorted(design.random) == labels
     assert design.names == ["x"]
 
 
 def test_a_new_level_of_a_random_factor_has_no_effect(panel):
-    design = built("y ~ x + (1 | a) + absorb(b)", panel, RELATED).design
+    design = built("y ~ x + (1 | a) + absorb(b)", panel).design
     assert design.transform(panel[:1].assign(a=99)).absorbed.codes.tolist() == [[0, -1]]
     with pytest.raises(ValueError, match="'b' has the level 99"):
         design.transform(panel.assign(b=99))
 
 
 def test_cluster_names_its_columns(panel):
-    design = built("y ~ . + cluster(a + b)", panel, RELATED).design
+    design = built("y ~ . + cluster(a + b)", panel).design
     assert (design.clusters, design.names) == (("a", "b"), ["x"])
 
 

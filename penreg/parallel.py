@@ -14,7 +14,6 @@ from contextlib import contextmanager
 from functools import cache, reduce
 from typing import Any, TypeVar
 
-import numpy as np
 from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
@@ -25,12 +24,12 @@ SMALL_PROBLEM = 50_000  # entries of X. A smaller fit is mostly Python, and thre
 TASK_SIZE = 200_000  # array entries: about the least work that repays handing it to a thread
 
 
-class _State(threading.local):
+class _ThreadContext(threading.local):
     pool: ThreadPoolExecutor | None = None
     stop: threading.Event | None = None
 
 
-_state = _State()
+_context = _ThreadContext()
 
 
 class _BlasLimit:
@@ -74,42 +73,34 @@ _blas_limit = _BlasLimit()
 @contextmanager
 def threads(count: int) -> Iterator[None]:
     """Let `each` use `count` threads. Leaving, as on Ctrl-C, stops their tasks at the next `checkpoint`."""
-    _keep_freed_memory()
-    outer = _state.pool, _state.stop
+    outer = _context.pool, _context.stop
     stop = threading.Event()
     pool = ThreadPoolExecutor(count, "penreg", _watch, (stop,)) if count > 1 else None
-    _state.pool = pool
+    _context.pool = pool
     with _blas_limit:
         try:
             yield
         finally:
             stop.set()
-            _state.pool, _state.stop = outer
+            _context.pool, _context.stop = outer
             if pool:
                 pool.shutdown(cancel_futures=True)
 
 
-@cache
-def _keep_freed_memory() -> None:
-    # glibc hands back, and must fault in again, any block larger than the largest that it has seen
-    # freed. Freeing one that was never touched costs nothing, and spares every tile that.
-    np.empty(30 << 20, np.uint8)
-
-
 def _watch(stop: threading.Event) -> None:
-    _state.stop = stop
+    _context.stop = stop
 
 
 def checkpoint() -> None:
-    if _state.stop is not None and _state.stop.is_set():
+    if _context.stop is not None and _context.stop.is_set():
         raise CancelledError
 
 
 def each(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
     """`map`, in threads. Inside a task it runs in that task's own thread."""
-    if _state.pool is None or len(items) < 2:
+    if _context.pool is None or len(items) < 2:
         return map(function, items)
-    return _state.pool.map(function, items)
+    return _context.pool.map(function, items)
 
 
 def run(function: Callable[[Item], object], items: Sequence[Item]) -> None:

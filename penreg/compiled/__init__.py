@@ -15,12 +15,14 @@ from penreg.compiled.cache import DiskCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+INTERPRETED = bool(numba.config.DISABLE_JIT)  # NUMBA_DISABLE_JIT=1: see `interpreted`
+
 # Compiled code works in memory that its caller owns, so reference counting is off.
 OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "fastmath": {"contract"}}
 
 # A literal has a type of its own, so passing one bare would compile the callee a second time.
-as_int: Any = np.int64
-as_bool: Any = np.bool_
+as_int: Any = int if INTERPRETED else np.int64
+as_bool: Any = bool if INTERPRETED else np.bool_
 
 
 def kernel(function: Function) -> Function:

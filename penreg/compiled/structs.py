@@ -3,6 +3,9 @@
 A struct is passed as one address, and its arrays are bare pointers. Compared with tuples of arrays, that
 compiles several times faster, and lets compiled code keep its own state. A field that holds a function is
 filled either with a compiled one or with a Python one, so one compiled loop serves both.
+
+In Python a field reads as the array, struct or function that it was given. Each is checked against the
+field's annotation and kept alive. Compiled code does not check its indices, but NUMBA_DISABLE_JIT=1 does.
 """
 
 from __future__ import annotations
@@ -16,7 +19,8 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import fields, is_dataclass
 from functools import cache, partial, wraps
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, get_args, get_type_hints
+from itertools import takewhile
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, TypeVar, get_args, get_type_hints
 
 import numpy as np
 from llvmlite import ir
@@ -34,10 +38,14 @@ from numba.extending import (
     type_callable,
 )
 
-from penreg.compiled import OPTIONS, Function, c_function
+from penreg.compiled import INTERPRETED, OPTIONS, Function, c_function, interpreted
 from penreg.compiled.cache import code_digest, digest
 
 CACHE_LINE = 64  # bytes
+Kind = TypeVar("Kind")
+
+
+# The annotations that a field or a routine's argument may have, beside int, float, a struct and a Callable.
 
 
 class Pointer(types.CPointer):
@@ -59,42 +67,32 @@ def _pointer_sum(context: Any, builder: Any, signature: Any, values: Any) -> Any
     return builder.gep(values[0], [context.cast(builder, values[1], signature.args[1], types.intp)])
 
 
+def array_annotation(name: str, entry: Any, dtype: Any, numbers: int = 1, contiguous: bool = True) -> type:
+    """For arrays of `dtype`, of which compiled code takes so many `numbers` at a time as one `entry`."""
+    traits = {"dtype": np.dtype(dtype), "numbers": numbers, "contiguous": contiguous}
+    return type(name, (), {"numba": Pointer(entry), **traits})
+
+
 if TYPE_CHECKING:
     Floats: TypeAlias = Any
+    StridedFloats: TypeAlias = Any
     Singles: TypeAlias = Any
     Ints: TypeAlias = Any
     Indices: TypeAlias = Any
-    Address: TypeAlias = Any
+    AnyStruct: TypeAlias = Any
 else:
-    Floats, Singles, Ints, Indices, Address = (
-        type(name, (), {"numba": kind})
-        for name, kind in [
-            ("Floats", Pointer(types.float64)),
-            ("Singles", Pointer(types.float32)),
-            ("Ints", Pointer(types.int64)),
-            ("Indices", Pointer(types.uint32)),
-            ("Address", types.voidptr),
-        ]
-    )
+    Floats = array_annotation("Floats", types.float64, np.float64)
+    StridedFloats = array_annotation("StridedFloats", types.float64, np.float64, contiguous=False)
+    Singles = array_annotation("Singles", types.float32, np.float32)
+    Ints = array_annotation("Ints", types.int64, np.int64)
+    Indices = array_annotation("Indices", types.uint32, np.uint32)
+    AnyStruct = type("AnyStruct", (), {"numba": types.voidptr})
 
 _SCALARS: dict[Any, tuple[Any, Any]] = {
     float: (ctypes.c_double, types.float64),
     int: (ctypes.c_int64, types.int64),
     type(None): (None, types.void),
 }
-_STRUCTS: dict[str, Any] = {}
-
-
-class _StructType(types.Type):
-    """It holds only a name, since Numba's cache pickles it."""
-
-
-class _ObjectType(_StructType):
-    """A struct with methods. A class of its own keeps their names from hiding other structs' fields."""
-
-
-register_model(_StructType)(models.OpaqueModel)
-register_model(_ObjectType)(models.OpaqueModel)
 
 
 def _c_type(hint: Any) -> Any:
@@ -111,59 +109,57 @@ def _numba_type(hint: Any, owner: Any = None) -> Any:
     return (owner if hint is Self else hint).numba
 
 
-def address(array: np.ndarray) -> int:
-    """As NumPy's C macro PyArray_DATA finds it, which is ten times faster than `array.ctypes.data`."""
-    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
-
-
 def aligned(count: int, make: Callable[[int], np.ndarray] = np.zeros) -> np.ndarray:
     """Floats that start on a cache line. A vector load that straddles two costs double."""
     buffer = make(count + CACHE_LINE // 8)
-    start = -address(buffer) % CACHE_LINE // 8
+    start = -buffer.ctypes.data % CACHE_LINE // 8
     return buffer[start : start + count]
+
+
+# Structs, as Python sees them.
 
 
 class Struct(ctypes.Structure):
     """Declare a subclass's fields by annotations, and decorate it with `struct`."""
 
+    __slots__ = ("__weakref__", "_targets")  # so that setting a misspelt field is an error
+
     numba: ClassVar[Any]
     hints: ClassVar[dict[str, Any]]
+    _leading_numbers: ClassVar[int]
 
-    def point(self, **targets: Any) -> None:
-        """Point fields at contiguous arrays or other structs, which are then kept alive."""
-        self.__dict__.update(targets)
-        for name, target in targets.items():
-            setattr(self, name, address(target) if type(target) is np.ndarray else ctypes.addressof(target))
+    def __init__(self, *numbers: Any, **named: Any) -> None:
+        if len(numbers) > self._leading_numbers:
+            raise TypeError(f"{type(self).__name__} takes only its leading numbers by position.")
+        self._targets: dict[str, Any] = {}
+        super().__init__(*numbers, **named)
+
+    def set(self, **values: Any) -> None:
+        for name, value in values.items():
+            setattr(self, name, value)
 
     def allocate(self, *groups: tuple[int, str]) -> None:
-        """Give each field named in a group that many zeros."""
+        """Give each field named in a group at least that many zeros."""
         for count, names in groups:
             length, each = (count + 7) & -8, names.split()
-            memory = aligned(length * len(each))
-            start = address(memory)
-            for name in each:
-                setattr(self, name, start)
-                self.__dict__[name], start = (memory, length), start + 8 * length
-
-    def array(self, name: str) -> Any:
-        """What a field points at."""
-        target = self.__dict__[name]
-        if type(target) is tuple:
-            memory, length = target
-            start = (getattr(self, name) - address(memory)) // 8
-            target = memory[start : start + length]
-            target = self.__dict__[name] = target.view(np.int64) if self.hints[name] is Ints else target
-        return target
+            memory = aligned(length * len(each)).reshape(len(each), length)
+            start = memory.ctypes.data
+            for name, zeros in zip(each, memory, strict=True):
+                dtype = self.hints[name].dtype
+                self._targets[name] = zeros if dtype == memory.dtype else zeros.view(dtype)
+                setattr(self, f"_{name}_address", start)
+                start += 8 * length
 
     def use(self, **functions: Callable[..., Any]) -> None:
         """Fill fields with these functions, compiled."""
         for name, function in functions.items():
-            setattr(self, name, (_routines.get((function, None)) or routine(function)).address)
+            setattr(self, name, routine(function))
 
     def use_if_needed(self, failures: Failures, **functions: Callable[..., Any]) -> None:
         """`use`, for functions that take only this struct. None is compiled until it is first called."""
 
         def first_call(name: str) -> Any:
+            self._targets[f"first {name}"] = self._targets[name]  # it is running, so it must stay alive
             self.use(**{name: functions[name]})
             return routine(functions[name])(self)
 
@@ -173,39 +169,148 @@ class Struct(ctypes.Structure):
             else:
                 self.delegate(failures, **{name: partial(first_call, name)})
 
-    def call(self, name: str, *arguments: Any) -> Any:
-        """Call the function in a field from Python."""
-        return _prototype(type(self), name)(getattr(self, name))(*arguments)
-
-    def release(self) -> None:
-        """Let go of all that the fields point at. Python functions among them would form cycles."""
-        self.__dict__.clear()
-
     def delegate(self, failures: Failures, **functions: Callable[[], Any]) -> None:
         """Fill fields that take only a struct with Python functions that take nothing."""
         for name, function in functions.items():
-            self.__dict__[name] = callback = _prototype(type(self), name)(failures.guard(function))
-            setattr(self, name, ctypes.c_void_p.from_buffer(callback).value)
+            setattr(self, name, _Callback(failures.guard(function), get_args(self.hints[name])[1]))
+
+    def release(self) -> None:
+        """Let go of all that the fields point at. Python functions among them would form cycles."""
+        self._targets.clear()
 
 
-def struct(kind: Any) -> Any:
-    hints = {name: hint for name, hint in get_type_hints(kind).items() if name not in ("numba", "hints")}
+class _PointerField:
+    """A field that holds an address."""
+
+    def __init__(self, name: str, hint: Any) -> None:
+        self.name, self.hint, self.slot = name, hint, f"_{name}_address"
+        self.signatures: set[Any] = set()  # those found to fit
+        self.address_of = (
+            self._of_function
+            if get_args(hint)
+            else self._of_array
+            if hasattr(hint, "dtype")
+            else self._of_struct
+        )
+
+    def __get__(self, owner: Any, _: Any = None) -> Any:
+        if owner is None:
+            return self
+        try:
+            return owner._targets[self.name]
+        except KeyError:
+            raise AttributeError(f"{type(owner).__name__}.{self.name} has not been set.") from None
+
+    def __set__(self, owner: Any, target: Any) -> None:
+        if (address := self.address_of(target, type(owner))) is None:
+            given = type(target).__name__
+            if isinstance(target, np.ndarray):
+                given = f"an array of {target.dtype} with the strides {target.strides}"
+            raise TypeError(f"{type(owner).__name__}.{self.name} needs {self.hint}; got {given}.")
+        owner._targets[self.name] = target
+        setattr(owner, self.slot, address)
+
+    def __delete__(self, owner: Any) -> None:
+        del owner._targets[self.name]
+        setattr(owner, self.slot, None)
+
+    def _of_array(self, array: Any, _: type) -> int | None:
+        hint = self.hint
+        if not isinstance(array, np.ndarray) or array.dtype != hint.dtype:
+            return None
+        address, flags = array.ctypes.data, array.flags
+        fits = flags.aligned and (flags.c_contiguous or not hint.contiguous)
+        return address if fits and not (array.size and address % (hint.numbers * array.itemsize)) else None
+
+    def _of_struct(self, target: Any, _: type) -> int | None:
+        return ctypes.addressof(target) if _is_a(type(target), self.hint) else None
+
+    def _of_function(self, function: Any, owner: type) -> int | None:
+        if not isinstance(function, Routine | _Callback):
+            return None
+        if function.signature not in self.signatures:
+            parameters, result = get_args(self.hint)
+            wanted = result or type(None), *(owner if each is Self else each for each in parameters)
+            if len(wanted) != len(function.signature) or not all(
+                _is_a(own, other) or _is_a(other, own)
+                for own, other in zip(function.signature, wanted, strict=True)
+            ):
+                return None
+            self.signatures.add(function.signature)
+        return function.address
+
+
+def _is_a(kind: Any, hint: Any) -> bool:
+    return kind is hint or (hint is AnyStruct and issubclass(kind, Struct))
+
+
+def struct(kind: Kind) -> Kind:
+    declared: Any = kind
+    hints = {
+        name: hint for name, hint in get_type_hints(declared).items() if name not in Struct.__annotations__
+    }
     # Cached code is filed by its arguments' types, so a type's name says how it is laid out.
-    layout = [(name, str(_numba_type(hint, Address))) for name, hint in hints.items()]
-    return _declare(kind, _StructType(f"{kind.__name__}.{digest(kind.__module__, layout)}"), hints)
+    layout = [(name, str(_numba_type(hint, AnyStruct))) for name, hint in hints.items()]
+    numba_type = _StructType(f"{declared.__name__}.{digest(declared.__module__, layout)}")
+    members = {name: each for name, each in vars(declared).items() if name != "__dict__"}
+    return _declare(declared.__name__, members, numba_type, hints)
 
 
-def _declare(kind: Any, numba_type: _StructType, hints: dict[str, Any]) -> Any:
-    kind.hints = hints
-    kind._fields_ = [(name, _c_type(hint)) for name, hint in kind.hints.items()]
-    kind.numba, _STRUCTS[numba_type.name] = numba_type, kind
+def _declare(name: str, members: dict[str, Any], numba_type: Any, hints: dict[str, Any]) -> Any:
+    pointers = {field: _PointerField(field, hint) for field, hint in hints.items() if hint not in _SCALARS}
+    slots = [(pointers[field].slot if field in pointers else field, _c_type(hints[field])) for field in hints]
+    made = {"__slots__": (), "_fields_": slots, "numba": numba_type, "hints": hints}
+    made["_leading_numbers"] = len(list(takewhile(_SCALARS.__contains__, hints.values())))
+    kind = _STRUCTS[numba_type.name] = type(name, (Struct,), members | pointers | made)
     return kind
 
 
+def as_struct(source: Any) -> Struct:
+    """The numbers of a dataclass or NamedTuple as a struct, whose methods compiled code can call."""
+    own: Any = type(source)
+    kind = _object_kind(own)
+    return kind(*(getattr(source, name) for name in kind.hints))
+
+
 @cache
-def _prototype(kind: Any, field: str) -> Any:
-    parameters, result = get_args(kind.hints[field])
-    return ctypes.CFUNCTYPE(_c_type(result or type(None)), *map(_c_type, parameters))
+def _object_kind(source: Any) -> Any:
+    names = [each.name for each in fields(source) if each.init] if is_dataclass(source) else source._fields
+    methods = {name: each for name, each in inspect.getmembers(source, inspect.isfunction) if name[0] != "_"}
+    version = digest(source.__module__, list(names), [code_digest(each) for each in methods.values()])
+    with _compiling:
+        for name in methods.keys() - _method_names:
+            _method_names.add(name)
+            overload_method(_ObjectType, name, jit_options=OPTIONS | {"forceinline": True}, strict=False)(
+                _finder(methods[name])
+            )
+    numba_type = _ObjectType(f"{source.__qualname__}.{version}")
+    return _declare(source.__name__, {"methods": methods}, numba_type, dict.fromkeys(names, float))
+
+
+# Structs, as Numba sees them.
+
+_STRUCTS: dict[str, Any] = {}
+_method_names: set[str] = set()
+
+
+class _StructType(types.Type):
+    """It holds only a name, since the cache pickles it."""
+
+
+class _ObjectType(_StructType):
+    """A struct with methods. A class of its own keeps their names from hiding other structs' fields."""
+
+
+register_model(_StructType)(models.OpaqueModel)
+register_model(_ObjectType)(models.OpaqueModel)
+
+
+def _finder(method: Any) -> Any:
+    @wraps(method, assigned=())  # Numba reads the method's signature from here
+    def find(kind: Any, *arguments: Any) -> Any:
+        return _STRUCTS[kind.name].methods.get(method.__name__)
+
+    return find
 
 
 @cache
@@ -223,9 +328,12 @@ class _Fields(AttributeTemplate):
 
 
 def _field_address(context: Any, builder: Any, kind: Any, value: Any, field: str) -> Any:
-    offset = ir.Constant(ir.IntType(64), getattr(_STRUCTS[kind.name], field).offset)
+    declared = _STRUCTS[kind.name]
+    slot = getattr(declared, getattr(getattr(declared, field), "slot", field))
     stored = context.get_value_type(_field_type(kind.name, field))
-    return builder.bitcast(builder.gep(value, [offset]), stored.as_pointer())
+    return builder.bitcast(
+        builder.gep(value, [ir.Constant(ir.IntType(64), slot.offset)]), stored.as_pointer()
+    )
 
 
 @lower_getattr_generic(_StructType)
@@ -240,24 +348,51 @@ def _write_field(context: Any, builder: Any, signature: Any, values: Any, field:
     builder.store(value, _field_address(context, builder, kind, values[0], field))
 
 
-def _signature(function: Callable[..., Any]) -> tuple[Any, list[Any]]:
+# Functions that a field can hold.
+
+
+def _signature(function: Callable[..., Any], first: Any = None) -> tuple[Any, ...]:
+    """The annotation of its result, and then those of its parameters."""
     hints = get_type_hints(function)
-    return hints.pop("return"), list(hints.values())
+    result, (own, *others) = hints.pop("return"), hints.values()
+    return result, first or own, *others
+
+
+def _numba_signature(signature: tuple[Any, ...]) -> Any:
+    return _numba_type(signature[0])(*map(_numba_type, signature[1:]))
 
 
 class Routine:
     """A compiled function with C's calling convention. Calling it from Python releases the GIL."""
 
     def __init__(self, function: Callable[..., Any], first: Any = None, **options: Any) -> None:
-        result, parameters = _signature(function)
-        parameters[0] = first or parameters[0]
-        signature = _numba_type(result)(*map(_numba_type, parameters))
-        self.compiled = c_function(function, signature, **options)
-        self.address = self.compiled.address
-        self.call = ctypes.CFUNCTYPE(_c_type(result), *map(_c_type, parameters))(self.address)
+        self.function, self.signature, self.address = function, _signature(function, first), 0
+        if not INTERPRETED:
+            self.compiled = c_function(function, _numba_signature(self.signature), **options)
+            self.address = self.compiled.address
+            self.call = ctypes.CFUNCTYPE(*map(_c_type, self.signature))(self.address)
 
-    def __call__(self, first: Struct, *rest: Any) -> Any:
-        return self.call(ctypes.addressof(first), *rest)
+    def __call__(self, *arguments: Any) -> Any:
+        """With structs and numbers."""
+        passed = []
+        for each, hint in zip(arguments, self.signature[1:], strict=True):
+            if hint not in _SCALARS and not _is_a(type(each), hint):
+                raise TypeError(f"{self.function.__name__} needs {hint.__name__}; got {type(each).__name__}.")
+            passed.append(each if hint in _SCALARS else ctypes.addressof(each))
+        return (
+            self.function(*map(interpreted.seen_from_inside, arguments))
+            if INTERPRETED
+            else self.call(*passed)
+        )
+
+
+class _Callback:
+    """A Python function that compiled code calls with a struct."""
+
+    def __init__(self, function: Callable[[Any], Any], result: Any) -> None:
+        self.function, self.signature = function, (result or type(None), AnyStruct)
+        self.call = ctypes.CFUNCTYPE(_c_type(self.signature[0]), ctypes.c_void_p)(function)
+        self.address = ctypes.c_void_p.from_buffer(self.call).value
 
 
 _routines: dict[tuple[Any, Any], Routine] = {}
@@ -267,9 +402,11 @@ _unlinked: list[tuple[str, Any]] = []
 
 def shared(function: Function) -> Function:
     """Compile a loop over vectors once, for every routine to call by name. Its sums may be reordered."""
-    name, (result, parameters) = f"penreg_{function.__name__}", _signature(function)
+    if INTERPRETED:
+        return function
+    name = f"penreg_{function.__name__}"
     _unlinked.append((name, function))
-    return types.ExternalFunction(name, _numba_type(result)(*map(_numba_type, parameters)))
+    return types.ExternalFunction(name, _numba_signature(_signature(function)))
 
 
 @contextmanager
@@ -332,37 +469,3 @@ class Failures:
         if self.error:
             error, self.error = self.error, None
             raise error
-
-
-def as_struct(source: Any) -> Struct:
-    """The numbers of a dataclass or NamedTuple as a struct, whose methods compiled code can call."""
-    own: Any = type(source)
-    kind = _object_kind(own)
-    return kind(*(getattr(source, name) for name in kind.hints))
-
-
-@cache
-def _object_kind(source: Any) -> Any:
-    names = [each.name for each in fields(source) if each.init] if is_dataclass(source) else source._fields
-    methods = {name: each for name, each in inspect.getmembers(source, inspect.isfunction) if name[0] != "_"}
-    version = digest(source.__module__, list(names), [code_digest(each) for each in methods.values()])
-    kind = type(source.__name__, (Struct,), {"methods": methods})
-    with _compiling:
-        for name, method in methods.items():
-            if name not in _method_names:
-                _method_names.add(name)
-                overload_method(_ObjectType, name, jit_options=OPTIONS | {"forceinline": True}, strict=False)(
-                    _finder(method)
-                )
-    return _declare(kind, _ObjectType(f"{source.__qualname__}.{version}"), dict.fromkeys(names, float))
-
-
-_method_names: set[str] = set()
-
-
-def _finder(method: Any) -> Any:
-    @wraps(method, assigned=())  # Numba reads the method's signature from here
-    def find(kind: Any, *arguments: Any) -> Any:
-        return _STRUCTS[kind.name].methods.get(method.__name__)
-
-    return find

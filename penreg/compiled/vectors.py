@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import operator
 from collections.abc import Callable
@@ -22,8 +23,9 @@ from numba.extending import (
     type_callable,
 )
 
-from penreg.compiled import OPTIONS, inner
-from penreg.compiled.structs import Floats, Ints, Pointer, shared
+from penreg.compiled import INTERPRETED, OPTIONS, inner
+from penreg.compiled.interpreted import Cursor, Lanes
+from penreg.compiled.structs import Floats, Ints, Pointer, array_annotation, shared
 
 # Eight floats that compiled code treats as one number, in vector registers. Each lane is one fit.
 #
@@ -50,7 +52,7 @@ class _LanesModel(models.PrimitiveModel):
 if TYPE_CHECKING:
     LaneArray: TypeAlias = Any
 else:
-    LaneArray = type("LaneArray", (), {"numba": Pointer(_LANES)})  # it must start on a cache line
+    LaneArray = array_annotation("LaneArray", _LANES, np.float64, LANES)  # it must start on a cache line
 
 
 def padded(count: int) -> int:
@@ -136,11 +138,15 @@ def _prefetch(_: Any, pointer: Any) -> Any:
     return types.void(pointer), emit
 
 
-every_lane: Any = _every_lane
-load: Any = _load  # from any address
-store: Any = _store
-as_floats: Any = _as_floats
-prefetch: Any = _prefetch
+def _either(compiled: Any, interpreted: Callable[..., Any]) -> Any:
+    return interpreted if INTERPRETED else compiled
+
+
+every_lane = _either(_every_lane, lambda number: np.full(LANES, float(number)).view(Lanes))
+load = _either(_load, lambda pointer: pointer.run(LANES).copy().view(Lanes))  # from any address
+store = _either(_store, lambda pointer, value: np.copyto(pointer.run(LANES), value))
+as_floats = _either(_as_floats, lambda pointer: Cursor(pointer.array, pointer.start))
+prefetch = _either(_prefetch, lambda pointer: None)
 
 
 def _constant(value: Any) -> Any:
@@ -247,7 +253,7 @@ def clear(target: Floats, count: int) -> None:
         target[i] = 0.0
 
 
-Product = Callable[[Floats, int, Floats, int, int, Floats, int, int, int, Floats], None]
+ThinProduct = Callable[[Floats, int, Floats, int, int, Floats, int, int, int, Floats], None]
 
 
 def add_product(
@@ -290,9 +296,13 @@ def add_product(
 
 
 def _routine(name: str, arguments: int) -> Any:
-    # Reached by name, since Numba cannot cache code that holds a function's address.
-    add_symbol(f"penreg_{name}", get_cython_function_address("scipy.linalg.cython_blas", name))
-    return types.ExternalFunction(f"penreg_{name}", types.void(*[types.intp] * arguments))
+    # Reached by name, since code that holds a function's address cannot be cached.
+    address = get_cython_function_address("scipy.linalg.cython_blas", name)
+    add_symbol(f"penreg_{name}", address)
+    return _either(
+        types.ExternalFunction(f"penreg_{name}", types.void(*[types.intp] * arguments)),
+        ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * arguments)(address),
+    )
 
 
 @intrinsic
@@ -303,7 +313,7 @@ def _address(_: Any, pointer: Any) -> Any:
     return types.intp(pointer), emit
 
 
-_at: Any = _address
+_at = _either(_address, lambda pointer: pointer.run(0).ctypes.data)
 _dtrsm, _ssymv = _routine("dtrsm", 11), _routine("ssymv", 10)
 _LEFT, _UPPER, _TRANSPOSED, _NOT_UNIT = b"LUTN"
 _ONE, _SINGLE_ONE = int(np.float64(1).view(np.int64)), int(np.float32(1).view(np.int32))

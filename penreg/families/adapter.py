@@ -23,6 +23,7 @@ LEAST_MEAN = 1e-100  # fits a zero as well as any, and its variance does not und
 class Adapted(Family):
     source: Any
 
+    compiled = False
     convex = False  # with some links
     canonical = False
     has_inference = False
@@ -97,6 +98,9 @@ class Adapted(Family):
         if self._is("NegativeBinomial"):  # statsmodels clips this one, which flattens the loss at a tiny mean
             return mu + self.source.alpha * mu * mu
         return self.source.variance(mu)
+
+    def evaluate(self, target: Target, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return *self.derivatives(target, eta, True), self.deviance(target, eta) / 2
 
     def derivatives(self, target: Target, eta: np.ndarray, curvature: bool) -> tuple[np.ndarray, Any]:
         mu, rise = self._valid_mean(target.y, eta), self.source.link.inverse_deriv(eta)

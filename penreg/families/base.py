@@ -6,7 +6,6 @@ Everything returned is weighted by the raw weights, and adds across chunks of ro
 
 from __future__ import annotations
 
-import ctypes
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -18,7 +17,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from penreg.compiled import inner
-from penreg.compiled.structs import Address, Failures, Floats, Struct, as_struct, routine, struct
+from penreg.compiled.structs import AnyStruct, Failures, Floats, Struct, as_struct, routine, struct
 from penreg.compiled.vectors import LANES, LaneArray, as_floats, every_lane
 
 # How compiled passes ask a family for its derivatives: on a run of rows, with a fit in each lane.
@@ -40,18 +39,18 @@ class LinearPredictors(Struct):
     fisher: LaneArray  # and sets the weighted Fisher information of each row
     totals: LaneArray  # and adds to the loss and to the sum of that information
     directions: LaneArray  # `couple` multiplies them by the Hessian in eta, where that is not diagonal
-    family: Address  # the first argument of the next two
-    differentiate: Callable[[Address, Self], None]
-    couple: Callable[[Address, Self], None]  # only after `differentiate`, with the same fit in every lane
+    family: AnyStruct  # the first argument of the next two
+    differentiate: Callable[[AnyStruct, Self], None]
+    couple: Callable[[AnyStruct, Self], None]  # only after `differentiate`, with the same fit in every lane
     interpret: Callable[[Self], None]
 
     def lanes(self, name: str) -> np.ndarray:
         """The run's part of an array, as (fits, outputs, rows)."""
-        values = self.array(name)[: self.count * self.outputs * LANES]
+        values = getattr(self, name)[: self.count * self.outputs * LANES]
         return values.reshape(self.count, self.outputs, LANES).T[: self.fits]
 
 
-def by_pointwise(family: Address, rows: LinearPredictors) -> None:
+def by_pointwise(family: AnyStruct, rows: LinearPredictors) -> None:
     weights, eta, fisher, outputs = rows.weights + rows.top, rows.eta, rows.fisher, rows.outputs
     loss = mass = every_lane(0.0)
     for k in range(outputs):
@@ -64,13 +63,13 @@ def by_pointwise(family: Address, rows: LinearPredictors) -> None:
     rows.totals[1] += mass
 
 
-def by_interpreter(_: Address, rows: LinearPredictors) -> None:
+def by_interpreter(_: AnyStruct, rows: LinearPredictors) -> None:
     rows.interpret(rows)
 
 
 def interpret(family: Any, target: Any, rows: LinearPredictors) -> None:
     """`differentiate`, by the methods of a family that is not compiled. The run must be all of the rows."""
-    eta, totals = np.array(rows.lanes("eta"), order="C"), rows.array("totals").reshape(2, LANES)
+    eta, totals = np.array(rows.lanes("eta"), order="C"), rows.totals.reshape(2, LANES)
     with np.errstate(all="ignore"):  # a step that overflows is caught by its result
         slope, information, loss = family.evaluate(target, eta)
         rows.lanes("eta")[:], rows.lanes("fisher")[:] = slope, information
@@ -128,6 +127,7 @@ class Family(ABC):
     intercept: ClassVar[bool] = True  # whether the model can have one
     scores: ClassVar[tuple[str, ...]] = ("deviance", "mae")
     quadratic: ClassVar[bool] = False  # the loss is half the squared error
+    compiled: ClassVar[bool] = True  # otherwise the solver calls `evaluate` from Python, on all the rows
     convex: ClassVar[bool] = True  # the loss is, in eta
     canonical: ClassVar[bool] = True  # the Fisher weights are the loss's own curvature in eta
     separates: ClassVar[bool] = False  # a perfect fit has no finite coefficients
@@ -302,7 +302,7 @@ class Family(ABC):
         """One row's slope in eta, Fisher weight, and loss less `loss_offset`.
 
         Written with `penreg.compiled.lanes`, it serves both NumPy and compiled code. A family without it
-        overrides `derivatives` and `deviance`, and is called from Python; or has a `bind` of its own.
+        has a `bind` of its own, or is not `compiled` and overrides `evaluate`.
         """
         raise NotImplementedError
 
@@ -310,16 +310,11 @@ class Family(ABC):
         """The part of the summed loss that does not depend on eta, which compiled code leaves out."""
         return 0.0
 
-    @property
-    def compiled(self) -> bool:
-        kind = type(self)
-        return kind.derivatives is Family.derivatives or kind.bind is not Family.bind
-
     def bind(self, rows: LinearPredictors, target: Any, failures: Failures) -> None:
         """Give `rows` this family's functions."""
         if self.compiled:
-            rows.point(family=(numbers := as_struct(self)))
-            rows.differentiate = routine(by_pointwise, type(numbers)).address
+            rows.family = as_struct(self)
+            rows.differentiate = routine(by_pointwise, type(rows.family))
         else:
             rows.use(differentiate=by_interpreter)
             rows.delegate(failures, interpret=partial(interpret, self, target, weakref.proxy(rows)))
@@ -329,13 +324,13 @@ class Family(ABC):
         n_rows, outputs = target.y.shape[1], self.outputs(target.y)
         rows = LinearPredictors(n_rows, outputs)
         weights = np.ones(n_rows) if target.weights is None else np.ascontiguousarray(target.weights, float)
-        rows.point(y=np.ascontiguousarray(target.y, float), weights=weights)
+        rows.set(y=np.ascontiguousarray(target.y, float), weights=weights)
         rows.allocate((run * outputs * LANES, "eta fisher directions"), (2 * LANES, "totals"))
         self.bind(rows, target, failures)
         return rows
 
     def derivatives(self, target: Any, eta: np.ndarray, curvature: bool) -> tuple[np.ndarray, Any]:
-        """The loss's slope in eta and, if asked, the Fisher weights. It may overwrite `eta`."""
+        """The loss's slope in eta and, if asked, the Fisher weights."""
         slope, fisher, _ = self.evaluate(target, eta)
         return slope, fisher if curvature else None
 
@@ -345,22 +340,22 @@ class Family(ABC):
 
     def evaluate(self, target: Any, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The slope, the Fisher weights, and each fit's loss less `loss_offset`."""
-        if type(self).derivatives is not Family.derivatives:
-            return *self.derivatives(target, eta.copy(), True), self.deviance(target, eta) / 2
-        if self.by_rows and type(self).pointwise is not Family.pointwise:
-            slope, fisher, loss = self.pointwise(target.y, eta)
-            return target.weigh(slope), target.weigh(fisher), target.total(loss)
+        slope, fisher, loss = self.pointwise(target.y, eta)
+        return target.weigh(slope), target.weigh(fisher), target.total(loss)
+
+    def evaluate_compiled(self, target: Any, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """`evaluate`, by the function that `bind` gives the solver."""
         fits = eta.reshape(-1, *eta.shape[-2:])
         slope, fisher, loss = np.empty(fits.shape), np.empty(fits.shape), np.empty(len(fits))
         rows = self.predictors(target, eta.shape[-1], Failures())
         rows.count, rows.wants_fisher = eta.shape[-1], True
         for first in range(0, len(fits), LANES):
             some = slice(first, first + LANES)
-            rows.fits, rows.array("totals")[:] = len(fits[some]), 0.0
+            rows.fits, rows.totals[:] = len(fits[some]), 0.0
             rows.lanes("eta")[:] = fits[some]
-            rows.call("differentiate", rows.family, ctypes.addressof(rows))
+            rows.differentiate(rows.family, rows)
             slope[some], fisher[some] = rows.lanes("eta"), rows.lanes("fisher")
-            loss[some] = rows.array("totals")[: rows.fits]
+            loss[some] = rows.totals[: rows.fits]
         return slope.reshape(eta.shape), fisher.reshape(eta.shape), loss.reshape(eta.shape[:-2])
 
     @abstractmethod
@@ -381,7 +376,7 @@ class Family(ABC):
 
     def pearson(self, target: Target, eta: np.ndarray) -> np.ndarray:
         """Pearson's chi-square, for each fit."""
-        slope, weight = self.derivatives(Target(target.y, None), eta.copy(), True)
+        slope, weight = self.derivatives(Target(target.y, None), eta, True)
         return target.total(slope * slope / np.where(slope == 0, 1.0, weight))
 
     def settings(self) -> dict[str, Any]:
@@ -431,6 +426,9 @@ class Estimating(Family):
     @property
     def why_in_memory(self) -> str | None:
         return None if self.by_rows else "its own parameters are estimated from all the rows at every step"
+
+    def evaluate(self, target: Any, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return super().evaluate(target, eta) if self.by_rows else self.evaluate_compiled(target, eta)
 
     def estimates(self, target: Any, state: Any) -> np.ndarray:
         """A copy of what compiled code last found, with a row for each lane."""

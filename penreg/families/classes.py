@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from penreg.compiled import inner
-from penreg.compiled.structs import Address, Failures, Floats, Ints, Struct, struct
+from penreg.compiled.structs import AnyStruct, Failures, Floats, Ints, Struct, as_struct, struct
 from penreg.compiled.vectors import LANES, LaneArray, as_floats, every_lane, exp, log, maximum, minimum
 from penreg.families.base import (
     CALIBRATION,
@@ -176,6 +176,7 @@ class Multinomial(Multiclass):
     measures = ("deviance", "auc", "brier", "accuracy")
     per_class = True
     statsmodels_model = "MNLogit"
+    evaluate = Family.evaluate_compiled
 
     def classes(self, outcome: Outcome) -> tuple[Any, ...]:
         self.check_shape(outcome)
@@ -211,10 +212,11 @@ class Multinomial(Multiclass):
         return odds
 
     def bind(self, rows: LinearPredictors, target: Any, failures: Failures) -> None:
+        rows.family = as_struct(self)
         rows.use(differentiate=_differentiate_multinomial, couple=_couple_multinomial)
 
 
-def _differentiate_multinomial(_: Address, rows: LinearPredictors) -> None:
+def _differentiate_multinomial(_: AnyStruct, rows: LinearPredictors) -> None:
     classes = rows.outputs
     loss = mass = every_lane(0.0)
     for i in range(rows.count):
@@ -236,7 +238,7 @@ def _differentiate_multinomial(_: Address, rows: LinearPredictors) -> None:
     rows.totals[1] += mass
 
 
-def _couple_multinomial(_: Address, rows: LinearPredictors) -> None:
+def _couple_multinomial(_: AnyStruct, rows: LinearPredictors) -> None:
     """A row's Hessian is its weight times diag(p) - p p'. The slopes give back weight times p."""
     classes, n = rows.outputs, rows.n_rows
     for i in range(rows.count):
@@ -335,19 +337,19 @@ class Ordinal(Estimating, Multiclass):
         totals = np.bincount(codes, target.weights) * 1.0
         below, above = np.cumsum(totals)[:-1], np.cumsum(totals[::-1])[-2::-1]
         state = Cuts(len(totals) - 1, totals.sum())
-        state.point(codes=codes, totals=totals, null=np.log(below / above))
+        state.set(codes=codes, totals=totals, null=np.log(below / above))
         state.allocate(
             ((len(totals) + 1) * LANES, "cuts reference floor slope curvature gap_curvature step"),
             (LANES, "centre size"),
         )
         state.allocate((rows.n_rows * LANES, "upper lower"))
-        state.array("size")[:] = np.nan
-        rows.point(family=state)
+        state.size[:] = np.nan
+        rows.family = state
         rows.use(differentiate=_differentiate_ordinal, couple=_couple_ordinal)
 
     def estimates(self, target: Target, state: Any) -> np.ndarray:
         """A class with no rows has no width."""
-        cuts = state.array("cuts").reshape(-1, LANES)[: state.count].T
+        cuts = state.cuts.reshape(-1, LANES)[: state.count].T
         cuts = np.column_stack([np.full(LANES, -np.inf), cuts, np.full(LANES, np.inf)])
         return cuts[:, np.cumsum(target.y.any(axis=1))[:-1]]
 

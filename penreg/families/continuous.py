@@ -57,7 +57,7 @@ MOST_PILOTS = 8
 SMOOTHING_COST = 0.01  # the share of the pinball loss that the default bandwidth may lose
 
 
-class PilotFit(NamedTuple):
+class PilotResiduals(NamedTuple):
     """What a pilot fit says about the residuals."""
 
     response: np.ndarray
@@ -91,7 +91,7 @@ class Robust(Family):
         known = self if self.scale is not None else self._scaled(_pilot_fit(pilot, y), sample.weights)
         return known.having(centre=weighted_quantile(y, sample.weights, self.level))
 
-    def _scaled(self, fit: PilotFit, weights: np.ndarray | None) -> Self:
+    def _scaled(self, fit: PilotResiduals, weights: np.ndarray | None) -> Self:
         raise NotImplementedError
 
     def fold_strata(self, y: np.ndarray) -> np.ndarray:
@@ -159,7 +159,7 @@ class Huber(Robust):
         ratio = (inside - 2 * k * NORMAL.pdf(k) + k * k * (1 - inside)) / inside
         return self.scale**2 * ratio * min(self.delta / self.scale / k, 1.0)
 
-    def _scaled(self, fit: PilotFit, weights: np.ndarray | None) -> Self:
+    def _scaled(self, fit: PilotResiduals, weights: np.ndarray | None) -> Self:
         return self.having(delta=self.delta or EFFICIENT * fit.scale, scale=fit.scale)
 
     def pointwise(self, y: Any, eta: Any) -> tuple[Any, Any, Any]:
@@ -236,14 +236,14 @@ class Quantile(Robust):
         """As in the likelihood ratio test of Koenker and Machado (1999)."""
         return self.tau * (1 - self.tau) / self.curvature
 
-    def _scaled(self, fit: PilotFit, weights: np.ndarray | None) -> Self:
+    def _scaled(self, fit: PilotResiduals, weights: np.ndarray | None) -> Self:
         # Where the response piles up at a bound, a constant can fit this quantile better than the pilot.
         found = [self._bandwidth(each, fit, weights) for each in (fit.residuals, fit.response)]
         bandwidth, scale = np.min(found, axis=0).tolist()
         return self.having(bandwidth=self.bandwidth or bandwidth, scale=scale)
 
     def _bandwidth(
-        self, values: np.ndarray, fit: PilotFit, weights: np.ndarray | None
+        self, values: np.ndarray, fit: PilotResiduals, weights: np.ndarray | None
     ) -> tuple[float, float]:
         """The bandwidth h that costs SMOOTHING_COST on these residuals, and their scale.
 
@@ -296,7 +296,7 @@ def weighted_quantile(values: np.ndarray, weights: np.ndarray | None, level: flo
     return float(values[order[np.searchsorted(totals, level * totals[-1])]])
 
 
-def _pilot_fit(pilot: Any, y: np.ndarray) -> PilotFit:
+def _pilot_fit(pilot: Any, y: np.ndarray) -> PilotResiduals:
     """By Huber's lasso at a lambda in step with the scale, until that settles (Sun and Zhang, 2012)."""
     weights, (n, p) = pilot.sample.weights, pilot.shape()
     shares = np.bincount(np.unique(pilot.sample.y[0], return_inverse=True)[1], weights)
@@ -310,7 +310,7 @@ def _pilot_fit(pilot: Any, y: np.ndarray) -> PilotFit:
     centre = weighted_quantile(y, weights, 0.5)
     residuals, scale = y - centre, spread(y)
     if not scale > 0:  # the response is constant, and any scale serves
-        return PilotFit(y, residuals, 1.0, p / n, tied)
+        return PilotResiduals(y, residuals, 1.0, p / n, tied)
     # A clipped residual's SD is 0.84 of the noise's. About sqrt(n) / 2 idle columns pass this threshold.
     threshold = 0.84 * NORMAL.inv_cdf(1 - min(math.sqrt(n) / (4 * p), 0.25)) / math.sqrt(n)
     least = 1e-6 * scale
@@ -322,4 +322,4 @@ def _pilot_fit(pilot: Any, y: np.ndarray) -> PilotFit:
         shrinkage = selected * (threshold * before) ** 2  # what the penalty adds to the residuals' variance
         if scale > 0.9 * before or (scale > before / 2 and shrinkage < 0.1 * scale**2):
             break
-    return PilotFit(y, residuals, scale, p / n, tied)
+    return PilotResiduals(y, residuals, scale, p / n, tied)

@@ -325,13 +325,13 @@ class NegativeBinomial(Estimating, Poisson):
         series, y = Series.of(target.y[0], target.weights), target.y
         typical = max(float(target.total(y * y) / (target.total(y) or 1.0)), 1.0)
         state = Dispersion(len(series.x), len(series.z), 1 / typical)
-        state.point(**series._asdict())
+        state.set(**series._asdict())
         state.allocate((LANES, "alpha step"))
-        rows.point(family=state)
+        rows.family = state
         rows.use(differentiate=_differentiate)
 
     def estimates(self, target: Any, state: Any) -> np.ndarray:
-        alpha = state.array("alpha")[:, None]
+        alpha = state.alpha[:, None]
         return np.where(alpha > NEGLIGIBLE * state.unit, alpha, 0.0)
 
     def settings(self) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -13,7 +12,7 @@ import pandas as pd
 
 from penreg import checks
 from penreg.compiled import inner
-from penreg.compiled.structs import Address, Failures, Floats, Ints, Struct, struct
+from penreg.compiled.structs import AnyStruct, Failures, Floats, Ints, Struct, struct
 from penreg.compiled.vectors import LANES, LaneArray, every_lane, exp, log, maximum
 from penreg.families.base import Family, LinearPredictors, Outcome, listed
 from penreg.families.classes import distinct_numbers
@@ -127,7 +126,7 @@ class RiskSets(NamedTuple):
         n, times, count = len(self.weights), len(self.ends), len(self.masses)
         sums = Sums(n, times, count, self.late)
         shared = "weights", "event", "entry", "exit", "strata", "ends", "masses", "fractions"
-        sums.point(**{name: getattr(self, name) for name in shared})
+        sums.set(**{name: getattr(self, name) for name in shared})
         sums.allocate(
             (n * LANES, "by_row risk hazard"),
             (count * LANES, "by_denominator inverse"),
@@ -152,7 +151,7 @@ class RiskSets(NamedTuple):
         for first in range(0, len(values), LANES):
             some = values[first : first + LANES]
             _lanes(sums, source)[: len(some)] = some
-            sums.call(call[0], ctypes.addressof(sums), *call[1:])
+            getattr(sums, call[0])(sums, *call[1:])
             result[first : first + LANES] = _lanes(sums, to)[: len(some)]
         return result
 
@@ -160,7 +159,7 @@ class RiskSets(NamedTuple):
         """For one fit, the cumulative hazard at each time, and the hazard that each row bore."""
         sums = self.sums()
         _lanes(sums, "by_denominator")[:1] = self.masses / self.denominators(risks)
-        sums.call("to_rows", ctypes.addressof(sums), 1)
+        sums.to_rows(sums, 1)
         return _lanes(sums, "running")[0, 1:], _lanes(sums, "by_row")[0]
 
 
@@ -191,13 +190,13 @@ class Sums(Struct):
     to_denominators: Callable[[Self], None]
     to_rows: Callable[[Self, int], None]
     extended: int  # the next two functions add to what those two find
-    extension: Address
-    add_to_denominators: Callable[[Address, Self], None]
-    add_to_rows: Callable[[Address, Self, int], None]
+    extension: AnyStruct
+    add_to_denominators: Callable[[AnyStruct, Self], None]
+    add_to_rows: Callable[[AnyStruct, Self, int], None]
 
 
 def _lanes(sums: Sums, name: str) -> np.ndarray:
-    return sums.array(name).reshape(-1, LANES).T
+    return getattr(sums, name).reshape(-1, LANES).T
 
 
 @inner
@@ -331,6 +330,7 @@ class Cox(Family):
     survival = True
     has_inference = True
     statsmodels_model = "PHReg"
+    evaluate = Family.evaluate_compiled
     why_in_memory = "each event is compared with all rows at risk, so its loss does not add across partitions"
 
     @property
@@ -387,7 +387,7 @@ class Cox(Family):
         return np.exp(eta)
 
     def bind(self, rows: LinearPredictors, target: RiskSets, failures: Failures) -> None:
-        rows.point(family=target.sums())
+        rows.family = target.sums()
         rows.use(differentiate=differentiate, couple=couple)
 
     def loss_offset(self, target: RiskSets) -> float:
@@ -564,9 +564,9 @@ class Competing(Struct):
 
 def _extend(arrays: dict[str, np.ndarray], sums: Sums) -> None:
     competing = Competing(len(arrays["rows"]))
-    competing.point(**arrays)
+    competing.set(**arrays)
     sums.extended = True
-    sums.point(extension=competing)
+    sums.extension = competing
     sums.use(add_to_denominators=_add_to_denominators, add_to_rows=_add_to_rows)
 
 

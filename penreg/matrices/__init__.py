@@ -12,8 +12,8 @@ import scipy.sparse as sp
 
 from penreg import parallel
 from penreg.compiled import kernel
-from penreg.compiled.structs import Floats, Indices, Ints, Struct, address, aligned, routine, struct
-from penreg.compiled.vectors import LANES, Product, add_product, every_lane, load, padded, prefetch, store
+from penreg.compiled.structs import Floats, Indices, Ints, StridedFloats, Struct, aligned, routine, struct
+from penreg.compiled.vectors import LANES, ThinProduct, add_product, every_lane, load, padded, prefetch, store
 
 # Matrix products, cut to the shapes that BLAS does best.
 
@@ -33,16 +33,16 @@ class _DenseCross(Struct):
     row_step: int
     column_step: int
     lanes: int
-    values: Floats
+    values: StridedFloats
     vectors: Floats
     out: Floats
-    add_product: Product
+    add_product: ThinProduct
 
 
 def add_cross(values: np.ndarray, vectors: np.ndarray, out: np.ndarray) -> None:
     """out += values.T @ vectors, reading float64 `values` where they lie. The others are from `in_lanes`."""
     steps = values.strides[0] // 8, values.strides[1] // 8
-    job = _DenseCross(*values.shape, *steps, out.shape[1], address(values), address(vectors), address(out))
+    job = _DenseCross(*values.shape, *steps, out.shape[1], values=values, vectors=vectors, out=out)
     job.use(add_product=add_product)
     routine(_dense_cross)(job)
 
@@ -431,10 +431,14 @@ class Sparse:
         (n, lanes), runs = vectors.shape, in_lanes(vectors.size // LANES, LANES)
         # Rows are read at random, so the lanes that one sweep needs are put together, to stay in cache.
         runs.reshape(-1, n, LANES)[:] = vectors.reshape(n, -1, LANES).swapaxes(0, 1)
-        arrays = self.values.data, *self._positions, middle, scale, runs, sums, result
+        rows, starts = self._positions
 
         def fill(span: slice) -> None:
-            routine(_sparse_cross)(_SparseCross(span.start, span.stop, n, lanes, *map(address, arrays)))
+            job = _SparseCross(
+                span.start, span.stop, n, lanes, data=self.values.data, rows=rows, starts=starts
+            )
+            job.set(centre=middle, scale=scale, vectors=runs, sums=sums, out=result)
+            routine(_sparse_cross)(job)
 
         parallel.run(fill, parallel.shares(self.shape[1], self.values.nnz))
         return result

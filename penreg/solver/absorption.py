@@ -15,7 +15,7 @@ from typing import Any, Self
 import numpy as np
 
 from penreg import parallel
-from penreg.compiled.structs import Address, Failures, Struct, routine, struct
+from penreg.compiled.structs import Failures, Struct, routine, struct
 from penreg.compiled.vectors import LANES
 from penreg.families.base import Family, LinearPredictors, Target, by_interpreter
 from penreg.matrices import Dense
@@ -137,7 +137,7 @@ class _Coupling(Struct):
     multiply: Callable[[Self], None]
 
 
-def _couple(coupling: Address, _: LinearPredictors) -> None:
+def _couple(coupling: _Coupling, _: LinearPredictors) -> None:
     coupling.multiply(coupling)
 
 
@@ -149,7 +149,8 @@ class Profiled(Family):
     indicators: Indicators
     latest: np.ndarray  # the effects at the last fit in each lane, where the next search starts
 
-    coupled, by_rows = True, False
+    compiled, coupled, by_rows = False, True, False
+    evaluate = Family.evaluate_compiled
 
     @classmethod
     def of(cls, family: Family, indicators: Indicators) -> Profiled:
@@ -157,10 +158,6 @@ class Profiled(Family):
         for name in "name", "link", "convex", "separates":
             object.__setattr__(profiled, name, getattr(family, name))
         return profiled
-
-    @property
-    def compiled(self) -> bool:
-        return False
 
     def start(self, mean: np.ndarray) -> np.ndarray:
         return self.family.start(mean)
@@ -207,11 +204,11 @@ class Profiled(Family):
         rows.use(differentiate=by_interpreter)
         rows.delegate(failures, interpret=partial(self._differentiate, target, own))
         coupling.delegate(failures, multiply=partial(self._multiply, own))
-        rows.point(family=coupling)
-        rows.couple = routine(_couple, _Coupling).address
+        rows.family = coupling
+        rows.couple = routine(_couple)
 
     def _differentiate(self, target: Target, rows: LinearPredictors) -> None:
-        eta, fisher, totals = rows.lanes("eta"), rows.lanes("fisher"), rows.array("totals").reshape(2, LANES)
+        eta, fisher, totals = rows.lanes("eta"), rows.lanes("fisher"), rows.totals.reshape(2, LANES)
         with np.errstate(all="ignore"):  # a step that overflows is caught by its result
             for lane in range(rows.fits):
                 _, eta[lane], fisher[lane], deviance = self.solve(target, eta[lane], lane)
@@ -219,8 +216,8 @@ class Profiled(Family):
 
     def _multiply(self, rows: LinearPredictors) -> None:
         """By the Hessian in eta, which weights what the factors leave of each direction."""
-        fisher, weights = np.array(rows.lanes("fisher")[0, 0]), rows.array("weights")
-        for direction in rows.array("directions")[: rows.count * LANES].reshape(-1, LANES).T:
+        fisher, weights = np.array(rows.lanes("fisher")[0, 0]), rows.weights
+        for direction in rows.directions[: rows.count * LANES].reshape(-1, LANES).T:
             # The loss is flat in the intercept, which the second term holds in place.
             level = weights @ direction * fisher.sum() / weights.sum() ** 2
             direction[:] = fisher * self.indicators.residuals(direction, fisher) + level * weights

@@ -217,7 +217,7 @@ def solve_norms(model: QuadraticModel, shape: Any, matrix: np.ndarray) -> int:
     here, work = problem.at(problem.start), 0.0
     while (work := work + len(here.active) ** 3 + NORMS_WORK / 300) <= NORMS_WORK:
         parallel.checkpoint()
-        model.array("trace").norm_steps += 1
+        model.trace.norm_steps += 1
         if (there := problem.step(here, model.target)) is None:
             break
         here = there
@@ -232,9 +232,9 @@ class _NormProblem:
     def __init__(self, model: QuadraticModel, shape: Any, matrix: np.ndarray) -> None:
         by_block = "threshold", "ridge", "rescaling", "lower", "upper", "spread", "starts"
         t, ridge, v, lower, upper, self.spread, self.firsts = (
-            model.array(name)[: model.blocks] for name in by_block
+            getattr(model, name)[: model.blocks] for name in by_block
         )
-        self.coefs, self.gradient = (model.array(name)[: model.width] for name in ("coefs", "gradient"))
+        self.coefs, self.gradient = (getattr(model, name)[: model.width] for name in ("coefs", "gradient"))
         self.matrix, self.sizes = matrix, np.diff(self.firsts, append=model.width)
         self.start, self.ridge = self._norms(self.coefs), np.repeat(ridge, self.sizes)
         self.weights = np.where(self.start > 0, shape.slope(np, v * self.start, t), shape.kink * t)

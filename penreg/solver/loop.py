@@ -25,7 +25,7 @@ START, BEFORE, EXPANSION, TRIAL, FIRST = 0, 1, 2, 3, 3 + LANES
 
 
 @struct
-class State(Struct):
+class PathState(Struct):
     model: QuadraticModel
     outputs: int
     centres_outputs: int  # adding the same to every output changes no loss
@@ -100,7 +100,7 @@ class State(Struct):
     jacobian: Floats
     unknowns: Ints
 
-    rows: RowBlock  # if one block holds them all
+    block: RowBlock  # if one holds all the rows
     per_weight: float  # 1 over their total weight
     pass_cost: float
     row: int  # the fits that `evaluate` is asked about
@@ -123,7 +123,7 @@ class State(Struct):
     copy_fit: Callable[[Self, int, int], None]
 
 
-def copy_fit(state: State, target: int, source: int) -> None:
+def copy_fit(state: PathState, target: int, source: int) -> None:
     to, origin, width = target * state.width, source * state.width, state.width
     for values in state.coefs, state.gradient, state.curvature:
         copy(values + to, values + origin, width)
@@ -131,7 +131,7 @@ def copy_fit(state: State, target: int, source: int) -> None:
         values[target] = values[source]
 
 
-def set_model(state: State, row: int, scale: float) -> None:
+def set_model(state: PathState, row: int, scale: float) -> None:
     """Give the model a fit's coefficients, and its penalty over `scale`."""
     model, lambda_ = state.model, state.lambda_[row] / scale
     copy(model.coefs, state.coefs + row * state.width, state.width)
@@ -145,7 +145,7 @@ def set_model(state: State, row: int, scale: float) -> None:
         model.concavity[k] = -min(model.pieces[QUADRATIC], model.pieces[QUADRATIC + 1]) if t > 0 else 0.0
 
 
-def residual(state: State, row: int) -> float:
+def residual(state: PathState, row: int) -> float:
     """The worst optimality residual of an evaluated fit, which the model is left holding."""
     model, at = state.model, row * state.width
     for k in range(model.blocks * state.rescales):
@@ -158,7 +158,7 @@ def residual(state: State, row: int) -> float:
     return model.measure(model)
 
 
-def descend(state: State, row: int, target: float, max_iter: int) -> None:
+def descend(state: PathState, row: int, target: float, max_iter: int) -> None:
     """Minimize the model, and put its solution in `row`."""
     model, outputs = state.model, state.outputs
     model.target = target
@@ -172,25 +172,25 @@ def descend(state: State, row: int, target: float, max_iter: int) -> None:
     copy(state.coefs + row * state.width, model.coefs, state.width)
 
 
-def evaluate_in_block(state: State) -> None:
+def evaluate_in_block(state: PathState) -> None:
     """`evaluate`, without a call to Python. There are at most LANES fits."""
-    rows, at = state.rows, state.row * state.width
-    rows.fits, rows.factor = state.count, state.per_weight
-    rows.wants_gradient, rows.wants_curvature = 1, state.rescales
-    rows.coefs, rows.gradient, rows.curvature = state.coefs + at, state.gradient + at, state.curvature + at
-    rows.deviance, rows.mass = state.deviance + state.row, state.mass + state.row
-    rows.evaluate(rows)
+    block, at = state.block, state.row * state.width
+    block.fits, block.factor = state.count, state.per_weight
+    block.wants_gradient, block.wants_curvature = 1, state.rescales
+    block.coefs, block.gradient, block.curvature = state.coefs + at, state.gradient + at, state.curvature + at
+    block.deviance, block.mass = state.deviance + state.row, state.mass + state.row
+    block.evaluate(block)
     state.model.trace.passes += 1
     state.model.work += state.pass_cost
 
 
-def hessian_in_block(state: State) -> None:
+def hessian_in_block(state: PathState) -> None:
     """`hessian`, without a call to Python."""
-    rows, model, stride = state.rows, state.model, state.model.stride
-    rows.coefs, rows.mass = state.coefs + EXPANSION * state.width, state.mass + EXPANSION
-    rows.first, rows.matrix, rows.stride = state.known, model.matrix + state.known, stride
-    rows.observed, rows.factor = 1, state.per_weight
-    rows.hessian(rows)
+    block, model, stride = state.block, state.model, state.model.stride
+    block.coefs, block.mass = state.coefs + EXPANSION * state.width, state.mass + EXPANSION
+    block.first, block.matrix, block.stride = state.known, model.matrix + state.known, stride
+    block.observed, block.factor = 1, state.per_weight
+    block.hessian(block)
     for j in range(state.known, state.width):
         row = model.matrix + j * stride
         for i in range(j):
@@ -199,7 +199,7 @@ def hessian_in_block(state: State) -> None:
     model.work += state.pass_cost * state.hessian_cost
 
 
-def complete_hessian(state: State) -> None:
+def complete_hessian(state: PathState) -> None:
     """Add the columns from `known` on, at the point of expansion."""
     model, factor, outputs = state.model, state.model.factor, state.outputs
     if not state.known:
@@ -230,7 +230,7 @@ def complete_hessian(state: State) -> None:
 # The steps that it calls are compiled or in Python as the data allow: see `driver`.
 
 
-def walk(state: State) -> None:
+def walk(state: PathState) -> None:
     model, retries = state.model, 0
     while state.done < state.n_lambdas and not model.halted:
         # 1. Choose the working set.
@@ -285,7 +285,7 @@ def walk(state: State) -> None:
             state.size = min(state.size, max(state.size // 2, 2 * accepted, state.least_size))
 
 
-def solve_quadratic(state: State) -> int:
+def solve_quadratic(state: PathState) -> int:
     """The model is the loss, so each lambda is one descent from the one before."""
     model, width = state.model, state.width
     state.complete_hessian(state)

@@ -132,7 +132,7 @@ OFF_FACE = -1  # the piece of a coefficient that is at zero or at a bound
 
 def use_cholesky_steps(model: QuadraticModel) -> None:
     model.use(mark_face=mark_face, newton_step=cholesky_step, line_search=line_search)
-    model.array("factor").use(append=append, remove=remove)
+    model.factor.use(append=append, remove=remove)
 
 
 @inner
@@ -332,10 +332,10 @@ class SmallLasso:
         stride = stride_for(most)
         self.model = model = QuadraticModel(stride=stride, exact=True, factored=True, reuse=1.0, target=1e-8)
         self.factor = factor = Cholesky()
-        model.point(matrix=aligned(stride * stride), factor=factor, trace=Trace())
+        model.set(matrix=aligned(stride * stride), factor=factor, trace=Trace())
         model.allocate((stride, "coefs gradient residuals diagonal threshold ridge concavity"))
-        model.point(starts=np.arange(stride + 1), rescaling=np.ones(stride), spread=np.ones(stride))
-        model.point(lower=np.full(stride, -np.inf), upper=np.full(stride, np.inf))
+        model.set(starts=np.arange(stride + 1), rescaling=np.ones(stride), spread=np.ones(stride))
+        model.set(lower=np.full(stride, -np.inf), upper=np.full(stride, np.inf))
         model.patience = MODEL_ITERATIONS
         set_shape(model, Lasso()._shape)
         use_sweeps(model, singles=True)
@@ -348,11 +348,11 @@ class SmallLasso:
         model, width = self.model, len(linear)
         model.width = model.blocks = width
         model.sweep_cost, model.work = width * width, 0.0
-        model.array("matrix").reshape(model.stride, -1)[:width, :width] = hessian
+        model.matrix.reshape(model.stride, -1)[:width, :width] = hessian
         given = {"diagonal": hessian.diagonal(), "gradient": -linear, "threshold": thresholds, "coefs": 0.0}
         for name, values in given.items():
-            model.array(name)[:width] = values
-        self.factor.size, self.factor.array("position")[:] = 0, OUTSIDE
+            getattr(model, name)[:width] = values
+        self.factor.size, self.factor.position[:] = 0, OUTSIDE
         routine(minimize)(model, MODEL_ITERATIONS)
         self.failures.check()
-        return model.array("coefs")[:width].copy()
+        return model.coefs[:width].copy()

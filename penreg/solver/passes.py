@@ -11,11 +11,11 @@ import scipy.sparse as sp
 
 from penreg import parallel
 from penreg.compiled import as_bool, as_int, inner
-from penreg.compiled.structs import Failures, Floats, Indices, Ints, Struct, address, routine, struct
+from penreg.compiled.structs import Failures, Floats, Indices, Ints, Struct, routine, struct
 from penreg.compiled.vectors import (
     LANES,
     LaneArray,
-    Product,
+    ThinProduct,
     add_product,
     as_floats,
     clear,
@@ -82,7 +82,7 @@ class RowBlock(Struct):
     matrix: Floats
     stride: int  # it must leave room for LANES more columns
 
-    add_product: Product
+    add_product: ThinProduct
     predict: Callable[[Self], None]
     times: Callable[[Self], None]  # add the run's stored rows times `by_column` to eta
     cross: Callable[[Self], None]  # add the run's stored columns times the slopes to `products`
@@ -370,26 +370,25 @@ class RowSums:
         block = RowBlock(n, width, outputs, run, family.coupled, family.canonical, family.quadratic)
         block.loss_offset, block.factor = family.loss_offset(target), 1.0
         block.allocate((width * outputs * LANES, "by_column products squares sums"), (width, "centre"))
-        block.point(rows=family.predictors(target, run, self.failures), offset=offset)
+        block.set(rows=family.predictors(target, run, self.failures), offset=offset)
         if self.sparse:
             assert isinstance(sample.matrix, Sparse)
             stored, shift = self.stored, sample.matrix.shift[selection.columns]
-            block.point(starts=stored.indptr[rows.start : rows.stop + 1].astype(np.int64), values=stored.data)
-            block.point(
-                indices=stored.indices.astype(np.uint32) if stored.indices.itemsize > 4 else stored.indices
-            )
-            block.point(scale=selection.scale, centre=(selection.centre - shift) * selection.scale)
-            block.array("centre")[0], block.indicators = 0.0, sample.matrix.indicators
+            block.set(starts=stored.indptr[rows.start : rows.stop + 1].astype(np.int64), values=stored.data)
+            narrow = stored.indices.astype(np.int32, copy=False)
+            block.indices = narrow.view(np.uint32)
+            block.set(scale=selection.scale, centre=(selection.centre - shift) * selection.scale)
+            block.centre[0], block.indicators = 0.0, sample.matrix.indicators
             block.sums = block.squares if block.indicators else block.sums
         else:
-            block.point(values=self._panels(rows), scale=np.ones(width))
+            block.set(values=self._panels(rows), scale=np.ones(width))
             block.use(add_product=add_product)
         if self.slopes is not None:
             own = self.slopes[rows.start * outputs :].reshape(-1)
             block.keeps_slopes = True
-            block.point(slopes=own)
+            block.slopes = own
             if run == n:  # a family that is not compiled finds eta by its array, and not by its address
-                block.array("rows").point(eta=own)
+                block.rows.eta = own
         block.use(predict=predict, evaluate=evaluate_block)
         self.prepare(block, "times", "cross")
         return block
@@ -425,30 +424,32 @@ class RowSums:
         coefs = np.ascontiguousarray(coefs, dtype=float)
         slopes = in_lanes(self.sample.shape[0] * outputs, fits) if everywhere else None
 
+        def unpacked(sums: np.ndarray) -> tuple[np.ndarray, ...]:
+            return *sums[: 2 * fits * width].reshape(2, fits, width), *sums[2 * fits * width :].reshape(
+                2, fits
+            )
+
         def visit(block: RowBlock, rows: slice) -> np.ndarray:
-            sums = np.empty(2 * fits * (width + 1))
-            base, own = address(sums), slice(rows.start * outputs, rows.stop * outputs)
+            sums, own = np.empty(2 * fits * (width + 1)), slice(rows.start * outputs, rows.stop * outputs)
+            gradient, diagonal, deviance, mass = unpacked(sums)
             self.prepare(block, *("cross_squares",) * curvature)
             block.wants_gradient, block.wants_curvature, block.factor = not everywhere, curvature, 1.0
             for first in range(0, fits, LANES):
-                block.fits, block.coefs = min(LANES, fits - first), address(coefs) + 8 * first * width
-                block.gradient, block.curvature = (base + 8 * (k + first) * width for k in (0, fits))
-                block.deviance, block.mass = (base + 8 * (2 * fits * width + k + first) for k in (0, fits))
+                block.fits, block.coefs = min(LANES, fits - first), coefs[first:]
+                block.gradient, block.curvature = gradient[first:], diagonal[first:]
+                block.deviance, block.mass = deviance[first:], mass[first:]
                 routine(evaluate_block)(block)
                 if slopes is not None and self.slopes is not None:
                     slopes[own, first : first + LANES] = self.slopes[own]
             return sums
 
-        sums = self._total(visit)
-        gradient, diagonal = sums[: 2 * fits * width].reshape(2, fits, width)
-        if slopes is not None:
-            gradient = self.gradient_from(slopes, everywhere)
-        return gradient, diagonal, *sums[2 * fits * width :].reshape(2, fits)
+        gradient, *others = unpacked(self._total(visit))
+        return gradient if slopes is None else self.gradient_from(slopes, everywhere), *others
 
     def family_params(self, coefs: np.ndarray) -> np.ndarray:
         """What an `Estimating` family finds at each fit. One block holds all of its rows."""
         family: Any = self.sample.family
-        found, state = [], self.block(self.spans[0]).array("rows").array("family")
+        found, state = [], self.block(self.spans[0]).rows.family
         for some in parallel.spans(len(coefs), LANES):
             self.evaluate(coefs[some], False)
             found.append(family.estimates(self.sample.target, state)[: some.stop - some.start])
@@ -470,10 +471,11 @@ class RowSums:
         def visit(block: RowBlock, _: slice) -> tuple[np.ndarray, float]:
             matrix, mass = in_lanes(width, width - first), np.zeros(1)
             self.prepare(block, "add_hessian")
-            block.coefs, block.matrix, block.mass = address(coefs), address(matrix), address(mass)
+            block.coefs, block.matrix, block.mass = coefs, matrix, mass
             block.first, block.stride = first, padded(width - first)
             block.observed, block.factor = observed, 1.0
             routine(block_hessian)(block)
+            del block.matrix  # or every block that is kept would hold one
             return matrix[:, : width - first], mass[0]
 
         return self._total(visit)

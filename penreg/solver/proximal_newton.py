@@ -9,7 +9,7 @@ import numpy as np
 from penreg.compiled import inner
 from penreg.compiled.structs import Floats
 from penreg.compiled.vectors import LANES, add_multiple, clear, copy, dot
-from penreg.solver.loop import BEFORE, EXPANSION, START, TRIAL, State
+from penreg.solver.loop import BEFORE, EXPANSION, START, TRIAL, PathState
 from penreg.solver.quadratic import (
     MODEL_ITERATIONS,
     QuadraticModel,
@@ -47,7 +47,7 @@ MOST_UNKNOWNS = 2000  # in a Jacobian of the rescaled conditions, which is dense
 # it gets guarded steps.
 
 
-def solve_batch(state: State) -> int:
+def solve_batch(state: PathState) -> int:
     solved, state.follows_guarded, state.batched = 0, not state.batched, 1
     if state.majorizes and state.follows_guarded:  # the path has just jumped, and will not go on so
         state.lambda_[BEFORE], state.postponed = np.inf, 0
@@ -73,7 +73,7 @@ def solve_batch(state: State) -> int:
 
 
 @inner
-def steps_to(state: State, lambda_: float) -> float:
+def steps_to(state: PathState, lambda_: float) -> float:
     """How far `lambda_` lies past the start, in units of the last step along the path; 0 if there is none."""
     here, before = state.lambda_[START], state.lambda_[BEFORE]
     if not 0 < lambda_ < here < before < np.inf:
@@ -82,19 +82,19 @@ def steps_to(state: State, lambda_: float) -> float:
 
 
 @inner
-def refresh(state: State) -> None:
+def refresh(state: PathState) -> None:
     """Compute the Hessian at the point of expansion."""
     state.known, state.excess_rounds = 0, 0.0
     state.complete_hessian(state)
 
 
 @inner
-def scale_of(state: State, mass: float) -> float:
+def scale_of(state: PathState, mass: float) -> float:
     return min(max(mass / state.mass[EXPANSION], 1e-3), 1e3)
 
 
 @inner
-def predict(state: State) -> None:
+def predict(state: PathState) -> None:
     """Solve each lambda on the model, which the last step's gradients correct along the path."""
     model, width, first = state.model, state.width, state.first
     for row in range(BEFORE + 1 if state.rescales else 0):
@@ -139,7 +139,7 @@ def predict(state: State) -> None:
 
 
 @inner
-def correct(state: State) -> int:
+def correct(state: PathState) -> int:
     """Return how many lambdas, from the first on, are solved."""
     model, width, first, count = state.model, state.width, state.first, state.size
     budget, refreshes, solved = min(state.max_iter, MODEL_ITERATIONS), 0, 0
@@ -198,7 +198,7 @@ def project_out(target: Floats, unit: Floats, width: int) -> None:
 
 
 @inner
-def mix(state: State, k: int) -> None:
+def mix(state: PathState, k: int) -> None:
     """Set the model's gradient and a lambda's rescaling by Anderson's method, which makes up for the Hessian.
 
     Of the last few rounds, it takes the combination whose optimality residuals come nearest to cancelling.
@@ -241,7 +241,7 @@ def mix(state: State, k: int) -> None:
 # Proximal Newton steps at one lambda, each checked to lower the objective.
 
 
-def solve_guarded(state: State) -> int:
+def solve_guarded(state: PathState) -> int:
     """From the start, for the batch's first lambda. The last fit is left evaluated, solved or not."""
     model, width, row, aim = state.model, state.width, state.first, state.aims[state.done]
     lambda_, least, stalled, idle, saturated = state.lambda_[row], np.inf, 0, 0, 0
@@ -285,7 +285,7 @@ def solve_guarded(state: State) -> int:
 
 
 @inner
-def set_objective(state: State, rescales: bool, scale: float) -> None:
+def set_objective(state: PathState, rescales: bool, scale: float) -> None:
     """Under rescaling it is the weighted lasso that `reweight` chose, which is convex."""
     model = state.model
     state.set_model(state, state.first, scale)
@@ -304,7 +304,7 @@ def penalty(model: QuadraticModel, coefs: Floats) -> float:
 
 
 @inner
-def damped_step(state: State, rescales: bool, target: float) -> bool:
+def damped_step(state: PathState, rescales: bool, target: float) -> bool:
     """Try ever shorter steps, and leave in the trial's row the first that does not raise the objective.
 
     A step is shortened by a larger multiple of the Hessian. Unlike a line search, that keeps the zeros exact.
@@ -358,7 +358,7 @@ def damped_step(state: State, rescales: bool, target: float) -> bool:
 INCREMENT = 1e-7  # the forward difference, in units of the linear predictor
 
 
-def reweight(state: State) -> None:
+def reweight(state: PathState) -> None:
     """Move the weights one step. The model holds the fit, its true penalty and its Hessian."""
     model, count, blocks, step = state.model, 0, state.model.blocks, state.step
     overlap = before = now = 0.0
@@ -407,7 +407,7 @@ def reweight(state: State) -> None:
 
 
 @inner
-def differentiate(state: State, count: int, afresh: bool) -> None:
+def differentiate(state: PathState, count: int, afresh: bool) -> None:
     """The curvature's derivatives in the unknowns, by forward differences: eight to a pass."""
     model, width, a = state.model, state.width, 0
     for j in range(width * afresh):
@@ -434,7 +434,7 @@ def differentiate(state: State, count: int, afresh: bool) -> None:
 
 
 @inner
-def slope_derivatives(state: State, count: int, k: int, out: Floats) -> bool:
+def slope_derivatives(state: PathState, count: int, k: int, out: Floats) -> bool:
     """Those of block k's slope in each unknown. Return whether it has any; if not, `out` is left alone."""
     model, first, last = state.model, state.model.starts[k], state.model.starts[k + 1]
     size, v = norm(model.coefs, first, last), model.rescaling[k]
@@ -449,7 +449,7 @@ def slope_derivatives(state: State, count: int, k: int, out: Floats) -> bool:
 
 
 @inner
-def solve_step(state: State, count: int, change: Floats) -> bool:
+def solve_step(state: PathState, count: int, change: Floats) -> bool:
     """The coefficients' change. Return whether its matrix's determinant is positive."""
     model, stride, slopes, positive = state.model, count + 1, state.scratch, True
     share, follows = 1.0 if state.newton else state.relaxation, False

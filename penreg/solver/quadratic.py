@@ -10,7 +10,7 @@ import scipy.sparse as sp
 
 from penreg.compiled import as_int, inner
 from penreg.compiled.structs import (
-    Address,
+    AnyStruct,
     Floats,
     Indices,
     Ints,
@@ -65,18 +65,20 @@ class Columns(Struct):
         """`stored` is a CSR array with a row for each column of Z."""
         outputs, n_rows = weights.shape
         columns = cls(n_rows, len(centre) * outputs, outputs)
-        columns.point(data=stored.data, rows=stored.indices.astype(np.uint32), centre=centre)
-        columns.point(starts=stored.indptr.astype(np.int64), weights=weights, mass=weights.sum(axis=1))
-        columns.point(sums=np.ascontiguousarray(stored @ weights.T))
+        columns.set(data=stored.data, rows=stored.indices.astype(np.uint32), centre=centre)
+        columns.set(starts=stored.indptr.astype(np.int64), weights=weights, mass=weights.sum(axis=1))
+        columns.sums = np.ascontiguousarray(stored @ weights.T)
         columns.allocate((weights.size, "pending"), (outputs, "level pending_sum"))
         columns.use(move=_move, change=_change, flush=_flush)
         return columns
 
     def whole(self) -> np.ndarray:
-        data, rows, starts, centre, sums = map(self.array, ("data", "rows", "starts", "centre", "sums"))
-        stored = sp.csr_array((data, rows.astype(np.int64), starts), (len(centre), self.n_rows))
+        centre, sums = self.centre, self.sums
+        stored = sp.csr_array(
+            (self.data, self.rows.astype(np.int64), self.starts), (len(centre), self.n_rows)
+        )
         matrix = np.zeros((self.width, self.width))
-        for k, weights in enumerate(self.array("weights")):
+        for k, weights in enumerate(self.weights):
             shift = np.outer(sums[:, k] - weights.sum() * centre / 2, centre)
             own = (stored @ (stored * weights).T).toarray() - shift - shift.T
             matrix[k :: self.outputs, k :: self.outputs] = own
@@ -162,26 +164,26 @@ class Cholesky(Struct):
     append: Callable[[Self, int], float]
     remove: Callable[[Self, int], None]
 
-    def move_to(self, hessian: int, stride: int, kept: np.ndarray) -> None:
+    def move_to(self, hessian: np.ndarray, stride: int, kept: np.ndarray) -> None:
         """Make room for another Hessian, which begins with the coefficients `kept` of the last one."""
         size = self.size if len(kept) else 0
         lower = aligned(stride * stride, np.empty).reshape(stride, stride)
         if size:
-            members = self.array("members")[:size]
+            members = self.members[:size]
             places = np.searchsorted(kept, members)
             # The factor holds good up to its first member that was dropped.
             size = int(np.argmin(np.append(kept[np.minimum(places, len(kept) - 1)] == members, False)))
-            lower[:size, :size] = self.array("lower")[:size, :size]
-            places, held = places[:size], self.array("factored_curvature")[members[:size]]
+            lower[:size, :size] = self.lower[:size, :size]
+            places, held = places[:size], self.factored_curvature[members[:size]]
         self.allocate(
             (stride, "integers members queue position piece curvature factored_curvature sign moved")
         )
         self.allocate((stride, "slope direction image newton former"))
-        self.point(lower=lower)
-        self.size, self.stride, self.hessian, self.array("position")[:] = size, stride, hessian, OUTSIDE
+        self.lower = lower
+        self.size, self.stride, self.hessian, self.position[:] = size, stride, hessian, OUTSIDE
         if size:
-            self.array("members")[:size], self.array("position")[places] = places, np.arange(size)
-            self.array("factored_curvature")[places] = held
+            self.members[:size], self.position[places] = places, np.arange(size)
+            self.factored_curvature[places] = held
 
 
 def stride_for(width: int) -> int:
@@ -230,12 +232,12 @@ class QuadraticModel(Struct):
     piecewise: int
     pieces: Floats
     kink: float
-    shape: Address
-    shape_value: Callable[[Address, float, float], float]
-    shape_slope: Callable[[Address, float, float], float]
-    shape_curvature: Callable[[Address, float, float], float]
-    shape_concavity: Callable[[Address, float], float]
-    shape_prox: Callable[[Address, float, float, float], float]
+    shape: AnyStruct
+    shape_value: Callable[[AnyStruct, float, float], float]
+    shape_slope: Callable[[AnyStruct, float, float], float]
+    shape_curvature: Callable[[AnyStruct, float, float], float]
+    shape_concavity: Callable[[AnyStruct, float], float]
+    shape_prox: Callable[[AnyStruct, float, float, float], float]
 
     diagonal: Floats
     matrix: Floats
@@ -271,30 +273,30 @@ class QuadraticModel(Struct):
 def set_shape(model: QuadraticModel, shape: Any) -> None:
     model.piecewise, model.kink = isinstance(shape, Pieces), shape.kink
     if model.piecewise:
-        model.point(pieces=np.array(shape))
+        model.pieces = np.array(shape, float)
         return
-    model.point(shape=(numbers := as_struct(shape)))
+    model.shape = as_struct(shape)
     for method in _shape_value, _shape_slope, _shape_curvature, _shape_concavity, _shape_prox:
-        setattr(model, method.__name__[1:], routine(method, type(numbers)).address)
+        setattr(model, method.__name__[1:], routine(method, type(model.shape)))
 
 
-def _shape_value(shape: Address, b: float, t: float) -> float:
+def _shape_value(shape: AnyStruct, b: float, t: float) -> float:
     return shape.value(np, b, t)
 
 
-def _shape_slope(shape: Address, b: float, t: float) -> float:
+def _shape_slope(shape: AnyStruct, b: float, t: float) -> float:
     return shape.slope(np, b, t)
 
 
-def _shape_curvature(shape: Address, b: float, t: float) -> float:
+def _shape_curvature(shape: AnyStruct, b: float, t: float) -> float:
     return shape.curvature(np, b, t)
 
 
-def _shape_concavity(shape: Address, t: float) -> float:
+def _shape_concavity(shape: AnyStruct, t: float) -> float:
     return shape.concavity(np, t)
 
 
-def _shape_prox(shape: Address, z: float, t: float, step: float) -> float:
+def _shape_prox(shape: AnyStruct, z: float, t: float, step: float) -> float:
     # A smooth, convex problem has one root, and Newton's method mostly beats a shape's global search to it.
     b = z
     for _ in range(8 if shape.kink == 0 and step * shape.concavity(np, t) < 1 else 0):

@@ -196,7 +196,7 @@ class Driver:
         with self.space as space:
             state, null, objective = space.state, self.null, self.objective
             family = objective.loss.family
-            state.point(lambdas=self.recorder.lambdas, targets=targets, aims=aims)
+            state.set(lambdas=self.recorder.lambdas, targets=targets, aims=aims)
             state.n_lambdas, state.least_size = len(targets), LANES if family.quadratic else 2
             state.screens, state.swaps = self.screen is not None, self.swaps is not None
             state.checks = state.screens or family.quadratic or self.guess is not None
@@ -221,7 +221,7 @@ class Driver:
             space.set_working_set(working, solves=self.guess is None)
             at_null = {"lambda_": lambda_max, "deviance": null.fitted_deviance, "mass": null.mass}
             for name, value in at_null.items():
-                state.array(name)[: BEFORE + 1] = value
+                getattr(state, name)[: BEFORE + 1] = value
             space.fits("coefs")[: BEFORE + 1] = null.coefs[working.entries]
             space.fits("gradient")[: BEFORE + 1] = null.gradient[working.entries]
             self._guess_curvature(0)
@@ -233,7 +233,7 @@ class Driver:
         """For the entries from `first` on, at the start and before: as if all Fisher weights were alike."""
         space, working = self.space, self.space.working
         if self.objective.rescales:
-            masses = space.state.array("mass")[: BEFORE + 1, None] / self.objective.outputs
+            masses = space.state.mass[: BEFORE + 1, None] / self.objective.outputs
             space.fits("curvature")[: BEFORE + 1, first:] = (
                 masses * np.repeat(working.penalties.spread**2, working.counts)[first:]
             )
@@ -264,9 +264,7 @@ class Driver:
             space.store(rows, latest[:, working.entries] if state.screens else latest, *found[1:])
         if state.screens and self.screen:
             self.gradients = latest[: state.solved]
-            state.array("outside")[rows] = self.screen.check(
-                working, self.gradients, state.array("lambda_")[rows]
-            )
+            state.outside[rows] = self.screen.check(working, self.gradients, state.lambda_[rows])
 
     def _screen(self) -> None:
         space, state, old = self.space, self.space.state, self.space.working
@@ -274,7 +272,7 @@ class Driver:
         if len(self.gradients) and (last := state.last) >= 0:
             self.before = self.gradients[last - 1].copy() if last else self.start
             self.start = self.gradients[last].copy()
-        lambdas = state.array("lambda_")
+        lambdas = state.lambda_
         nonzero = np.count_nonzero(old.sizes(space.fits("coefs")[: BEFORE + 1]), axis=0) > 0
         ahead = self.recorder.lambdas[state.done + state.size - 1]
         ratios = self.screen.expected(self.before, self.start, lambdas[BEFORE], lambdas[START], ahead)
@@ -308,7 +306,7 @@ class Driver:
         row, gradient = state.first, np.zeros(self.objective.width)
         gradient[old.entries] = space.fits("gradient")[row]
         gradient = self.gradients[0] if state.screens else gradient
-        figures = (state.array(name)[row] for name in ("deviance", "lambda_"))
+        figures = (getattr(state, name)[row] for name in ("deviance", "lambda_"))
         found = self.swaps.find(old, space.fits("coefs")[row], gradient, *figures)
         if found is None:
             return False
@@ -327,11 +325,11 @@ class Driver:
         parallel.checkpoint()
         rows, state.first = slice(FIRST, state.first), FIRST
         if rows.stop > FIRST:
-            worst = np.maximum(state.array("inside")[rows], state.array("outside")[rows])
+            worst = np.maximum(state.inside[rows], state.outside[rows])
             self.recorder.keep(
                 space.working,
                 space.fits("coefs")[rows],
-                state.array("deviance")[rows],
+                state.deviance[rows],
                 worst,
                 bool(state.cycles),
             )

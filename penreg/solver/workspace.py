@@ -12,7 +12,7 @@ from penreg.compiled.structs import Failures, aligned, routine
 from penreg.compiled.vectors import LANES
 from penreg.solver import loop
 from penreg.solver.conjugate import conjugate_step, norms_patience, solve_norms
-from penreg.solver.loop import EXPANSION, FIRST, START, State
+from penreg.solver.loop import EXPANSION, FIRST, START, PathState
 from penreg.solver.newton import use_cholesky_steps
 from penreg.solver.objective import Objective, RowLoss, WorkingSet
 from penreg.solver.passes import block_hessian
@@ -52,7 +52,7 @@ class Workspace:
         self.model, self.factor, self.trace = QuadraticModel(), Cholesky(), Trace()
         model, self.n_fits = self.model, FIRST + unrecorded + size
         self.failures = Failures(partial(setattr, model, "halted", 1))
-        self.state = state = State(max_iter=max_iter, first=FIRST, size=size, largest_size=size)
+        self.state = state = PathState(max_iter=max_iter, first=FIRST, size=size, largest_size=size)
         state.outputs, state.convex, state.rescales = objective.outputs, family.convex, objective.rescales
         state.most_steps = MOST_GUARDED_STEPS
         state.majorizes = family.majorizes
@@ -61,7 +61,7 @@ class Workspace:
         state.has_ridge, state.per_weight = objective.problem.penalty.l1_ratio < 1, 1 / loss.weight
         state.saturated, state.largest_gradient = -np.inf, np.inf
         state.largest_l1 = objective.penalties.l1.max()
-        state.point(model=model)
+        state.model = model
         state.allocate(
             (self.n_fits, "lambda_ deviance mass scale inside outside iterations ages worst least")
         )
@@ -72,7 +72,7 @@ class Workspace:
             state.use_if_needed(self.failures, guarded=solve_guarded, reweight=reweight)
             state.delegate(self.failures, diverges=int)  # false, unless the driver has a test
         model.exact, model.patience = family.quadratic, NEVER
-        model.point(trace=self.trace, factor=self.factor)
+        model.set(trace=self.trace, factor=self.factor)
         set_shape(model, objective.penalties.shape)
         model.use(minimize=minimize)
         model.delegate(self.failures, poll=self._poll)
@@ -90,7 +90,7 @@ class Workspace:
 
     def fits(self, name: str) -> np.ndarray:
         """One of the state's arrays that have a row for each fit."""
-        return self.state.array(name)[: self.n_fits * self.state.width].reshape(self.n_fits, -1)
+        return getattr(self.state, name)[: self.n_fits * self.state.width].reshape(self.n_fits, -1)
 
     def set_working_set(
         self, working: WorkingSet, kept: np.ndarray | None = None, solves: bool = True
@@ -101,10 +101,10 @@ class Workspace:
             kept, expansion = kept[kept < state.known], self.fits("coefs")[EXPANSION]
             # New columns can join a Hessian only if the rows' weights can be computed again as they were.
             state.known = 0 if np.count_nonzero(expansion) > np.count_nonzero(expansion[kept]) else len(kept)
-            expansion, diagonal = expansion[kept], model.array("diagonal")[kept]
+            expansion, diagonal = expansion[kept], model.diagonal[kept]
         self.working, state.width, model.width, model.blocks = working, width, width, len(working.blocks)
-        state.point(l1=penalties.l1, l2=penalties.l2)
-        model.point(
+        state.set(l1=penalties.l1, l2=penalties.l2)
+        model.set(
             starts=working.starts, lower=penalties.lower, upper=penalties.upper, spread=penalties.spread
         )
         model.allocate((width, "coefs gradient residuals diagonal threshold ridge rescaling concavity"))
@@ -120,7 +120,7 @@ class Workspace:
             )
         if state.known:
             self.fits("coefs")[EXPANSION, : state.known] = expansion
-            model.array("diagonal")[: state.known] = diagonal
+            model.diagonal[: state.known] = diagonal
         if solves:
             self.prepare(kept)
 
@@ -152,8 +152,8 @@ class Workspace:
         if width <= LARGE and not model.by_columns:
             factor.stride = width
             factor.allocate((width * width, "lower"), (width, "members"))
-        work.point(factor=factor)
-        model.point(conjugate=work)
+        work.factor = factor
+        model.conjugate = work
         model.use(newton_step=conjugate_step)
         direct = not objective.singles and objective.selects and width <= MOST_GRAM
         model.patience = norms_patience(width)[0] if direct else NEVER
@@ -170,7 +170,7 @@ class Workspace:
             min(room, max(self.objective.width, width), width + MOST_GRAM // 4)
         )
         model.has_rounded = False
-        model.point(matrix=aligned(stride * stride))
+        model.matrix = aligned(stride * stride)
         if old is not None:
             self._matrix()[:count, :count] = old[:count, :count] if in_place else old[kept].take(kept, axis=1)
         if model.factored:
@@ -179,7 +179,7 @@ class Workspace:
             factor.size = factor.stride = 0
 
     def _matrix(self) -> np.ndarray:
-        return self.model.array("matrix").reshape(self.model.stride, -1)
+        return self.model.matrix.reshape(self.model.stride, -1)
 
     def _choose_passes(self) -> None:
         """Compiled code reads the rows by itself if one block holds them; otherwise it asks Python."""
@@ -199,7 +199,7 @@ class Workspace:
         whole = len(sums.spans) == 1 and loss.family.compiled
         whole = whole and (not loss.family.quadratic or bool(self.model.factored))
         if whole:
-            state.point(rows=(block := sums.block(sums.spans[0])))
+            state.block = (block := sums.block(sums.spans[0]))
             sums.prepare(block, *("cross_squares",) * state.rescales)
         if whole and not loss.family.quadratic:
             state.use(evaluate=loop.evaluate_in_block)
@@ -219,7 +219,7 @@ class Workspace:
     def store(self, rows: slice, *found: np.ndarray) -> None:
         """Put an Evaluation on the working set into the state."""
         self.fits("gradient")[rows], self.fits("curvature")[rows] = found[:2]
-        self.state.array("deviance")[rows], self.state.array("mass")[rows] = found[2:]
+        self.state.deviance[rows], self.state.mass[rows] = found[2:]
         self.trace.passes += not self.objective.loss.stored
 
     def _hessian(self) -> None:
@@ -228,30 +228,26 @@ class Workspace:
         if model.by_columns:
             assert isinstance(loss, RowLoss)
             columns, diagonal = loss.columns(subspace, expansion)
-            model.point(columns=columns)
-            model.sweep_cost = (8.0 * len(columns.array("data")) + columns.n_rows) * columns.outputs
-            state.array("mass")[EXPANSION] = (
-                columns.array("mass").sum() if not loss.family.coupled else state.array("mass")[START]
-            )
+            model.columns = columns
+            model.sweep_cost = (8.0 * len(columns.data) + columns.n_rows) * columns.outputs
+            state.mass[EXPANSION] = columns.mass.sum() if not loss.family.coupled else state.mass[START]
         else:
             copies, matrix = state.outputs if model.exact else 1, self._matrix()
-            new, state.array("mass")[EXPANSION] = loss.hessian(
-                subspace, expansion, first // copies, observed=True
-            )
+            new, state.mass[EXPANSION] = loss.hessian(subspace, expansion, first // copies, observed=True)
             for k in range(copies):
                 matrix[k:width:copies, first + k : width : copies] = new
                 matrix[first + k : width : copies, k:first:copies] = new[: first // copies].T
             diagonal = matrix.diagonal()[:width]
             if not model.factored and width > IN_CACHE:
                 self._round(first if model.has_rounded else 0, 1e-8 < diagonal.min() <= diagonal.max() < 1e8)
-        model.array("diagonal")[:width] = np.maximum(diagonal, 1e-100)
+        model.diagonal[:width] = np.maximum(diagonal, 1e-100)
 
     def _round(self, first: int, in_range: bool) -> None:
         model, width = self.model, self.model.width
         if in_range and not model.has_rounded:
-            model.point(rounded=np.zeros((model.stride, model.stride), np.float32))
+            model.rounded = np.zeros((model.stride, model.stride), np.float32)
         if in_range:
-            model.array("rounded")[:width, first:width] = self._matrix()[:width, first:width]
+            model.rounded[:width, first:width] = self._matrix()[:width, first:width]
         model.has_rounded = bool(in_range)
 
     def _poll(self) -> None:
@@ -260,7 +256,7 @@ class Workspace:
 
     def _solve_norms(self) -> None:
         model, width = self.model, self.model.width
-        matrix = model.array("columns").whole() if model.by_columns else self._matrix()[:width, :width]
+        matrix = model.columns.whole() if model.by_columns else self._matrix()[:width, :width]
         active = solve_norms(model, self.objective.penalties.shape, matrix)
         # Later lambdas will be slow too, so they go to this method sooner while it is cheap.
         model.patience = norms_patience(width)[active <= IN_CACHE]
@@ -268,7 +264,7 @@ class Workspace:
     def residual(self, coefs: np.ndarray, gradient: np.ndarray, lambda_: float) -> float:
         """The worst optimality residual of a fit without rescaling."""
         self.fits("coefs")[START], self.fits("gradient")[START] = coefs, gradient
-        self.state.array("lambda_")[START] = lambda_
+        self.state.lambda_[START] = lambda_
         return routine(loop.residual)(self.state, START)
 
 
@@ -278,8 +274,8 @@ def refine(
     """Solve one lambda on a working set by guarded steps from `coefs`."""
     with Workspace(working.objective, 1, max_iter) as space:
         space.set_working_set(working)
-        space.fits("coefs")[START], space.state.array("lambda_")[FIRST] = coefs, lambda_
-        space.state.point(aims=np.array([target]), targets=np.array([target]))
+        space.fits("coefs")[START], space.state.lambda_[FIRST] = coefs, lambda_
+        space.state.set(aims=np.array([target]), targets=np.array([target]))
         space.state.delegate(space.failures, diverges=int)
         routine(solve_guarded)(space.state)
         return space.fits("coefs")[FIRST].copy()

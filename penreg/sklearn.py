@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import fields
+from dataclasses import fields, replace
 from itertools import product
 from typing import Any, Self
 
@@ -14,7 +14,8 @@ import pandas as pd
 import scipy.sparse as sp
 
 from penreg import checks
-from penreg.design import Table, in_order_of, read_vector
+from penreg.design import Table, in_order_of, read_vector, warn
+from penreg.design.variables import UNSEEN_ADVICE
 from penreg.explain.effects import by_variable
 from penreg.families.registry import checked_family
 from penreg.fitted import Results
@@ -37,6 +38,7 @@ except ImportError as error:
 __all__ = ["PenalizedClassifier", "PenalizedRegressor"]
 
 _NEVER = -700.0  # the log odds of a class that has no weight
+_SEPARATED_L1_RATIO = 0.9  # its ridge part keeps the coefficients of a separated class finite
 
 _SHARED = """Parameters
     ----------
@@ -49,6 +51,7 @@ _SHARED = """Parameters
         The concavity of MCP and SCAD. SCAD is usually given 3.7.
     l1_ratio : float, optional
         By default 1 for MCP and SCAD, and 0.5 for the elastic net. Other penalties ignore it.
+        Where 1 leaves one class with no finite coefficients at a given `alpha`, the default is 0.9.
     family : str, or object from penreg.families or statsmodels, optional
         By default gaussian for regression, and binomial or multinomial for classification. The
         classifier also takes "ordinal", and then has one row of `coef_`.
@@ -150,11 +153,16 @@ class _Penalized(BaseEstimator):
 
     def _fit(self, X: Any, y: Any, family: Any, cv: Any, weights: Any, groups: Any, offset: Any) -> None:
         """Set the fitted attributes, with a row of `coef_` for each output."""
-        model = self._model(X, y, family=family, weights=weights, offset=offset)
+        options = {"family": family, "weights": weights, "offset": offset}
+        model = self._model(X, y, self._penalties(), **options)
         given: Any = {"tol": self.tol, "max_iter": self.max_iter, "n_jobs": self.n_jobs, "progress": False}
         alpha = None if self.alpha is None else checks.number("alpha", self.alpha, at_least=0)
         if alpha is not None and not isinstance(model.penalty, list):
             results = _fit_at(model, alpha, given)
+            if results._view.fit.diverges and self.l1_ratio is None and isinstance(self.penalty, str):
+                warn(f"The estimator fits again with l1_ratio={_SEPARATED_L1_RATIO}, for a finite coef_.")
+                ridged = replace(model.penalty, l1_ratio=_SEPARATED_L1_RATIO)  # type: ignore[type-var]
+                results = _fit_at(self._model(X, y, [ridged], **options), alpha, given)
         else:
             given |= {"cv": cv, "cv_groups": groups, "scoring": self.scoring}
             given |= {"select": self.select} if alpha is None else {}
@@ -165,14 +173,14 @@ class _Penalized(BaseEstimator):
         self.n_iter_ = len(results.lambdas)
         self._input_names = design.variables if self.formula is None else list(map(str, X.columns))
 
-    def _model(self, X: Any, y: Any, **options: Any) -> Model:
+    def _model(self, X: Any, y: Any, penalties: list[Penalty], **options: Any) -> Model:
         intercept = checks.flag("fit_intercept", self.fit_intercept)
         options |= {
             name: getattr(self, name) for name in ("standardize", "penalty_factor", "bounds", "groups")
         }
         if self.formula is None:
             y = pd.Series(y, name="y") if isinstance(y, pd.Categorical) else y
-            return Model(y, X, penalty=self._penalties(), intercept=intercept, **options)
+            return Model(y, X, penalty=penalties, intercept=intercept, **options)
         if not isinstance(self.formula, str) or re.search(r"[\w)`]\s*~", self.formula):
             raise ValueError(
                 f'formula must be a right-hand side, such as "a + b", since y is given; got {self.formula!r}.'
@@ -185,7 +193,7 @@ class _Penalized(BaseEstimator):
             f"{' + '.join(responses)} ~ {self.formula.strip().removeprefix('~')}{'' if intercept else ' - 1'}"
         )
         settings = with_defaults(options, missing=self.missing, coding=self.coding)
-        return Model._read(formula, X.assign(**responses), {}, self._penalties(), settings)
+        return Model._read(formula, X.assign(**responses), {}, penalties, settings)
 
     def _penalties(self) -> list[Penalty]:
         given = {"r": self.r} | ({} if self.l1_ratio is None else {"l1_ratio": self.l1_ratio})
@@ -211,7 +219,12 @@ class _Penalized(BaseEstimator):
             return np.full((X.shape[0], 1), float(which == "mean"))
         if self.formula is not None and not hasattr(self, "feature_names_in_"):
             X = _as_pandas(X).set_axis(self._input_names, axis=1)  # without names, columns go by position
-        values = np.array(self.results_.predict(X, which, offset, unseen=self.unseen))  # type: ignore[arg-type]
+        try:
+            values = np.array(self.results_.predict(X, which, offset, unseen=self.unseen))  # type: ignore[arg-type]
+        except ValueError as error:  # here unseen belongs to the estimator, and a prediction cannot be NaN
+            advice = 'For the mean effect of the levels, call set_params(unseen="average").'
+            error.args = (str(error).replace(UNSEEN_ADVICE, advice),)
+            raise
         if np.isnan(values).any():
             raise ValueError(
                 f"Row {np.argwhere(np.isnan(values))[0, 0]} of X, or its offset, has a missing value (NaN). "

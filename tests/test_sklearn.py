@@ -13,6 +13,7 @@ from sklearn.base import clone
 from sklearn.ensemble import BaggingClassifier
 from sklearn.feature_selection import SelectFromModel
 from sklearn.linear_model import Lasso, LogisticRegression
+from sklearn.metrics import get_scorer
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -30,7 +31,7 @@ def split(name, response):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")  # the checks' data are often separable, or pure noise
-@parametrize_with_checks([PenalizedRegressor(), PenalizedClassifier("lasso", alpha=0.01)])
+@parametrize_with_checks([PenalizedRegressor(), PenalizedClassifier(alpha=0.01)])
 def test_scikit_learns_own_checks(estimator, check):
     check(estimator)
 
@@ -237,3 +238,17 @@ def test_groups_and_offsets_are_routed():
     )
     assert_allclose(res.params, model.fit(cv=3, cv_groups=given["groups"][rows]).params)
     assert np.isfinite(found["test_score"]).all()
+
+
+def test_scorers_read_the_probabilities_of_ordered_classes():
+    x, y = split("diabetes", "progression")
+    grade = pd.qcut(y, 3, ["low", "mid", "high"])
+    estimator = PenalizedClassifier("lasso", alpha=0.01, family="ordinal").fit(x, grade)
+    chances = estimator.results_.predict(x).to_numpy()[np.arange(len(y)), grade.cat.codes]
+    assert get_scorer("neg_log_loss")(estimator, x, grade) == pytest.approx(np.log(chances).mean())
+
+
+def test_a_series_of_weights_in_another_order_is_matched_by_label():
+    x, y = split("diabetes", "progression")
+    by_label, by_position = (PenalizedRegressor(alpha=1).fit(x, y, w) for w in (y[::-1], y.to_numpy()))
+    assert_allclose(by_label.coef_, by_position.coef_)

@@ -25,7 +25,7 @@ from penreg.design.records import (
 from penreg.formula.expression import Expression, as_column, column_label
 from penreg.formula.levels import Relevel
 from penreg.formula.limits import MAX_CONTRAST_LEVELS
-from penreg.messages import listing
+from penreg.messages import listing, shown
 from penreg.tables import misreads
 from penreg.tables.columns import Column, Kind, Level, level_order, numbers_of
 
@@ -305,11 +305,13 @@ class LevelCodes(dict[Level, int]):
 def stratum_codes(
     label: str, levels: Sequence[Level], column: Column, unseen: str | None = None
 ) -> np.ndarray:
-    codes = LevelCodes(levels).checked(label, column, unseen)
-    if unseen == "average" and (codes < 0).any():
+    codes = LevelCodes(levels).checked(label, column, unseen and "missing")
+    if unseen != "missing" and (codes < 0).any():
+        value = column.take(np.flatnonzero(codes < 0)[:1]).series().iloc[0]
         raise ValueError(
-            f"{label!r} has a stratum that the fit never saw; it knows {listing(levels)}. Each has its own "
-            'baseline hazard, so there is no average. Pass unseen="missing", or recode those rows.'
+            f"{label!r} has the stratum {shown(value)}, which the fit never saw; it knows {listing(levels)}. "
+            'Each has its own baseline hazard, so there is no average. Pass unseen="missing", or recode '
+            "those rows."
         )
     return codes
 

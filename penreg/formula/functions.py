@@ -150,7 +150,13 @@ def _numbers(x: Any, units: str = "days") -> Any:
         )
     if units not in _PER_DAY:
         raise ValueError(f"units must be one of {', '.join(map(repr, _PER_DAY))}")
-    values = np.asarray(x) if getattr(x, "dtype", None) == np.float32 else np.asarray(x, dtype=float)
+    try:
+        values = np.asarray(x) if getattr(x, "dtype", None) == np.float32 else np.asarray(x, dtype=float)
+    except ValueError:
+        raise ValueError(
+            "text is read only as plain numbers, or as dates spelled like 2024-01-31. Convert other dates "
+            "with pd.to_datetime and its format="
+        ) from None
     return values if units == "days" else values / 7 if units == "weeks" else values * _PER_DAY[units]
 
 

@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from penreg.messages import listing, shown, typed, warn
+from penreg.tables import times
 from penreg.tables.columns import Column, Kind, Level, level_order
 from penreg.tables.missing import check_none_empty
 from penreg.tables.table import Table
@@ -61,9 +62,9 @@ def warn_of_lost_rows(columns: Mapping[str, Column], kept: np.ndarray) -> None:
     worst = max(missing, key=lambda name: np.count_nonzero(missing[name]))
     advice = (
         ' If "None" or "NA" is one of its levels, pass keep_default_na=False to read_csv. Otherwise fill '
-        'it in, or pass missing="impute".'
+        'it in or, for a predictor, pass missing="impute".'
         if columns[worst].kind == "text"
-        else ' To keep more rows, fill it in, leave it out or pass missing="impute".'
+        else ' To keep more rows, fill it in, leave it out or, for a predictor, pass missing="impute".'
     )
     warn(
         f"Only {n_kept:,} of {n_rows:,} rows are complete, and the rest are dropped. Column {worst!r} is "
@@ -127,7 +128,7 @@ _MAX_CHECKED = 2000
 def check_factor(name: str, kind: Kind, counts: Mapping[Level, int], is_column: bool) -> None:
     """Notice values that become a factor without being asked to, and are dates or numbers."""
     if kind == "date":
-        raise date_error(name, min(counts, key=level_order), None if is_column else name)
+        raise date_error(name, min(counts, key=level_order), is_column=is_column)
     if is_column and kind == "text":
         check_text(name, counts)
     if is_column and kind in ("text", "category"):
@@ -138,10 +139,10 @@ def check_text(name: str, counts: Mapping[Level, int]) -> None:
     """Refuse text that should not get a dummy per value. `counts` gives the rows that hold each value."""
     values = list(counts)
     sample = {str(value): counts[value] for value in values[:: 1 + len(values) // _MAX_CHECKED]}
-    advice = f"drop it, or write C({typed(name)}) to give each value a level."
+    advice = f"drop it, or write C({typed(name)}) to give each value a level.{_under_dot(name)}"
     dates = [value for value in sample if _DATE.fullmatch(value)]
     if _are_most(dates, sample):
-        raise date_error(name, dates[0])
+        raise date_error(name, dates[0], is_text=True)
     numbers = [value for value in sample if _NUMBER.fullmatch(value)]
     if not _are_most(numbers, sample):
         # A few values such as "10mg" are doses or classes; dozens are measurements with their unit.
@@ -150,7 +151,7 @@ def check_text(name: str, counts: Mapping[Level, int]) -> None:
     if numbers:
         raise ValueError(
             f"Column {name!r} is text, but mostly numbers{_cause(name, numbers, values)}. "
-            f"Convert it (pd.to_numeric), {advice}"
+            f"Remove any units or symbols and convert it (pd.to_numeric), {advice}"
         )
 
 
@@ -174,7 +175,8 @@ def warn_of_near_identifier(name: str, counts: Mapping[Level, int]) -> None:
             warn(
                 f"Column {name!r} is nearly an ID: {len(alone):,} of {rows:,} rows have a value of their "
                 f"own, such as {alone[0]!r}, which says nothing of other rows. Leave it out (. - "
-                f"{typed(name)}), merge its rare values, or write C({typed(name)}) to keep a level for each."
+                f"{typed(name)}), merge its rare values, or write C({typed(name)}) in its place to keep a "
+                "level for each."
             )
 
 
@@ -189,17 +191,27 @@ def warn_of_labelled_numbers(name: str, counts: Mapping[Level, int]) -> None:
         warn(
             f"Column {name!r} holds numbers apart from {listing(labels)}, so it is read as a factor of "
             f"{len(counts):,} levels. Give each label a number and convert the column (pd.to_numeric), or "
-            f"write C({typed(name)}) to keep a level for each value."
+            f"write C({typed(name)}) to keep a level for each value.{_under_dot(name)}"
         )
 
 
-def date_error(name: str, example: object, term: str | None = None) -> ValueError:
-    """Return the error for dates used as they stand. `term` is how to type them, if `name` is no column."""
-    term = term or typed(name)
+def date_error(name: str, example: object, *, is_column: bool = True, is_text: bool = False) -> ValueError:
+    """Return the error for dates used as they stand. If `name` is no column, it is a term."""
+    term, parse = typed(name) if is_column else name, ""
+    if is_text and not times.is_iso_text(example):
+        function = (
+            "pd.to_timedelta" if re.match(r"\s*\d+:", str(example)) else "pd.to_datetime and its format="
+        )
+        parse = f" They are text, so first convert the column with {function}."
     return ValueError(
-        f"Column {name!r} holds dates or times, such as {example!r}. Convert it to a number "
-        f"(as.numeric({term}) counts days), drop it, or write C({term}) to give each value a level."
+        f"Column {name!r} holds dates or times, such as {example!r}.{parse} Write as.numeric({term}) to "
+        f"count days, or C({term}) to give each value a level, or drop it."
+        + (_under_dot(name) if is_column else "")
     )
+
+
+def _under_dot(name: str) -> str:
+    return f" If the formula has a dot, also write - {typed(name)} after it."
 
 
 def warn_of_lookalikes(name: str, levels: tuple[Level, ...]) -> None:

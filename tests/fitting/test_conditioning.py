@@ -26,14 +26,17 @@ def years(first, last, family="gaussian"):
 
 
 def assert_right_or_refused(fit, data, degree, family="gaussian"):
+    """Cubics must be solved. A quartic may be refused, since its Gram matrix has a condition over 1e13."""
     basis = np.vander((data.year - data.year.mean()) / data.year.std(), degree + 1)
     best = sm.GLM(data.y, np.column_stack([basis, data.other]), getattr(sm.families, family.title())()).fit()
     try:
-        deviance = fit().deviance
+        res = fit()
     except ValueError as error:
+        assert degree > 3, error
         assert "collinear" in str(error) and "year" in str(error) and "other" not in str(error)
     else:
-        assert deviance == pytest.approx(best.deviance, rel=0.01)
+        assert res.deviance == pytest.approx(best.deviance, rel=1e-4)
+        assert_allclose(res.fittedvalues, best.fittedvalues, atol=2e-3)
 
 
 @pytest.mark.parametrize("penalty", PENALTIES, ids=repr)

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from penreg import parallel
-from penreg.dask.reading import Chunk
+from penreg.dask.reading import PartitionData
 from penreg.design import as_array
 
 FAN_IN = 4  # partial sums that one task holds; each can be a matrix for every fold
@@ -51,7 +51,7 @@ class Partitions:
         values = self.vectors.get(name)
         return np.concatenate(values) if isinstance(values, list) else values
 
-    def empty_chunk(self) -> Chunk:
+    def empty_chunk(self) -> PartitionData:
         """A chunk with the right names and types, and no rows."""
         return {name: _without_rows(values) for name, values in {"data": self.data, **self.vectors}.items()}
 
@@ -60,7 +60,7 @@ class Partitions:
         data = self.data if self.columns is None else projected(self.data, self.columns)
         return {name: _delayed_blocks(values) for name, values in {"data": data, **self.vectors}.items()}
 
-    def total(self, visit: Callable[[Chunk, int], Any]) -> Any:
+    def total(self, visit: Callable[[PartitionData, int], Any]) -> Any:
         """One pass: the sum of `visit(chunk, its number)`, in an order that no scheduler can change."""
         import dask
 
@@ -81,7 +81,7 @@ class Partitions:
 
 
 class _Job:
-    def __init__(self, visit: Callable[[Chunk, int], Any], names: list[str]) -> None:
+    def __init__(self, visit: Callable[[PartitionData, int], Any], names: list[str]) -> None:
         self.visit, self.names = visit, names
 
     def run(self, number: int, *pieces: Any) -> Any:

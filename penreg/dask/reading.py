@@ -31,10 +31,10 @@ from penreg.tables.missing import check_missing_option
 from penreg.tables.table import Table
 
 # "data", and any of "endog", "weights", "offset" and "cv" that were given as values.
-Chunk = dict[str, Any]
-Reader = Callable[[Chunk], Observations]
+PartitionData = dict[str, Any]
+Reader = Callable[[PartitionData], Observations]
 # One pass over the data: a function's sum over the numbered chunks.
-SumOverChunks = Callable[[Callable[[Chunk, int], Any]], Any]
+SumOverChunks = Callable[[Callable[[PartitionData, int], Any]], Any]
 
 _TRIAL_ROWS = 32
 NO_ROWS = "The data has no complete row. Fill in missing values, or leave out the columns that have them."
@@ -110,7 +110,7 @@ class TableReader:
             misreads.check_dotted(name, columns[name])
         return cls(list(columns), named, options["missing"], coding), parsed
 
-    def rows(self, chunk: Chunk) -> ModelFrame:
+    def rows(self, chunk: PartitionData) -> ModelFrame:
         options = {option: chunk.get(option, self.named.get(option)) for option in ("weights", "offset")}
         rows = ModelFrame(Table(chunk["data"]), self.columns, options, self.missing)
         misreads.check_repeated_header(rows.raw, rows.table.index)
@@ -118,7 +118,7 @@ class TableReader:
             check_weights(rows.weights, rows.index, whole_data=False)
         return rows
 
-    def learn(self, formula: Formula, exposure: bool, empty: Chunk, total: SumOverChunks) -> Reader:
+    def learn(self, formula: Formula, exposure: bool, empty: PartitionData, total: SumOverChunks) -> Reader:
         """Plain numbers take no pass, and all else takes one unless a transform's result is learned from."""
         learned: dict[object, tuple[Expression, ValueSummary]] = {}
         pending: dict[object, tuple[Expression, list[ColumnSummary]]] = {}
@@ -150,7 +150,11 @@ class TableReader:
         return partial(self._observe, recipe)
 
     def _summarize(
-        self, exposures: Any, pending: list[tuple[Expression, list[ColumnSummary]]], chunk: Chunk, _: int
+        self,
+        exposures: Any,
+        pending: list[tuple[Expression, list[ColumnSummary]]],
+        chunk: PartitionData,
+        _: int,
     ) -> Any:
         rows = self.rows(chunk)
         if exposures is not None and len(rows):
@@ -158,7 +162,7 @@ class TableReader:
         sums = ColumnSums.of(rows.raw, rows.table, rows.kept)
         return sums, tuple(_learn(*each, rows.columns, rows) for each in pending) if len(rows) else None
 
-    def _observe(self, recipe: Recipe, chunk: Chunk) -> Observations:
+    def _observe(self, recipe: Recipe, chunk: PartitionData) -> Observations:
         return replace(recipe.observe(rows := self.rows(chunk)), columns=rows.raw)
 
 
@@ -213,7 +217,7 @@ class ArrayReader:
     missing: str
     levels: tuple[Level, ...] | None = None
 
-    def learn(self, empty: Chunk, total: SumOverChunks) -> Reader:
+    def learn(self, empty: PartitionData, total: SumOverChunks) -> Reader:
         """A numeric response takes no pass, and labels take one."""
         _check_missing_option(self.missing)
         if len(self(empty).response.names) > 1 or _only_column(empty["endog"]).dtype.kind in "fiu":
@@ -223,14 +227,14 @@ class ArrayReader:
             raise ValueError(NO_ROWS)
         return replace(self, levels=learn_factor(found.expression, found.values).levels)
 
-    def _summarize(self, chunk: Chunk, _: int) -> _Learned | None:
+    def _summarize(self, chunk: PartitionData, _: int) -> _Learned | None:
         seen = self(chunk)
         if not len(seen.index):
             return None
         column = read_column(_only_column(chunk["endog"]), "endog").take(seen.kept)
         return _Learned(Expression.of_column(seen.response.names[0]), ValueSummary.of(column))
 
-    def __call__(self, chunk: Chunk) -> Observations:
+    def __call__(self, chunk: PartitionData) -> Observations:
         options: dict[str, Any] = {name: chunk.get(name) for name in ("weights", "offset")}
         options |= {"intercept": self.intercept, "missing": self.missing, "whole_data": False}
         seen = from_arrays(chunk["endog"], chunk["data"], **options)

@@ -12,7 +12,7 @@ import numpy as np
 
 from penreg import parallel
 from penreg.dask.partitions import Partitions
-from penreg.dask.reading import NO_ROWS, Chunk, Reader
+from penreg.dask.reading import NO_ROWS, PartitionData, Reader
 from penreg.design import Observations
 from penreg.families.base import Family
 from penreg.fitting.training import RowCounts, count_rows, dataset_of, outcome_of, with_trials, with_weight
@@ -30,7 +30,7 @@ class Part(NamedTuple):
 
     sample: Sample
     observations: Observations
-    chunk: Chunk
+    chunk: PartitionData
     number: int
 
 
@@ -43,7 +43,7 @@ class Encoder:
     classes: tuple[Any, ...] | None
 
     def visit(
-        self, function: Callable[[Part], Any], first: bool, chunk: Chunk, number: int
+        self, function: Callable[[Part], Any], first: bool, chunk: PartitionData, number: int
     ) -> tuple[Any, ...]:
         """The chunk's counts; its column sums, on the `first` pass; and `function` of it, if it has rows."""
         observations = with_trials(self.read(chunk), self.family)

@@ -11,7 +11,7 @@ import numpy as np
 
 from penreg.dask.folds import PartitionedFoldPlan
 from penreg.dask.partitions import Partitions, is_frame
-from penreg.dask.reading import NO_ROWS, ArrayReader, Chunk, Reader, SumOverChunks, TableReader
+from penreg.dask.reading import NO_ROWS, ArrayReader, PartitionData, Reader, SumOverChunks, TableReader
 from penreg.dask.rows import Encoder, Part, PartitionedRows
 from penreg.design import Table
 from penreg.families.base import Family
@@ -28,7 +28,7 @@ class Partitioned(Training):
     partitioned = True
 
     def __init__(
-        self, partitions: Partitions, learn: Callable[[Chunk, SumOverChunks], Reader], family: Family
+        self, partitions: Partitions, learn: Callable[[PartitionData, SumOverChunks], Reader], family: Family
     ) -> None:
         if reason := family.why_in_memory:
             raise ValueError(
@@ -96,7 +96,7 @@ class Partitioned(Training):
                     "Call .compute() on the data."
                 )
 
-    def _learn_from(self, visit: Callable[[Chunk, int], Any]) -> Any:
+    def _learn_from(self, visit: Callable[[PartitionData, int], Any]) -> Any:
         self._learning_passes += 1
         return self.partitions.total(visit)
 
@@ -171,7 +171,7 @@ class _Distinct:
         return self.of(np.append(self.values, other.values))
 
 
-def _distinct_responses(read: Reader, chunk: Chunk, _: int) -> _Distinct:
+def _distinct_responses(read: Reader, chunk: PartitionData, _: int) -> _Distinct:
     return _Distinct.of(read(chunk).response.values)
 
 

@@ -362,10 +362,6 @@ class Family(ABC):
     def log_likelihood(self, target: Any, eta: np.ndarray, scale: float) -> float:
         """For one fit."""
 
-    def coupling(self, target: Any, eta: np.ndarray, directions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """(d, A) such that one fit's Hessian along the rows of `directions` is that of diag(d) less A A'."""
-        raise NotImplementedError
-
     def overflows(self, target: Any, eta: np.ndarray) -> bool:
         """Whether one fit is too extreme for its loss to be computed. Asked only for survival."""
         return False

@@ -405,15 +405,6 @@ class Cox(Family):
     def log_likelihood(self, target: RiskSets, eta: np.ndarray, scale: float) -> float:
         return float(target.saturated - self.deviance(target, eta) / 2)
 
-    def coupling(
-        self, target: RiskSets, eta: np.ndarray, directions: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        risks = _risks(eta)
-        means = target.denominators(risks * directions) * (
-            np.sqrt(target.masses) / target.denominators(risks)
-        )
-        return (_expected_events(target, risks) * target.weights)[None], means
-
     def baseline(self, target: RiskSets, eta: np.ndarray) -> np.ndarray:
         """The log cumulative hazard at eta = 0, for each of `target.times` within its stratum."""
         return np.log(target.hazards(_risks(eta))[0]) - eta.max()

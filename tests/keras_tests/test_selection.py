@@ -17,7 +17,7 @@ from penreg.keras import select_inputs
 from penreg.keras.selection.network import for_raw_data, fresh_copy, last_activation
 from penreg.keras.selection.optimizer import FIRST_RIDGE
 from penreg.keras.selection.response import response_scaling
-from penreg.keras.selection.rows import Rows, Scaling, split
+from penreg.keras.selection.rows import Examples, Scaling, split
 from penreg.keras.selection.trainer import Trainer
 from penreg.penalties import Heaviside, Lasso, Ridge
 
@@ -147,7 +147,7 @@ def test_training_a_linear_layer_reaches_the_elastic_net():
         model, keras.losses.get("mse"), Lasso(), rng, steps=200, batch_size=4000, learning_rate=0.02
     )
     trainer.optimizer.unit.assign(2.0)  # which halves the squared error, as penreg does
-    rows = Rows(ARRAY.astype("float32"), y[:, None].astype("float32"), np.ones(100))
+    rows = Examples(ARRAY.astype("float32"), y[:, None].astype("float32"), np.ones(100))
     trainer.train(rows, np.ones(8, bool), lambda_=0.4, ridge=0.1 / FIRST_RIDGE)
     exact = ElasticNet(alpha=0.5, l1_ratio=0.8, fit_intercept=False).fit(ARRAY, y).coef_
     weights = layer.get_weights()[0].ravel()
@@ -181,7 +181,7 @@ def pinball(y, output):
     ],
 )
 def test_the_response_is_scaled_only_where_that_keeps_the_model(loss, activation, centre):
-    rows = Rows(ARRAY[:2], np.array([[1.0], [3.0]]), np.ones(2))
+    rows = Examples(ARRAY[:2], np.array([[1.0], [3.0]]), np.ones(2))
     scaling = response_scaling(rows, keras.losses.get(loss), 1, last_activation(network(None, 1, activation)))
     assert (None if scaling is None else scaling.centre[0]) == centre
 
@@ -190,7 +190,7 @@ def test_the_response_is_scaled_only_where_that_keeps_the_model(loss, activation
 @given(st.lists(st.floats(1e-3, 1e3), min_size=1, max_size=30), st.integers(1, 500))
 def test_rows_are_drawn_as_often_as_their_weights_say(weights, count):
     weights = np.array(weights)
-    drawn = Rows(weights, weights, weights).draw(count, np.random.default_rng(0))
+    drawn = Examples(weights, weights, weights).draw(count, np.random.default_rng(0))
     assert_allclose(np.bincount(drawn, minlength=len(weights)), count * weights / weights.sum(), atol=1.001)
 
 
@@ -199,7 +199,7 @@ def test_rows_are_drawn_as_often_as_their_weights_say(weights, count):
 def test_a_rare_class_has_its_share_of_the_held_out_rows(seed, rare):
     rng = np.random.default_rng(seed)
     y = rng.permutation(200)[:, None] < rare
-    training, held_out = split(Rows(np.arange(200), y, np.ones(200)), 0.2, rng)
+    training, held_out = split(Examples(np.arange(200), y, np.ones(200)), 0.2, rng)
     assert sorted([*training.x, *held_out.x]) == list(range(200))
     assert abs(held_out.y.sum() - rare / 5) < 1
 

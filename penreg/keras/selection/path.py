@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from penreg.keras.selection.rows import Examples
-from penreg.keras.selection.trainer import State, Trainer
+from penreg.keras.selection.trainer import Snapshot, Trainer
 from penreg.progress import Progress
 
 FIRST_LAMBDA = 0.25  # over the root of the number of rows: well under the gradient of a useless input
@@ -21,10 +21,10 @@ MOST_REFIT_ROUNDS = 8
 REFIT_RATE = 0.5  # times the learning rate
 
 
-class Path(NamedTuple):
+class LassoPath(NamedTuple):
     lambdas: np.ndarray
     norms: np.ndarray  # lambdas by inputs
-    states: dict[int, State]  # the last network of each size
+    states: dict[int, Snapshot]  # the last network of each size
 
     @property
     def sizes(self) -> np.ndarray:
@@ -36,7 +36,7 @@ class Path(NamedTuple):
         kept[np.lexsort(-self.norms)[:size]] = True
         return kept
 
-    def start(self, size: int) -> tuple[State, float]:
+    def start(self, size: int) -> tuple[Snapshot, float]:
         """Where a refit starts: the last network with more inputs, and half of its ridge."""
         at = np.flatnonzero(self.sizes >= min(size + 1, self.sizes[0]))[-1]
         return self.states[self.sizes[at]], RIDGE * self.lambdas[max(at, 1)] / 2
@@ -45,10 +45,10 @@ class Path(NamedTuple):
 class Refit(NamedTuple):
     losses: np.ndarray  # of each held-out row
     ridge: float
-    state: State
+    state: Snapshot
 
 
-def walk(trainer: Trainer, rows: Examples, progress: Progress) -> Path:
+def walk(trainer: Trainer, rows: Examples, progress: Progress) -> LassoPath:
     """Raise lambda until no input is left. Lowering it would miss inputs with no linear effect."""
     trainer.calibrate(rows)
     kept, first = np.ptp(rows.x, axis=0) > 0, FIRST_LAMBDA / math.sqrt(len(rows.x))
@@ -68,7 +68,7 @@ def walk(trainer: Trainer, rows: Examples, progress: Progress) -> Path:
         progress.note(f"{kept.sum()} inputs left")
         progress.advance(1)
         if not kept.any():
-            return Path(np.array(lambdas), np.array(norms), states)
+            return LassoPath(np.array(lambdas), np.array(norms), states)
     raise ValueError(
         f"{kept.sum()} inputs are left at a lambda of {lambdas[-1]:.3g}. Does a constraint on the first "
         "layer keep its weights from zero?"
@@ -76,7 +76,7 @@ def walk(trainer: Trainer, rows: Examples, progress: Progress) -> Path:
 
 
 def refit(
-    trainer: Trainer, kept: np.ndarray, state: State, ridge: float, training: Examples, held_out: Examples
+    trainer: Trainer, kept: np.ndarray, state: Snapshot, ridge: float, training: Examples, held_out: Examples
 ) -> Refit:
     """Train the kept inputs without the group penalty, lowering the ridge while the held-out loss falls.
 
@@ -106,7 +106,7 @@ def compare(refits: dict[int, Refit], weights: np.ndarray) -> tuple[np.ndarray, 
 
 def choose(
     trainer: Trainer,
-    path: Path,
+    path: LassoPath,
     training: Examples,
     held_out: Examples,
     standard_errors: float,

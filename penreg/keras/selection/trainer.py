@@ -14,7 +14,7 @@ from penreg.keras.selection.optimizer import BETA_2, ProximalAdam
 from penreg.keras.selection.rows import Examples
 from penreg.penalties import Penalty
 
-State = list[np.ndarray]
+Snapshot = list[np.ndarray]
 
 GRADIENT_SPREAD = 2.0  # about that of squared error on a standardized response, in a new network
 DIVERGED = 1e6  # times the size of the loss at the start
@@ -104,10 +104,10 @@ class Trainer:
     def norms(self) -> np.ndarray:
         return np.linalg.norm(ops.convert_to_numpy(self.kernel).astype(float), axis=1)
 
-    def save(self) -> State:
+    def save(self) -> Snapshot:
         return [np.array(ops.convert_to_numpy(each)) for each in self._variables()]
 
-    def restore(self, state: State) -> None:
+    def restore(self, state: Snapshot) -> None:
         for variable, value in zip(self._variables(), state, strict=True):
             variable.assign(value)
 

@@ -161,7 +161,7 @@ class _Penalized(BaseEstimator):
             results = _fit_at(model, alpha, given)
             if results._view.fit.diverges and self.l1_ratio is None and isinstance(self.penalty, str):
                 warn(f"The estimator fits again with l1_ratio={_SEPARATED_L1_RATIO}, for a finite coef_.")
-                ridged = replace(model.penalty, l1_ratio=_SEPARATED_L1_RATIO)  # type: ignore[type-var]
+                ridged = replace(model.penalty, l1_ratio=_SEPARATED_L1_RATIO)  # type: ignore[call-arg]
                 results = _fit_at(self._model(X, y, [ridged], **options), alpha, given)
         else:
             given |= {"cv": cv, "cv_groups": groups, "scoring": self.scoring}

@@ -134,9 +134,9 @@ class Binder(ast.NodeTransformer):
         check_size(len(orders), MAX_BASIS_COLUMNS, "lags in one term")
         if orders.dtype.kind in "fi" and (orders < 0).any():
             raise ValueError(f"The order of a lag cannot be negative. {_INSTEAD['lead']}")
-        return list(
-            dict.fromkeys(whole_number("The order of a lag", k, 0, 10**9) for k in orders.tolist() or [None])
-        )
+        if not len(orders) or orders.dtype.kind not in "fiu" or not np.isin(orders % 1, 0).all():
+            raise ValueError("The order of a lag must be a whole number, or a list of them such as 1:3.")
+        return list(dict.fromkeys(whole_number("The order of a lag", k, 0, 10**9) for k in orders.tolist()))
 
     def _lagged(self, x: ast.expr, order: ast.expr, groups: ast.expr | None) -> ast.expr:
         """Shift the columns that x is made of, which shifts x."""

@@ -26,6 +26,7 @@ from penreg.formula.functions import (
     compare,
     real,
     truth,
+    usage,
 )
 from penreg.formula.patsy_internals import stateful_class
 from penreg.formula.syntax import call, call_name, column_name, columns_in, dotted_name, literal, names_in
@@ -175,7 +176,12 @@ class Interpreter:
                 arguments = [real(argument) for argument in arguments]
         elif self.current and id(function) in TAKE_DAYS:
             arguments = [_in_days(argument) for argument in arguments]
-        value = self.call(node, function, arguments, keywords)
+        try:
+            value = self.call(node, function, arguments, keywords)
+        except TypeError as error:  # Python's words would name private functions and types
+            if BUILT_IN.get(name := call_name(node)) is not function:
+                raise
+            raise ValueError(f"these arguments do not suit {usage(name)}") from error
         return float(value) if type(value) is np.float64 else value  # NumPy's would widen a float32 column
 
     def _argument(self, node: ast.expr, as_column: bool) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import inspect
 import math
 import operator
 from collections.abc import Callable
@@ -353,3 +354,16 @@ COMPARING = {
     *("cut", "eq", "ne", "lt", "le", "gt", "ge", "between", "isin"),
     *("equal", "not_equal", "less", "less_equal", "greater", "greater_equal"),
 }
+
+
+def usage(name: str) -> str:
+    """Return a built-in function's name with its arguments, such as ``log(x, base=None)``."""
+    function = BUILT_IN[name]
+    if isinstance(function, np.ufunc):
+        return f"{name}({', '.join('xy'[: function.nin])})"
+    described = levels.factor if name == "factor" else getattr(function, "settings", function)
+    try:
+        parameters = inspect.signature(described).parameters.values()
+    except ValueError:  # some of NumPy's publish none
+        return f"{name}()"
+    return f"{name}({', '.join(str(each.replace(annotation=each.empty)) for each in parameters)})"

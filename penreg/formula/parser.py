@@ -276,7 +276,8 @@ class _Parser:
 
     def sum(self) -> Node:
         """A sum is one node, so that thousands of terms need no recursion."""
-        first, signs, operands = self.position, [], []
+        first, signs = self.position, []
+        operands: list[Node] = []
         while (sign := self.peek()) in ("+", "-") or not operands:
             signs.append(sign if self.accept("+") or self.accept("-") else "+")
             operands.append(self.product(1))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -86,7 +85,8 @@ class Transform:
 
     def learn(self, summarize: Summarize, arguments: list[Any], keywords: Settings) -> Arguments:
         """Return the arguments that repeat this call on any rows."""
-        inspect.signature(self.settings).bind(*arguments, **keywords)  # for a message without private names
+        if not arguments:
+            raise TypeError("a column is needed")
         x, *others = arguments
         return [x], self.settings(self.summary(summarize, x), *others, **keywords)
 
@@ -126,6 +126,8 @@ class Polynomial(Transform):
         self, x: ColumnSummary, /, degree: int = 1, raw: bool = False, simple: bool = False
     ) -> Settings:
         degree = whole_number("degree", degree, 1, 50)
+        if np.ndim(x.mean):
+            raise ValueError("a polynomial takes a single column")
         if raw:
             return {"degree": degree}
         x.check_spread()

@@ -101,7 +101,7 @@ def test_callers_function_wins(name):
         ("cut(a, c(0, 5, 5, 11))", "all differ"),
         ("cut(a, 1)", "number of intervals"),
         ("cut(a, c(0, 5, 11), labels='one')", "2 intervals, but 1 labels"),
-        ("cut(a)", "missing a required argument: 'breaks'"),
+        ("cut(a)", "do not suit cut"),
         ("I(a & 4)", "need conditions"),
         ("I(a:b)", "For a product of columns, use"),
         ("I(a %in% seq(1, 5, -1))", "do not lead"),

@@ -1,6 +1,7 @@
 """Random tables and formulas."""
 
 import json
+import re
 from unittest import mock
 
 import numpy as np
@@ -103,22 +104,37 @@ calls = st.builds(
 )
 
 
+# What Python and NumPy say of an operation on the wrong type. A user can do nothing with these.
+LEAKED = re.compile(
+    r"not subscriptable|not iterable|not callable|unhashable|unsupported operand|ufunc|"
+    r"not supported between|out of (range|bounds)|<lambda>|\b_\w+\(\)|NoneType|Column. object"
+)
+
+
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@settings(seeded, max_examples=200)
+@settings(seeded, max_examples=300)
 @given(scrambles | sums(st.sampled_from([*FACTORS, ".", "0", "1"]) | calls) | st.text(max_size=8))
 def test_any_formula_gives_a_fit_or_a_clear_error(terms):
     data = table(0)
     try:
-        result = penreg.ridge(f"y ~ {terms}", data).fit(lambda_=1.0)
+        model = penreg.ridge(f"y ~ {terms}", data, standardize=False)
+        result = model.fit(lambda_=1.0, tol=1e-10)
     except ValueError as error:
-        # Raised on purpose by penreg, and not by a library deep below it.
-        assert (
-            pytest.ExceptionInfo.from_exception(error).traceback[-1].path.is_relative_to(penreg.__path__[0])
+        last = pytest.ExceptionInfo.from_exception(error).traceback[-1]
+        assert last.path.is_relative_to(penreg.__path__[0]) and str(last.statement).strip().startswith(
+            "raise"
         )
+        message, *underlined = str(error).split("\n    ")
+        assert not LEAKED.search(message) and message.endswith((".", "?")), message
+        assert len(underlined) in (0, 2)
+        if all(each in FACTORS for each in terms.split(" + ")):
+            raise
     else:
-        np.testing.assert_allclose(
-            result.predict(data).dropna(), result.fittedvalues, atol=1e-12, equal_nan=False
-        )
+        # The normal equations of ridge regression, on the columns that the model shows.
+        residuals = data.y[model.exog.index] - result.predict(data).dropna()
+        penalized = result.params.where(result.params.index != "Intercept", 0)
+        np.testing.assert_allclose(residuals @ model.exog / len(residuals), penalized, atol=1e-5)
+        np.testing.assert_allclose(result.predict(data).dropna(), result.fittedvalues, atol=1e-12)
 
 
 awkward = st.text(max_size=6) | st.lists(

@@ -266,7 +266,7 @@ def test_forecast_from_history_or_from_the_lags_themselves(df):
         ("lag(x, -2:2)", r"cannot be negative. For a lead, .* shift\(-1\)"),
         ("lead(x)", "For a lead"),
         ("diff(x)", r"I\(x - lag\(x\)\)"),
-        ("lag(x, 1.5)", "whole number from 0"),
+        ("lag(x, 1.5)", "must be a whole number"),
         ("lag(x, k)", "cannot use the column 'k'"),
         ("lag(x, by='site')", "no column 'site'"),
         ("lag(x, default=0)", r"Write lag\(x\)"),

@@ -21,7 +21,9 @@ from penreg.solver.objective import Loss, MomentLoss, make_loss
 from penreg.solver.path import Path
 from penreg.solver.problem import CollinearError, Problem
 from penreg.solver.sample import Rows, Sample
+from penreg.solver.solver import PathSolver
 
+MOST_PAUSED_ENTRIES = 1 << 25  # held by all the folds while they wait for the next lambdas: 256 MB
 Report = Callable[[int], object] | None
 
 
@@ -110,54 +112,19 @@ class CrossValidation:
             return make_loss(self.rows, problem, self.columns[-1] if self.columns else None)
         return MomentLoss(self.rows, self.whole, problem)
 
-    def _training_loss(self, fold: int, rows: Rows, problem: Problem) -> Loss:
+    def training_loss(self, fold: int, rows: Rows, problem: Problem) -> Loss:
         if self.whole is None:
             return make_loss(rows, problem, self.columns[fold] if self.columns else None)
         others = [each for k, each in enumerate(self.by_fold) if k != fold]
         return MomentLoss(rows, self.whole.without(self.by_fold[fold], others), problem)
 
     def over_folds(
-        self,
-        visit: Callable[[FoldFit], Any],
-        problem: Problem,
-        plan: Plan,
-        lambdas: np.ndarray,
-        report: Report = None,
+        self, visit: Callable[[FoldFit], Any], problem: Problem, plan: Plan, lambdas: np.ndarray
     ) -> list[Any]:
-        """Fit each fold, and keep only what `visit` makes of it."""
+        """Fit each fold at all the lambdas, and keep only what `visit` makes of it."""
+        return FoldPaths(self, problem, plan, lambdas, None).advance(len(lambdas), visit)
 
-        def solve(fold: int) -> Any:
-            context = f"Cross-validation cannot train without fold {self.folds.names[fold]!r}."
-            with np.errstate(all="ignore"):  # a thread does not inherit this
-                with explaining_errors(context, " Use other folds, or cv=None."):
-                    folds, (own,) = self.folds.prepare(fold, [problem])
-                    loss = self._training_loss(fold, folds.training(fold), own)
-                    solver = make_solver(loss, own, plan)
-                    path = solver.path(lambdas, None, report, only_predicts=True)
-                    if not len(path.lambdas):
-                        raise ValueError(f"No lambda can be fitted, because {path.reason}.")
-                return visit(FoldFit(folds, fold, loss, blends(solver, path, plan.gammas or [1.0])))
-
-        return list(self.folds.each(solve))
-
-    def scores(
-        self, problem: Problem, plan: Plan, lambdas: np.ndarray, report: Report
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The scores, as (gammas, folds, lambdas); the folds' weights; and where each fold converged."""
-        count = len(self.folds.names)
-        scores = np.full((len(plan.gammas or [1]), count, len(lambdas)), np.nan)
-        weights, converged = np.zeros(count), np.ones((count, len(lambdas)), dtype=bool)
-
-        def score(fit: FoldFit) -> None:
-            for k, path in enumerate(fit.paths):
-                reached = len(path.lambdas)
-                scores[k, fit.fold, :reached], weights[fit.fold] = self._score(fit, path, plan.scoring)
-                converged[fit.fold, :reached] &= path.converged
-
-        self.over_folds(score, problem, plan, lambdas, report)
-        return scores, weights, converged
-
-    def _score(self, fit: FoldFit, path: Path, scoring: str) -> tuple[np.ndarray | float, float]:
+    def score(self, fit: FoldFit, path: Path, scoring: str) -> tuple[np.ndarray | float, float]:
         """A fold's score at each lambda, and its weight: 0 if it cannot be scored."""
         folds, fold = fit.folds, fit.fold
         if self.by_fold and scoring == "deviance":
@@ -186,28 +153,98 @@ class CrossValidation:
         return (totals / divisors, weight) if divisors[0] > 0 else (0.0, 0.0)
 
 
-def cross_validate(
-    repeats: Sequence[CrossValidation], problem: Problem, plan: Plan, lambdas: np.ndarray, report: Report
-) -> tuple[list[CVCurve], np.ndarray]:
-    """A curve for each gamma, and whether each lambda converged in every fold."""
-    scores, weights, converged = zip(
-        *(each.scores(problem, plan, lambdas, report) for each in repeats), strict=True
+class FoldPaths:
+    """The paths of one set of folds. They advance together, each from its own previous lambda."""
+
+    def __init__(
+        self, shared: CrossValidation, problem: Problem, plan: Plan, lambdas: np.ndarray, report: Report
+    ) -> None:
+        self.shared, self.problem, self.plan, self.lambdas = shared, problem, plan, lambdas
+        self.report, self.done, count = report, 0, len(shared.folds.names)
+        self.paused: dict[int, tuple[Folds, PathSolver]] = {}
+        self.latest: dict[int, Path] = {}
+        self.scores = np.full((len(plan.gammas or [1]), count, len(lambdas)), np.nan)
+        self.weights, self.converged = np.zeros(count), np.ones((count, len(lambdas)), dtype=bool)
+
+    def advance(self, count: int, visit: Callable[[FoldFit], Any], last: bool = True) -> list[Any]:
+        """Solve every fold up to this many lambdas, and give `visit` the part of its path that is new."""
+        names = self.shared.folds.names
+
+        def solve(fold: int) -> Any:
+            if fold in self.latest and self.latest[fold].stop:
+                return None
+            context = f"Cross-validation cannot train without fold {names[fold]!r}."
+            with np.errstate(all="ignore"):  # a thread does not inherit this
+                with explaining_errors(context, " Use other folds, or cv=None."):
+                    folds, running = self.paused.pop(fold, None) or self._start(fold)
+                    self.latest[fold] = path = running.advance(count)
+                    if not len(path.lambdas) and not self.done:
+                        raise ValueError(f"No lambda can be fitted, because {path.reason}.")
+                if (
+                    not last
+                    and len(names) * (running.entries_held + folds.entries_learned) <= MOST_PAUSED_ENTRIES
+                ):
+                    self.paused[fold] = folds, running
+                else:
+                    running.close()
+                if not len(path.lambdas):
+                    return None
+                paths = blends(running.solver, path, self.plan.gammas or [1.0])
+                return visit(FoldFit(folds, fold, running.solver.objective.loss, paths))
+
+        found = list(self.shared.folds.each(solve))
+        self.done = count
+        return found
+
+    def _start(self, fold: int) -> tuple[Folds, PathSolver]:
+        """From the first lambda; or, if the fold was too large to keep, from the fit that it ended at."""
+        folds, (own,) = self.shared.folds.prepare(fold, [self.problem])
+        solver = make_solver(self.shared.training_loss(fold, folds.training(fold), own), own, self.plan)
+        before = self.latest.get(fold)
+        return folds, PathSolver(solver, self.lambdas, None, self.report, only_predicts=True, after=before)
+
+    def score_up_to(self, count: int, last: bool) -> None:
+        if (first := self.done) == count:
+            return
+
+        def score(fit: FoldFit) -> None:
+            for k, path in enumerate(fit.paths):
+                new = slice(first, first + len(path.lambdas))
+                self.scores[k, fit.fold, new], self.weights[fit.fold] = self.shared.score(
+                    fit, path, self.plan.scoring
+                )
+                self.converged[fit.fold, new] &= path.converged
+
+        self.advance(count, score, last)
+        if np.count_nonzero(self.weights) < min(2, len(self.weights)):
+            raise ValueError(
+                f'scoring="{self.plan.scoring}" needs rows to compare within at least two folds. Use fewer '
+                'folds, or scoring="deviance".'
+            )
+
+    def close(self) -> None:
+        while self.paused:
+            self.paused.popitem()[1][1].close()
+
+
+def curves_of(repeats: Sequence[FoldPaths], count: int) -> list[CVCurve]:
+    """The score at the first lambdas: a curve for each gamma."""
+    if not repeats:
+        return []
+    plan, folds = repeats[0].plan, [each.shared.folds for each in repeats]
+    weights, times_held_out = (
+        np.concatenate([each.weights for each in repeats]),
+        sum(f.repeats for f in folds),
     )
-    if any(np.count_nonzero(each) < min(2, len(each)) for each in weights):
-        raise ValueError(
-            f'scoring="{plan.scoring}" needs rows to compare within at least two folds. Use fewer folds, '
-            'or scoring="deviance".'
-        )
-    weight, times_held_out = np.concatenate(weights), sum(each.folds.repeats for each in repeats)
     by_gamma = (
-        FoldScores(each[weight > 0], weight[weight > 0], times_held_out) for each in np.hstack(scores)
+        FoldScores(each[weights > 0], weights[weights > 0], times_held_out)
+        for each in np.hstack([each.scores[:, :, :count] for each in repeats])
     )
-    n_folds, robust = len(weights[0]), repeats[0].rows.family.robust
-    curves = [
+    n_folds, robust = len(folds[0].names), repeats[0].shared.rows.family.robust
+    return [
         CVCurve.of(plan.scoring, each, n_folds, len(repeats), plan.convergence.tol, robust)
         for each in by_gamma
     ]
-    return curves, np.asarray(np.vstack(converged).all(axis=0))
 
 
 @contextmanager

@@ -119,10 +119,12 @@ class Fit:
             )
 
     def solve(self, lambda_: float) -> Fit:
-        """The fit at a lambda that is not on the grid, reached along the grid as the path's were."""
+        """The fit at a lambda that is not on the grid, reached from the nearest larger one that is."""
         grid = self.path.lambdas
+        above = int(np.count_nonzero(grid > lambda_))
+        after = self.penalized.head(above) if above else None
         with self.solver(f"Lambda {lambda_:g} is not on the grid, and solving it") as solver:
-            penalized = solver.path(np.append(grid[grid > lambda_], lambda_), polish_last=True)
+            penalized = solver.path(np.append(grid[:above], lambda_), polish_last=True, after=after)
             check_reached(penalized, lambda_)
             path = penalized = penalized.at(len(penalized.lambdas) - 1)
             if self.penalized_share < 1:

@@ -213,6 +213,7 @@ class Folds(ABC):
 
     names: Sequence[Any]
     repeats = 1.0  # how many times over the rows are held out
+    entries_learned = 0  # of the columns that `prepare` made
 
     @abstractmethod
     def training(self, fold: int) -> Rows: ...
@@ -258,6 +259,7 @@ class DatasetFolds(Folds):
             return self, problems
         own = copy(self)
         own.data, problems = self.data.prepare(self.splits.training(fold), problems)
+        own.entries_learned = own.data.matrix.values.size
         return own, problems
 
     def moments(self, copies: int) -> Sequence[Moments]:

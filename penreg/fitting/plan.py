@@ -33,6 +33,11 @@ class Grid:
     count: int = 100
     ratio: float | None = None
 
+    @property
+    def is_open(self) -> bool:
+        """Whether the caller left its end to be chosen."""
+        return self.given is None and self.last is None and self.ratio is None and self.count > 1
+
     def lambdas(self, solver: Solver, adaptive: bool) -> np.ndarray:
         if self.given is not None:
             return self.given

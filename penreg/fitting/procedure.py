@@ -6,6 +6,7 @@ It takes no table and issues no warning, so validation and stability selection a
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from typing import Any, cast
 
@@ -13,18 +14,19 @@ import numpy as np
 
 from penreg import parallel
 from penreg.fitting.criteria import CV_RULES, best_by_criterion, with_tied_minimum
-from penreg.fitting.cross_validation import CrossValidation, CVCurve, cross_validate
+from penreg.fitting.cross_validation import CrossValidation, CVCurve, FoldPaths, curves_of
 from penreg.fitting.fit import Candidate, Fit, check_reached
 from penreg.fitting.folds import DatasetFolds
-from penreg.fitting.plan import Plan
+from penreg.fitting.grid_end import GridEnd
+from penreg.fitting.plan import Grid, Plan
 from penreg.fitting.statistics import mfdr
 from penreg.fitting.variants import blends, make_solver, with_deviance
 from penreg.progress import Progress
 from penreg.solver.objective import make_loss
 from penreg.solver.path import Path
-from penreg.solver.problem import Problem
+from penreg.solver.problem import CollinearError, Problem
 from penreg.solver.sample import Rows
-from penreg.solver.solver import Solver
+from penreg.solver.solver import PathSolver, Solver
 
 
 class FitProgress:
@@ -40,8 +42,9 @@ class FitProgress:
     def start_fit(self) -> None:
         self.left, self.before = self.left - 1, self.bar.done
 
-    def expect(self, lambdas: int) -> None:
-        self.bar.total = self.before + lambdas * self.left
+    def expect(self, lambdas: int, folds: Sequence[FoldPaths]) -> None:
+        paths = 1 + sum(len(each.weights) for each in folds)
+        self.bar.total = self.before + lambdas * paths * self.left
 
 
 def fit(
@@ -101,17 +104,15 @@ def _fit_one(
     if learner and grid.given is None and grid.ratio is None and problem.selects:
         grid = replace(grid, ratio=learner.lambda_min_ratio(data, solver))
     lambdas, polish = grid.lambdas(solver, plan.adaptive), grid.last is not None
-    n_paths = 1 + sum(len(each.folds.names) for each in repeats)
-    progress.expect(len(lambdas) * n_paths)
-    path = solver.path(lambdas, plan.max_df, progress.bar.advance, polish)
-    if grid.last is not None or not len(path.lambdas):
-        check_reached(path, lambdas[0] if grid.last is None else grid.last)
-
-    converged = None
-    curves: list[CVCurve] = []
-    if repeats:
-        progress.expect(len(path.lambdas) * n_paths)
-        curves, converged = cross_validate(repeats, problem, plan, path.lambdas, progress.bar.advance)
+    by_cv = repeats and plan.rule in (None, *CV_RULES) and grid.is_open and problem.selects
+    end = GridEnd.of(solver, lambdas) if by_cv else None
+    lambdas, report = end.lambdas if end else lambdas, progress.bar.advance
+    with ExitStack() as stack:
+        running = stack.enter_context(closing(PathSolver(solver, lambdas, plan.max_df, report, polish)))
+        folds = [stack.enter_context(closing(FoldPaths(r, problem, plan, lambdas, report))) for r in repeats]
+        path = _to_the_end(running, folds, end, progress) if end else _whole(running, folds, grid, progress)
+    curves = curves_of(folds, len(path.lambdas))
+    converged = np.all([each.converged.all(axis=0) for each in folds], axis=0) if folds else None
     found = _assembled(data, source, plan, solver, path, curves)
     if learner:  # this needs the chosen lambda, so it comes after cross-validation
         last = max([position(found, found.rule), *(each.position for each in found.candidates)])
@@ -121,6 +122,55 @@ def _fit_one(
     found.converged_in_folds = None if converged is None else converged[: len(path.lambdas)]
     found.diverges = solver.can_diverge_unseen and solver.diverges_at(path, position(found, found.rule))
     return found
+
+
+def _whole(running: PathSolver, folds: Sequence[FoldPaths], grid: Grid, progress: FitProgress) -> Path:
+    """The path at all its lambdas, and then the folds' at those that it reached."""
+    lambdas = running.asked
+    progress.expect(len(lambdas), folds)
+    path = running.advance(len(lambdas))
+    running.close()
+    if grid.last is not None or not len(path.lambdas):
+        check_reached(path, lambdas[0] if grid.last is None else grid.last)
+    progress.expect(len(path.lambdas), folds)
+    for each in folds:
+        each.score_up_to(len(path.lambdas), last=True)
+    return path
+
+
+def _to_the_end(running: PathSolver, folds: Sequence[FoldPaths], end: GridEnd, progress: FitProgress) -> Path:
+    """Advance the path and its folds together, until cross-validation ends the grid."""
+    parts: list[Path] = []
+    places, scored = end.places, 0
+    for place in places:
+        progress.expect(max(place, end.usual), folds)
+        try:
+            parts.append(running.advance(place))
+            path = Path.joined(parts)
+            if not len(path.lambdas):
+                check_reached(path, end.lambdas[0])
+            is_last = path.stop is not None or place == places[-1]
+            can_wait = end.still_improves(path) or place - scored < running.least_stage
+            if not is_last and place < end.usual and can_wait:
+                continue
+            for each in folds:
+                each.score_up_to(len(path.lambdas), is_last)
+        except CollinearError:
+            if scored < end.usual:
+                raise
+            return path.head(scored)
+        # Past the usual grid, a lambda that cannot be solved is no fault of the call. It ends the grid.
+        count = len(path.lambdas)
+        sound = np.all([path.converged, *(each.converged[:, :count].all(axis=0) for each in folds)], axis=0)
+        count = count if sound[end.usual :].all() else end.usual + int(np.argmin(sound[end.usual :]))
+        for length in (each for each in places if scored < each <= count):
+            curve = min(curves_of(folds, length), key=lambda each: each.losses.min())
+            if end.is_reached(path.head(length), curve):
+                return path.head(length)
+        if is_last or count < place:
+            break
+        scored = place
+    return path if count < end.usual else path.head(count)
 
 
 def _assembled(

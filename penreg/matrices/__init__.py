@@ -195,6 +195,11 @@ class Dense:
         some = self.values[:: len(self.values) // 64 + 1]
         return bool(np.count_nonzero(some) <= share * some.size)
 
+    @property
+    def entries_copied(self) -> int:
+        """Those that a fold holds for itself. A subset of the rows shares them with the whole."""
+        return self.values.size if len(self.rows) == len(self.values) else 0
+
     def subset(self, rows: np.ndarray) -> Dense:
         return Dense(self.values, self.rows[rows])
 
@@ -246,7 +251,7 @@ class Dense:
         (n, p), lanes = self.shape, vectors.shape[1]
         # Held-out rows are multiplied by zero, so they must be few. They are finite: the full fit checked.
         in_place = self.values.dtype == float and self.values.flags.aligned and 2 * n > len(self.values)
-        in_place = in_place and remoteness < FAR_FROM_ZERO
+        in_place = in_place and remoteness < FAR_FROM_ZERO and (np.diff(self.rows) > 0).all()
         if in_place and n < len(self.values):
             n, given, vectors = len(self.values), vectors, in_lanes(len(self.values), lanes)
             vectors[self.rows] = given
@@ -375,6 +380,11 @@ class Sparse:
     @property
     def shape(self) -> tuple[int, int]:
         return self.values.shape
+
+    @property
+    def entries_copied(self) -> int:
+        """Those that a fold holds for itself, counting their row numbers."""
+        return 2 * self.values.nnz
 
     def subset(self, rows: np.ndarray) -> Sparse:
         return self._shifted(self.values[rows], self.shift.copy())

@@ -319,3 +319,23 @@ def _measure(
     ):
         weights = weights[real][gains > gains.max() / 100]
         raise CollinearError(columns[(weights > 1e-4 * weights.max(axis=1, keepdims=True)).any(axis=0)] - 1)
+
+
+def score_statistic(objective: Objective, segment: Segment) -> float:
+    """The mean deviance that one Newton step without a penalty would gain from a segment's last fit."""
+    from scipy.linalg import lapack
+
+    loss, coefs = objective.loss, np.zeros(objective.width)
+    coefs[WorkingSet(objective, segment.blocks).entries] = segment.standardized[-1]
+    working = WorkingSet(objective, np.flatnonzero(objective.usable))
+    coefs, limits = coefs[working.entries], working.penalties
+    gradient = loss.evaluate(working.subspace, coefs[None]).gradient[0]
+    lower, upper = (np.repeat(each, working.counts) for each in (limits.lower, limits.upper))
+    free = ~(((coefs <= lower) & (gradient >= 0)) | ((coefs >= upper) & (gradient <= 0)))
+    hessian = loss.hessian(working.subspace, coefs)[0]
+    copies = len(coefs) // len(hessian)  # several responses share one Hessian
+    free, gradient = free[::copies], gradient.reshape(-1, copies)
+    hessian = hessian.compress(free, axis=0).compress(free, axis=1)
+    hessian[np.diag_indices_from(hessian)] *= 1 + 1e-9  # for columns that others span
+    factor, failed = lapack.dpotrf(hessian.T, overwrite_a=True, clean=False)
+    return np.inf if failed else float(np.vdot(gradient[free], lapack.dpotrs(factor, gradient[free])[0]))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from contextlib import closing
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -115,7 +116,7 @@ def _search(objective: Objective, null: NullModel, guess: float) -> float:
     """By bisection, where a coordinate's problem is not convex and zero may be only a local minimum."""
     working = WorkingSet(objective, np.flatnonzero(objective.usable))
     gradient = null.gradient[working.entries] * np.repeat(working.penalties.l1 > 0, working.counts)
-    with Workspace(objective, 1, 1) as space:
+    with closing(Workspace(objective, 1, 1)) as space:
         space.set_working_set(working, solves=False)
 
         def moves(lambda_: float) -> bool:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -82,13 +82,28 @@ class Path:
             yield slice(start, start + len(segment.coefs)), segment
             start += len(segment.coefs)
 
+    @classmethod
+    def joined(cls, parts: Sequence[Path]) -> Path:
+        """Consecutive parts of one path."""
+        by_lambda = "lambdas", "deviance", "kkt", "converged"
+        arrays: Any = {name: np.concatenate([getattr(each, name) for each in parts]) for name in by_lambda}
+        return replace(parts[-1], segments=[segment for each in parts for segment in each.segments], **arrays)
+
+    def head(self, count: int) -> Path:
+        """The path of its first lambdas."""
+        return self._between(0, count)
+
     def at(self, position: int) -> Path:
         """The path of one of these lambdas alone."""
-        span, segment = next(pair for pair in self.spans() if position < pair[0].stop)
-        one, own = slice(position, position + 1), slice(position - span.start, position - span.start + 1)
-        by_lambda = "coefs", "standardized", "effects", "family_params"
-        segment = segment._replace(
-            **{k: each[own] for k in by_lambda if (each := getattr(segment, k)) is not None}
-        )
-        figures = self.deviance[one], self.kkt[one], self.converged[one]
-        return Path(self.lambdas[one], [segment], *figures, self.null_deviance, None)
+        return self._between(position, position + 1)
+
+    def _between(self, first: int, stop: int) -> Path:
+        segments, some = [], slice(first, stop)
+        for span, segment in self.spans():
+            if span.start < stop and first < span.stop:
+                own = slice(max(first - span.start, 0), stop - span.start)
+                by_lambda = "coefs", "standardized", "effects", "family_params"
+                parts = {k: each[own] for k in by_lambda if (each := getattr(segment, k)) is not None}
+                segments.append(segment._replace(**parts))
+        figures = self.deviance[some], self.kkt[some], self.converged[some]
+        return Path(self.lambdas[some], segments, *figures, self.null_deviance, None, self.max_df, self.trace)

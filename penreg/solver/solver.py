@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -27,7 +28,7 @@ from penreg.solver.loop import BEFORE, FIRST, RECORD_EVERY, START, walk
 from penreg.solver.objective import Loss, Objective, RowLoss, WorkingSet, make_loss, to_data_units
 from penreg.solver.path import Path, Segment, Stop
 from penreg.solver.problem import Convergence, Problem
-from penreg.solver.ridge import Guess, ridge_guess
+from penreg.solver.ridge import ridge_guess
 from penreg.solver.sample import Sample
 from penreg.solver.screening import Screen, Swaps, screens
 from penreg.solver.workspace import Workspace
@@ -56,42 +57,11 @@ class Solver:
         max_df: int | None = None,
         report: Callable[[int], object] | None = None,
         polish_last: bool = False,
-        only_predicts: bool = False,
+        after: Path | None = None,
     ) -> Path:
-        """Solve at the falling, distinct `lambdas`. `report` is told how many more are done.
-
-        A path that `only_predicts`, as a fold's does, goes on where zero counts are separated. Their means
-        are then 0, and the other rows' are right.
-        """
-
-        def solve_smaller(sample: Sample, problem: Problem) -> Path:
-            finer = replace(
-                self.convergence, tol=self.convergence.tol / 10
-            )  # a rotation can gather residuals
-            return Solver(make_loss(sample, problem), problem, finer).path(lambdas)
-
-        objective, null, lambda_max = self.objective, self.null, self.lambda_max
-        guess = ridge_guess(objective, null, lambdas, solve_smaller)
-        reported = np.ones(len(lambdas), dtype=bool)
-        if objective.selects:
-            lambdas, reported = grid.with_gaps_filled(lambdas, lambda_max)
-        goal = self.convergence.tol * null.largest_gradient or np.inf
-        targets = np.full(len(lambdas), max(goal, null.rounding))
-        aims = targets.copy()
-        if polish_last or lambdas[-1] == 0 or np.count_nonzero(reported) == 1:
-            aims[-1] = max(min(goal, max(LAST_DIGITS * goal, 1e3 * null.rounding)), null.rounding)
-        recorder = Recorder(
-            objective, null, np.ascontiguousarray(lambdas, float), reported, goal, max_df, report
-        )
-        family = objective.loss.family
-        recorder.ends_if_divergent = family.separates if only_predicts else can_diverge(family)
-        driver = Driver(objective, null, recorder, self.convergence.max_iter, guess)
-        driver.run(lambda_max if objective.selects else np.inf, targets, aims)
-        trace = driver.space.trace
-        path = recorder.path({name: getattr(trace, name) for name in trace.hints})
-        if path.segments and null.largest_gradient:
-            check_conditioning(objective, path.segments[-1], path.lambdas[-1], null.largest_gradient)
-        return self.completed(path)
+        """Solve at all the `lambdas` at once. The arguments are those of `PathSolver`."""
+        with closing(PathSolver(self, lambdas, max_df, report, polish_last, after=after)) as running:
+            return running.advance(len(lambdas))
 
     @property
     def can_diverge_unseen(self) -> bool:
@@ -165,19 +135,92 @@ class Pilot:
 # Running the path loop: its lambdas, and the steps that it leaves to Python.
 
 
-class Driver:
+class PathSolver:
+    """A path that is solved a part at a time, at the falling and distinct `lambdas`.
+
+    `report` is told how many more are done. With `after`, it starts from that path's last fit. A path that
+    `only_predicts`, as a fold's does, goes on where zero counts are separated: their means are then 0, and
+    the other rows' are right.
+    """
+
     def __init__(
-        self, objective: Objective, null: NullModel, recorder: Recorder, max_iter: int, guess: Guess | None
+        self,
+        solver: Solver,
+        lambdas: np.ndarray,
+        max_df: int | None = None,
+        report: Callable[[int], object] | None = None,
+        polish_last: bool = False,
+        only_predicts: bool = False,
+        after: Path | None = None,
     ) -> None:
-        self.objective, self.null, self.recorder, self.guess = objective, null, recorder, guess
-        self.screen = Screen(objective, recorder.lambdas[0]) if screens(objective) else None
+        objective, null, convergence = solver.objective, solver.null, solver.convergence
+        self.solver, self.objective, self.null, self.asked = solver, objective, null, lambdas
+
+        def solve_smaller(sample: Sample, problem: Problem) -> Path:
+            finer = replace(convergence, tol=convergence.tol / 10)  # a rotation can gather residuals
+            return Solver(make_loss(sample, problem), problem, finer).path(lambdas)
+
+        start = solver.lambda_max if objective.selects else np.inf
+        self.skipped = 0 if after is None else int(np.count_nonzero(lambdas >= after.lambdas[-1]))
+        lambdas = lambdas[self.skipped :]
+        start = start if after is None else min(start, after.lambdas[-1])
+        self.guess = ridge_guess(objective, null, lambdas, solve_smaller)
+        solved, reported = lambdas, np.ones(len(lambdas), dtype=bool)
+        if objective.selects:
+            solved, reported = grid.with_gaps_filled(lambdas, start)
+        goal = convergence.tol * null.largest_gradient or np.inf
+        targets = np.full(len(solved), max(goal, null.rounding))
+        aims = targets.copy()
+        if polish_last or solved[-1] == 0 or len(self.asked) == 1:
+            aims[-1] = max(min(goal, max(LAST_DIGITS * goal, 1e3 * null.rounding)), null.rounding)
+        solved, family = np.ascontiguousarray(solved, float), objective.loss.family
+        self.recorder = Recorder(objective, null, solved, reported, goal, max_df, report)
+        self.recorder.ends_if_divergent = family.separates if only_predicts else can_diverge(family)
+        self.screen = Screen(objective, solved[0]) if screens(objective) else None
         self.swaps = Swaps(objective) if Swaps.apply_to(objective) else None
-        count = len(recorder.lambdas)
-        size = self._batch_size(count)
-        self.space = Workspace(objective, size, max_iter, min(RECORD_EVERY, count - min(size, count)))
+        size = self._batch_size(count := len(solved))
+        self.space = Workspace(
+            objective, size, convergence.max_iter, min(RECORD_EVERY, count - min(size, count))
+        )
         # Over all coordinates: the gradients at the start and before it, and those of the last batch.
         self.start = self.before = null.gradient
         self.gradients = np.zeros((0, objective.width))
+        self._begin(start, targets, aims, after)
+
+    @property
+    def least_stage(self) -> int:
+        """The fewest lambdas that are worth a call to `advance`."""
+        return PARTITIONED_BATCH if self.objective.loss.partitioned else 1
+
+    @property
+    def entries_held(self) -> int:
+        """Roughly, between calls to `advance`."""
+        loss = self.objective.loss
+        rows, copied = loss.rows, loss.stored * loss.rows.width**2
+        if isinstance(rows, Sample):
+            copied += 8 * rows.shape[0] + rows.matrix.entries_copied
+        return copied + 20 * self.objective.width + 3 * self.space.state.width**2 // 2
+
+    def advance(self, count: int) -> Path:
+        """Solve until this many lambdas are done, or the path ends, and return the part that is new."""
+        space, state, recorder, null = self.space, self.space.state, self.recorder, self.null
+        first = recorder.solved
+        state.n_lambdas, state.size = recorder.ends[count - self.skipped - 1], state.largest_size
+        if not state.screens:
+            space.resume()
+        routine(walk)(state)
+        if not space.model.halted:
+            self._record()
+        space.failures.check()
+        self._keep_gradients()
+        space.pause()
+        path = recorder.path(first, {name: getattr(space.trace, name) for name in space.trace.hints})
+        if path.segments and null.largest_gradient:
+            check_conditioning(self.objective, path.segments[-1], path.lambdas[-1], null.largest_gradient)
+        return self.solver.completed(path)
+
+    def close(self) -> None:
+        self.space.close()
 
     def _batch_size(self, count: int) -> int:
         loss = self.objective.loss
@@ -192,42 +235,48 @@ class Driver:
             room,
         )
 
-    def run(self, lambda_max: float, targets: np.ndarray, aims: np.ndarray) -> None:
-        with self.space as space:
-            state, null, objective = space.state, self.null, self.objective
-            family = objective.loss.family
-            state.set(lambdas=self.recorder.lambdas, targets=targets, aims=aims)
-            state.n_lambdas, state.least_size = len(targets), LANES if family.quadratic else 2
-            state.screens, state.swaps = self.screen is not None, self.swaps is not None
-            state.checks = state.screens or family.quadratic or self.guess is not None
-            state.largest_gradient = null.largest_gradient or np.inf
-            if family.separates and null.largest_gradient:
-                state.saturated = SATURATED * null.deviance
-            state.delegate(space.failures, record=self._record)
-            for name, step, needed in (
-                ("screen", self._screen, state.screens),
-                ("check", self._check, state.checks),
-                ("improve", self._improve, state.swaps),
-                ("diverges", self._diverges, family.survival),
-            ):
-                if needed:
-                    state.delegate(space.failures, **{name: step})
-            if self.guess:
-                state.delegate(space.failures, solve=self._solve)
-            else:
-                state.use(solve=space.solve)
+    def _begin(self, lambda_: float, targets: np.ndarray, aims: np.ndarray, after: Path | None) -> None:
+        space, state, null, objective = self.space, self.space.state, self.null, self.objective
+        family = objective.loss.family
+        state.set(lambdas=self.recorder.lambdas, targets=targets, aims=aims)
+        state.least_size = LANES if family.quadratic else 2
+        state.screens, state.swaps = self.screen is not None, self.swaps is not None
+        state.checks = state.screens or family.quadratic or self.guess is not None
+        state.largest_gradient = null.largest_gradient or np.inf
+        if family.separates and null.largest_gradient:
+            state.saturated = SATURATED * null.deviance
+        state.delegate(space.failures, record=self._record)
+        for name, step, needed in (
+            ("screen", self._screen, state.screens),
+            ("check", self._check, state.checks),
+            ("improve", self._improve, state.swaps),
+            ("diverges", self._diverges, family.survival),
+        ):
+            if needed:
+                state.delegate(space.failures, **{name: step})
+        if self.guess:
+            state.delegate(space.failures, solve=self._solve)
+        else:
+            state.use(solve=space.solve)
 
-            working = WorkingSet(objective, objective.free if self.screen else objective.usable.nonzero()[0])
-            space.set_working_set(working, solves=self.guess is None)
-            at_null = {"lambda_": lambda_max, "deviance": null.fitted_deviance, "mass": null.mass}
-            for name, value in at_null.items():
-                getattr(state, name)[: BEFORE + 1] = value
-            space.fits("coefs")[: BEFORE + 1] = null.coefs[working.entries]
-            space.fits("gradient")[: BEFORE + 1] = null.gradient[working.entries]
-            self._guess_curvature(0)
-            routine(walk)(state)
-            if not space.model.halted:
-                self._record()
+        blocks = objective.free if self.screen else objective.usable.nonzero()[0]
+        coefs, figures = null.coefs, (lambda_, null.fitted_deviance, null.mass)
+        if after is not None:
+            segment, coefs = after.segments[-1], np.zeros(objective.width)
+            coefs[WorkingSet(objective, segment.blocks).entries] = segment.standardized[-1]
+            blocks = np.union1d(blocks, segment.blocks)
+        working = WorkingSet(objective, blocks)
+        space.set_working_set(working, solves=self.guess is None)
+        if after is not None:
+            at = working.evaluate(coefs[None, working.entries], everywhere=bool(state.screens))
+            self.start = self.before = np.zeros(objective.width)
+            self.start[slice(None) if state.screens else working.entries] = at.gradient[0]
+            figures = lambda_, at.deviance[0], at.mass[0]
+        for values, value in zip((state.lambda_, state.deviance, state.mass), figures, strict=True):
+            values[: BEFORE + 1] = value
+        space.fits("coefs")[: BEFORE + 1] = coefs[working.entries]
+        space.fits("gradient")[: BEFORE + 1] = self.start[working.entries]
+        self._guess_curvature(0)
 
     def _guess_curvature(self, first: int) -> None:
         """For the entries from `first` on, at the start and before: as if all Fisher weights were alike."""
@@ -266,17 +315,22 @@ class Driver:
             self.gradients = latest[: state.solved]
             state.outside[rows] = self.screen.check(working, self.gradients, state.lambda_[rows])
 
+    def _keep_gradients(self) -> None:
+        """Keep only those of the two fits that the next batch starts from, since they can be large."""
+        if len(self.gradients) and (last := self.space.state.last) >= 0:
+            self.before = self.gradients[last - 1].copy() if last else self.start
+            self.start = self.gradients[last].copy()
+        self.gradients = self.gradients[:0].copy()
+
     def _screen(self) -> None:
         space, state, old = self.space, self.space.state, self.space.working
         assert self.screen
-        if len(self.gradients) and (last := state.last) >= 0:
-            self.before = self.gradients[last - 1].copy() if last else self.start
-            self.start = self.gradients[last].copy()
+        failed = len(self.gradients) > state.accepted
+        self._keep_gradients()
         lambdas = state.lambda_
         nonzero = np.count_nonzero(old.sizes(space.fits("coefs")[: BEFORE + 1]), axis=0) > 0
         ahead = self.recorder.lambdas[state.done + state.size - 1]
         ratios = self.screen.expected(self.before, self.start, lambdas[BEFORE], lambdas[START], ahead)
-        failed = len(self.gradients) > state.accepted
         stay, joining = self.screen.choose(
             old.blocks, nonzero, ratios, failed, state.size / state.largest_size
         )
@@ -284,6 +338,7 @@ class Driver:
             self._change_working_set(stay, joining)
             state.screens = len(space.working.blocks) < self.screen.usable_count
             state.checks = state.screens or self.objective.penalties.exact
+        space.resume()
 
     def _change_working_set(self, stay: np.ndarray, joining: np.ndarray) -> None:
         """Change the working set, and carry over the start and the solution before it."""
@@ -361,6 +416,7 @@ class Recorder:
         self.segments: list[Segment] = []
         self.deviance, self.worst = np.zeros((2, len(lambdas)))
         self.solved = 0
+        self.ends = (reported.nonzero()[0] + 1).tolist()  # how many are solved once each reported one is
         self.stop: Stop | None = None
         self.ends_if_divergent = False
         self.finite: set[int] = set()  # blocks that were found to have a finite fit without a penalty
@@ -424,8 +480,10 @@ class Recorder:
         self.finite = blocks
         return False
 
-    def path(self, trace: dict[str, int]) -> Path:
-        kept = self.reported[: self.solved].nonzero()[0]
+    def path(self, first: int, trace: dict[str, int]) -> Path:
+        """Hand over what was solved of the lambdas from `first` on."""
+        kept = first + self.reported[first : self.solved].nonzero()[0]
+        segments, self.segments = self.segments, []
         weight = self.objective.loss.weight
         unit = self.null.largest_gradient
         worst, stop = self.worst[kept], self.stop if self.reported[self.solved :].any() else None
@@ -433,5 +491,5 @@ class Recorder:
             stop = Stop.NEXT_SATURATED
         figures = np.maximum(self.deviance[kept], 0) * weight, worst / (unit or np.inf), worst <= self.goal
         return Path(
-            self.lambdas[kept], self.segments, *figures, self.null.deviance * weight, stop, self.max_df, trace
+            self.lambdas[kept], segments, *figures, self.null.deviance * weight, stop, self.max_df, trace
         )

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from contextlib import closing
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from penreg.solver.conjugate import conjugate_step, norms_patience, solve_norms
 from penreg.solver.loop import EXPANSION, FIRST, START, PathState
 from penreg.solver.newton import use_cholesky_steps
 from penreg.solver.objective import Objective, RowLoss, WorkingSet
-from penreg.solver.passes import block_hessian
+from penreg.solver.passes import RowBlock, block_hessian
 from penreg.solver.proximal_newton import (
     ANDERSON_DEPTH,
     MOST_GUARDED_STEPS,
@@ -39,13 +40,14 @@ from penreg.solver.quadratic import (
 )
 
 NEVER = 1 << 60
+KEPT_WHILE_PAUSED = 1 << 16  # entries of X
 
 
 class Workspace:
-    """For batches of up to `size` lambdas. Leaving its `with` block raises what any Python step raised."""
+    """For batches of up to `size` lambdas. Closing it raises what any Python step raised."""
 
     working: WorkingSet
-    prepared = False
+    prepared = paused = False
 
     def __init__(self, objective: Objective, size: int, max_iter: int, unrecorded: int = 0) -> None:
         self.objective, loss, family = objective, objective.loss, objective.loss.family
@@ -80,13 +82,20 @@ class Workspace:
         if not objective.singles:
             model.delegate(self.failures, solve_norms=self._solve_norms)
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         self.state.release()
         self.model.release()
         self.failures.check()
+
+    def pause(self) -> None:
+        """Let go of the copy of the working set's columns, which is large and quick to make again."""
+        if self.prepared and (sums := self.working.subspace.sums) and sums.work > KEPT_WHILE_PAUSED:
+            self.working.subspace.sums, self.paused = None, True
+            self.state.block = RowBlock()
+
+    def resume(self) -> None:
+        if self.paused:
+            self._choose_passes()
 
     def fits(self, name: str) -> np.ndarray:
         """One of the state's arrays that have a row for each fit."""
@@ -184,7 +193,7 @@ class Workspace:
     def _choose_passes(self) -> None:
         """Compiled code reads the rows by itself if one block holds them; otherwise it asks Python."""
         state, loss, width = self.state, self.objective.loss, self.state.width
-        state.hessian_cost = 1.0
+        state.hessian_cost, self.paused = 1.0, False
         state.has_jacobian = state.rescales and not self.model.by_columns and width <= 2 * MOST_UNKNOWNS
         if state.has_jacobian:
             state.allocate((width * (width + 1), "derivatives jacobian"))
@@ -272,7 +281,7 @@ def refine(
     working: WorkingSet, coefs: np.ndarray, lambda_: float, target: float, max_iter: int
 ) -> np.ndarray:
     """Solve one lambda on a working set by guarded steps from `coefs`."""
-    with Workspace(working.objective, 1, max_iter) as space:
+    with closing(Workspace(working.objective, 1, max_iter)) as space:
         space.set_working_set(working)
         space.fits("coefs")[START], space.state.lambda_[FIRST] = coefs, lambda_
         space.state.set(aims=np.array([target]), targets=np.array([target]))

@@ -163,6 +163,7 @@ class Model:
         design = training.design
         training.relate(options["cluster"], options["time"], options["freq_weights"])
         self._training, self._weighted = training, options["weights"] is not None
+        self._frequency_column = options["freq_weights"] if isinstance(options["freq_weights"], str) else None
         self._problems = [
             make_problem(options, each, design, training.family, training.outputs) for each in penalties
         ]
@@ -352,6 +353,7 @@ class Model:
             self._group_names,
             found.spreads,
             RelationSizes.of(training.related),
+            self._frequency_column,
         )
         return Results(View(about, found, found.rule, None, self, training))
 

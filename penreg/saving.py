@@ -18,9 +18,9 @@ from penreg.families.registry import family_from_record, family_to_record
 from penreg.fitting.baseline import Baseline
 from penreg.fitting.criteria import CRITERIA, CV_RULES, RULES
 from penreg.fitting.cross_validation import CVCurve
-from penreg.fitting.cv.scores import SCORES
 from penreg.fitting.fit import Candidate, Fit
 from penreg.fitting.plan import Grid, Plan
+from penreg.fitting.scores import for_tuning
 from penreg.fitting.statistics import mfdr
 from penreg.fitting.training import RowCounts
 from penreg.penalties import penalty_from_record, penalty_to_record
@@ -30,8 +30,8 @@ from penreg.results.description import Description, RelationSizes
 from penreg.results.view import View
 from penreg.solver.path import Path
 from penreg.solver.problem import Convergence, Problem
-from penreg.validation.conformal import LEVELS
-from penreg.validation.intervals import residual_quantiles
+from penreg.validation import noise
+from penreg.validation.intervals import LEVELS, residual_quantiles
 
 
 class Field(NamedTuple):
@@ -52,6 +52,7 @@ FIELDS = (
     Field("options.tol", "about.convergence.tol", float),
     Field("options.max_iter", "about.convergence.max_iter", int),
     Field("options.weighted", "about.weighted", bool),
+    Field("options.frequency_column", "about.frequency_column", str, optional=True),
     Field("options.adaptive", "fit.plan.adaptive", bool),
     Field("options.gamma", "fit.gamma", float, optional=True),
     Field("responses", "about.response_names", list),
@@ -117,6 +118,7 @@ def save(view: View, path: str | os.PathLike[str]) -> None:
     parts |= _candidate_parts(fit) | _lambda_parts(view, fit, "path")
     if viewed is not fit:
         parts |= _lambda_parts(view, viewed, "off_grid")
+    parts["intervals/noise"] = fit.extras.get("noise")  # learned with the residuals' quantiles
     parts["explanations"], arrays = explanations.write(view)
     archive.write(path, parts | arrays)
 
@@ -171,6 +173,9 @@ def read(path: str | os.PathLike[str], functions: Mapping[str, Callable[..., Any
     fit = _fit(file, about, values, "path", None)
     fit.candidates, fit.winner = _candidates(file, fit.path.lambdas)
     fit.extras |= {name: values[name] for name in ("overdispersion", "duplicates")}
+    fit.extras["noise"] = file.optional(
+        "intervals/noise", "f", about.outputs, design.n_columns + 1 + noise.EXTRA
+    )
     fit.rule, position = values["rule"], file.value("view.position", int, None)
     file.require(
         fit.rule in (None, *RULES) and (fit.candidates or fit.rule not in CV_RULES), "view.rule is unknown"
@@ -279,7 +284,7 @@ def _coefs(file: Archive, folder: str, count: int, width: int) -> sp.csr_array:
 
 def _curve(file: Archive, count: int | None) -> CVCurve:
     scoring = file.value("cv.scoring", str)
-    file.require(scoring in SCORES, "cv.scoring is unknown")
+    file.require(scoring in for_tuning(), "cv.scoring is unknown")
     mean, se = (file.array(f"cv/{name}", "f", count) for name in ("mean", "se"))
     return CVCurve(scoring, file.value("cv.folds", int), mean, se, file.value("cv.repeats", int))
 
@@ -327,6 +332,7 @@ def _from_format_2(file: Archive) -> None:
     groups = file.value("cv", dict, None) and file.value("cv.groups", int, None)
     together = {"cv_groups": groups} if groups else {}
     file.document["related"] = {"clusters": {}, "together": together, "periods": {}}
+    file.value("options", dict)["frequency_column"] = None
     absorbs = file.value("absorbed", dict, None) is not None
     file.document["absorbed_df"] = file.value("absorbed.df", int) if absorbs else 0
     file.value("rows", dict)["fitted"] = file.value("absorbed.rows" if absorbs else "rows.used", int)

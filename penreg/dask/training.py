@@ -16,8 +16,8 @@ from penreg.dask.rows import Encoder, Part, PartitionedRows
 from penreg.design import Table
 from penreg.families.base import Family
 from penreg.families.exposure import offset_is_exposure
-from penreg.fitting.cv.scores import SCORES
 from penreg.fitting.folds import FoldPlan
+from penreg.fitting.scores import SCORES
 from penreg.fitting.training import RowCounts, Training, outcome_of
 from penreg.solver.sample import Rows
 

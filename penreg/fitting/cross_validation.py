@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from penreg.fitting.criteria import with_tied_minimum
-from penreg.fitting.cv.scores import SCORES
 from penreg.fitting.folds import DatasetFolds, Folds
 from penreg.fitting.plan import Plan
+from penreg.fitting.scores import SCORES, Predictions
 from penreg.fitting.variants import blends, make_solver, with_deviance
 from penreg.solver import along_path
 from penreg.solver.objective import Loss, MomentLoss, make_loss
@@ -149,8 +149,9 @@ class CrossValidation:
             return (whole - path.deviance) / held_out.weight, held_out.weight
         if (sums := held_out.total(_measure, path.segments, scoring)) is None:
             return 0.0, 0.0
-        (totals, divisors), weight = sums
-        return (totals / divisors, weight) if divisors[0] > 0 else (0.0, 0.0)
+        totals, weight = sums
+        has_no_pairs = SCORES[scoring].ranks and np.isnan(totals[0])
+        return (0.0, 0.0) if has_no_pairs else (totals / weight, weight)
 
 
 class FoldPaths:
@@ -259,4 +260,7 @@ def explaining_errors(context: str, advice: str = "") -> Iterator[None]:
 
 
 def _measure(sample: Sample, segments: list, scoring: str) -> tuple[np.ndarray, float]:
-    return along_path.evaluate(sample, segments, SCORES[scoring].measure), sample.weight
+    """The score times the weight, and the weight: both add across partitions."""
+    function = SCORES[scoring].function
+    scores = along_path.evaluate(sample, segments, lambda part, eta: function(Predictions.of(part, eta)))
+    return scores * sample.weight, sample.weight

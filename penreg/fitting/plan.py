@@ -12,8 +12,8 @@ import numpy as np
 from penreg import checks
 from penreg.families.base import Family
 from penreg.fitting.criteria import CV_RULES, RULES
-from penreg.fitting.cv.scores import SCORES
 from penreg.fitting.folds import FoldPlan
+from penreg.fitting.scores import for_tuning
 from penreg.fitting.training import Training
 from penreg.penalties import Penalty, checked_penalty
 from penreg.solver.problem import Convergence, Problem
@@ -137,8 +137,8 @@ def with_swaps(problem: Problem, training: Training) -> Problem:
 
 
 def checked_scoring(scoring: Any, family: Family) -> str:
-    if checks.choice("scoring", scoring, SCORES) not in family.scores:
-        fitting = ", ".join(map(repr, family.scores))
+    if checks.choice("scoring", scoring, for_tuning()) not in for_tuning(family):
+        fitting = ", ".join(map(repr, for_tuning(family)))
         raise ValueError(f"scoring={scoring!r} does not suit the {family.name} family. Use one of {fitting}.")
     return scoring
 

@@ -44,6 +44,7 @@ class Description:
     group_names: tuple[str, ...] | None
     spreads: np.ndarray  # each column's standard deviation; without an intercept, its root mean square
     related: RelationSizes
+    frequency_column: str | None  # freq_weights, if that was a column's name
 
     @cached_property
     def output_labels(self) -> tuple[Any, ...] | None:

@@ -1,151 +1,294 @@
-"""From a fit to its validation: by nested cross-validation, or on held-out rows."""
+"""From a fit to its validation, by nested cross-validation or on held-out rows, with limits."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from penreg import checks, parallel
 from penreg.dataset import Dataset
-from penreg.design import Table, warn
-from penreg.fitting.folds import FoldPlan, Splits, assign_folds
-from penreg.fitting.procedure import FitProgress
+from penreg.design import warn
+from penreg.fitting import censoring
+from penreg.fitting.criteria import CV_RULES
+from penreg.fitting.cross_validation import explaining_errors
+from penreg.fitting.folds import DatasetFolds, FoldPlan, assign_folds
+from penreg.fitting.procedure import FitProgress, fit, position
+from penreg.fitting.scores import Predictions, measure, reported
+from penreg.penalties import Penalty
 from penreg.progress import Progress
 from penreg.results.view import View
 from penreg.results.warnings import ConvergenceWarning, naming_columns, warn_of_free_levels
 from penreg.results.wording import counted, listed, penalty_name
-from penreg.validation import censoring, scores
-from penreg.validation.nested import Choice, out_of_fold, standard_errors
-from penreg.validation.predictions import Predictions
+from penreg.validation import rows
 from penreg.validation.result import Validation
+from penreg.validation.rows import Scored
 
-JACKKNIFE_PARTS = 40  # of held-out rows
-
-
-def validate(
-    view: View,
-    cv: Any,
-    data: Any,
-    columns: dict[str, Any],
-    times: Any,
-    unseen: str,
-    random_state: Any,
-    progress: Any,
-) -> Validation:
-    """`columns` are the response, weights, offset and strata that were given beside `data`."""
-    if data is None:
-        for name in (name for name, given in columns.items() if given is not None):
-            raise ValueError(f"{name} is for held-out rows: pass data too, or leave it out.")
-        if len(getattr(cv, "columns", ())) > 1 or isinstance(cv, dict):
-            raise ValueError("The first argument is cv. For held-out rows, write validate(data=...).")
-        return _nested(view, cv, times, random_state, progress)
-    if not (isinstance(cv, str) and cv == "auto"):
-        raise ValueError("Give cv or data, not both: each says which rows to hold out.")
-    return _held_out(
-        view, scores.on_new_rows(view, data, **columns, unseen=unseen), data, times, random_state
-    )
+HELD_OUT_PARTS, NESTED_PARTS = 40, 20  # of the jackknife. Nested cross-validation scores each twice
 
 
-def _nested(view: View, cv: Any, times: Any, random_state: Any, progress: Any) -> Validation:
-    apparent, _, index = scores.on_training_rows(view, "validate() without data=")
-    training = view.training_rows("validate()")
-    asked = scores.checked_times(view, apparent, times)
-    apparent, sample = scores.with_survival(view, apparent, asked or _default_time(apparent)), training.rows()
-    outer = _outer_splits(view, sample, FoldPlan.of(cv, 1, random_state))
-    warn_of_free_levels(training, view.about.problem, [outer])
-    # A lambda that was picked with at() is used as it is, and a rule that was is applied afresh.
-    lambda_ = view.lambda_ if view.rule is None and view.lambda_ != view.fit.plan.grid.last else None
-    plan = replace(view.fit.plan, rule=view.rule)
-    with Progress(progress) as bar, parallel.threads(plan.threads), naming_columns(view.about.design):
-        bar.note(f"validating on {len(outer.names):,} outer folds")
-        fit_progress = FitProgress(bar, len(outer.names) * len(view.fit.problems))
-        predictions, choices = out_of_fold(
-            sample, view.fit.problems, plan, outer, apparent, fit_progress, lambda_
+def score(view: View, scored: Scored, times: Any) -> pd.Series:
+    found = scored.finite().predictions
+    if scored.at_bound.any():
+        warn(f"The scores leave out {scored.left_out}.")
+    found = rows.with_survival(view, found, rows.checked_times(view, found, times))
+    return pd.Series(measure(found), dtype=float, name="score")
+
+
+def held_out(view: View, scored: Scored, times: Any, cluster: Any, random_state: Any) -> Validation:
+    scored, asked = _with_times(view, scored, times)
+    apparent = None
+    if view.in_memory:
+        apparent = rows.on_training_rows(view, view.fit.rows("validate()")).finite().predictions
+        apparent = rows.with_survival(view, apparent, asked)
+    notes, clusters = ["The fit never saw these rows."], rows.new_clusters(view.about, scored, cluster)
+    scored = replace(scored, clusters=clusters or {})
+    table = _table(scored, None, apparent, asked, random_state)
+    if clusters is None:
+        table[["se", "lower", "upper"]] = np.nan
+        reason = (
+            "The scores have no limits, since the fit's rows were in clusters and these rows do not say "
+            "which they are in. Pass cluster= with their labels, or cluster=False if they are independent."
+        )
+        warn(reason)
+        notes.append(reason)
+    return Validation(view.about, scored, table, "held-out rows", notes)
+
+
+def nested(view: View, cv: Any, times: Any, random_state: Any, progress: Any) -> Validation:
+    training = view.training_rows("validate() without data=")
+    data, inner = training.rows(), view.fit.plan.cv
+    apparent, asked = _with_times(view, rows.on_training_rows(view, data), times)
+    if (plan := FoldPlan.of(cv, 1, random_state)) is None:
+        raise ValueError("validate() needs outer folds or held-out rows: give cv=10, or data=.")
+    plan = training.read_folds(plan, "deviance")
+    repeats = plan.outer(data, inner)
+    if not repeats or (codes := repeats[0].splits.codes) is None:
+        raise ValueError("validate() needs at least two rows, and outer folds that hold out no row twice.")
+    folds, count = repeats[0], len(repeats[0].names)
+    if folds.splits.parts:
+        apparent = apparent.with_frequencies(*folds.splits.parts)
+    warn_of_free_levels(training, view.about.problem, [folds.splits])
+    with (
+        Progress(progress) as bar,
+        parallel.threads(view.fit.plan.threads),
+        naming_columns(view.about.design),
+    ):
+        bar.note(f"validating on {count:,} outer folds")
+        scored, shifts, choices = _out_of_fold(
+            view, folds, apparent, FitProgress(bar, count * len(view.fit.problems))
         )
     if missed := sum(not choice.converged for choice in choices):
         warn(
             f"The chosen fit missed tol in {counted(missed, 'outer fold')}. Raise max_iter or tol.",
             ConvergenceWarning,
         )
-    assert outer.codes is not None
-    held = np.flatnonzero(outer.codes >= 0)
-    scored = scores.Scored(predictions.subset(held), training.used[held], index)
-    method = f"{len(outer.names):,} outer folds"
-    return _assembled(
-        view, scored, apparent, bool(asked), outer.codes[held], method, list(_notes(view, choices))
+    held = np.flatnonzero(codes >= 0)
+    # The caller may have labelled the folds by subject or by site.
+    labelled = (each.given for each in (inner, plan) if each and each.kind in ("column", "labels"))
+    if not scored.clusters and (given := next(labelled, None)) and given.codes is not None:
+        scored = replace(scored, clusters={"the labels of the folds": given.codes})
+    scored = scored.subset(held)
+    if periods := data.related.periods or folds.splits.time_order(len(codes)):
+        scored.clusters["runs of periods"] = rows.time_blocks(periods.codes[held])
+    table = _table(scored, shifts[..., held], apparent.finite().predictions, asked, random_state)
+    return Validation(
+        view.about,
+        scored,
+        table,
+        f"{count:,} outer folds",
+        list(_notes(view, choices, len(codes) - len(held))),
     )
 
 
-def _held_out(view: View, scored: scores.Scored, data: Any, times: Any, random_state: Any) -> Validation:
-    asked = scores.checked_times(view, scored.predictions, times)
-    predictions = scores.with_survival(view, scored.predictions, asked or _default_time(scored.predictions))
-    apparent = None
-    if view.in_memory:
-        apparent = scores.with_survival(view, scores.on_training_rows(view, "validate()").predictions, asked)
-    column = view.training and next(iter(view.about.related.together), None)
-    generator, units = np.random.default_rng(checks.seed(random_state)), np.arange(len(scored.rows))
-    notes = ["The estimates are from rows that the fit never saw. Their errors are the jackknife's."]
-    if column and column in Table(data).positions:
-        units = pd.factorize(Table(data).series(column).to_numpy()[scored.rows], use_na_sentinel=False)[0]
-        notes.append(f"The errors allow for the groups in {column}.")
-    parts = assign_folds(np.zeros(units.max() + 1), JACKKNIFE_PARTS, generator)[units]
-    return _assembled(
-        view, scored._replace(predictions=predictions), apparent, bool(asked), parts, "held-out rows", notes
+def _with_times(view: View, scored: Scored, times: Any) -> tuple[Scored, tuple[float, ...]]:
+    """The rows with their risks, and the times asked for. Without any, plots show the median event time."""
+    found = scored.predictions
+    shown = asked = rows.checked_times(view, found, times)
+    if found.family.survival and not asked and found.y[2].any():
+        median = float(np.quantile(found.y[1, found.y[2] > 0], 0.5, method="lower"))
+        shown = () if censoring.why_unweighted(found.y, median) else (median,)
+    return replace(scored, predictions=rows.with_survival(view, found, shown)), asked
+
+
+class Choice(NamedTuple):
+    """What the fit chose in one outer fold."""
+
+    penalty: Penalty
+    lambda_: float
+    size: int
+    converged: bool
+
+
+def _out_of_fold(
+    view: View, folds: DatasetFolds, apparent: Scored, progress: FitProgress
+) -> tuple[Scored, np.ndarray, list[Choice]]:
+    """Each row's prediction by a fit that repeats every choice without it; and how fits differ at the row.
+
+    That is a shift in `eta` and one in `aligned`, as large as another sample would cause: the next fold's fit
+    less the whole one, scaled as in the jackknife. A row that is never held out keeps its apparent values.
+    """
+    data, splits, whole, problems = folds.data, folds.splits, apparent.predictions, view.fit.problems
+    # A lambda that was picked with at() is used as it is, and a rule that was is applied afresh.
+    plan = replace(view.fit.plan, rule=view.rule)
+    lambda_ = view.lambda_ if view.rule is None and view.lambda_ != plan.grid.last else None
+    by_cv = lambda_ is None and (plan.rule in CV_RULES if plan.rule else plan.grid.last is None)
+    if not (by_cv or len(problems) * len(plan.gammas or [1]) > 1 or problems[0].data_driven):
+        plan = replace(plan, cv=None)  # the inner folds would choose nothing
+    eta, aligned, shifts = whole.eta.copy(), whole.eta.copy(), np.zeros((2, *whole.eta.shape))
+    survival = None if whole.survival is None else whole.survival.copy()
+    at_bound, families, choices = apparent.at_bound.copy(), [], []
+
+    def centre(part: Dataset, eta: np.ndarray, usable: np.ndarray) -> np.ndarray:
+        weights = usable * (1 if part.weights is None else part.weights)
+        return np.average(eta if part.offset is None else eta - part.offset, 1, weights, keepdims=True)
+
+    whole_centre = centre(data, whole.eta, ~apparent.at_bound)
+
+    def predict(fold: int) -> None:  # a function, so that each fit is freed before the next
+        own, own_problems = folds.prepare(fold, problems)
+        training, held, before = (
+            splits.training(fold),
+            splits.held_out(fold),
+            splits.held_out((fold - 1) % len(splits.names)),
+        )
+        part = own.training(fold)
+        found = fit(part, own_problems, plan, None, progress)
+        found, at = (found, position(found, found.rule)) if lambda_ is None else (found.solve(lambda_), 0)
+        every = found.linear_predictor(own.data, at)
+        bound = rows.rows_at_bound(
+            data.family, data.absorbed, data.absorbed and found.effects_at(at), len(at_bound)
+        )
+        level = whole_centre - centre(part, every[:, training], ~bound[training])
+        eta[:, held], aligned[:, held], at_bound[held] = every[:, held], every[:, held] + level, bound[held]
+        before = before[~(bound | apparent.at_bound)[before]]
+        moved = (every - whole.eta)[:, before]
+        scale = np.sqrt(part.nobs / (data.nobs - part.nobs))
+        shifts[..., before] = (
+            scale * (moved if data.family.intercept else moved + level),
+            scale * (moved + level),
+        )
+        if survival is not None:
+            baseline = found.baseline(view.about.n_strata, at)
+            strata = None if data.strata is None else data.strata[held]
+            survival[:, held] = baseline.survival(every[0, held], strata, np.array(whole.times)).T
+        families.append(found.family_at(at))
+        path, size = found.path, int(found.n_nonzero[at])
+        choices.append(Choice(found.problem.penalty, path.lambdas[at], size, path.converged[at]))
+
+    for fold, name in enumerate(splits.names):
+        with explaining_errors(f"validate() cannot repeat the fit without outer fold {name!r}."):
+            predict(fold)
+    predictions = replace(
+        whole,
+        eta=aligned if data.family.survival else eta,  # the level of its linear predictor is arbitrary
+        aligned=aligned,
+        folds=splits.codes,
+        survival=survival,
+        families=tuple(families) if data.family.parameter_names else (),
     )
+    return replace(apparent, predictions=predictions, at_bound=at_bound), shifts, choices
 
 
-def _assembled(
-    view: View,
-    scored: scores.Scored,
+def _table(
+    scored: Scored,
+    shifts: np.ndarray | None,
     apparent: Predictions | None,
-    timed: bool,
-    parts: np.ndarray,
-    method: str,
-    notes: list[str],
-) -> Validation:
-    predictions = scored.predictions
-    estimates = scores.measures(predictions, timed)
-    table = pd.DataFrame(
-        {
-            "apparent": np.nan if apparent is None else scores.measures(apparent, timed),
-            "estimate": estimates,
-            "se": standard_errors(predictions, timed, parts),
-        },
-        estimates.index.rename("score"),
+    times: tuple[float, ...],
+    seed: Any,
+) -> pd.DataFrame:
+    """Each score, with limits for what the whole fit would score on many new rows.
+
+    The jackknife over rows measures the luck of the rows that are scored. In nested cross-validation each
+    row also trains the fits that predict the others, so the part of that variance that comes from the fits'
+    own errors counts twice (Bengio and Grandvalet, 2004). That part is the jackknife's variance of the change
+    in the score when the predictions move by `shifts`.
+    """
+    kept, generator = scored.finite(), np.random.default_rng(checks.seed(seed))
+    found = replace(kept.predictions, times=times)
+    estimates, parts = pd.Series(measure(found)), HELD_OUT_PARTS if shifts is None else NESTED_PARTS
+    splits = [_parts_of_rows(kept, parts, generator)]
+    for codes in kept.clusters.values():
+        units = np.unique(codes, return_inverse=True)[1]
+        labels = assign_folds(np.zeros(units.max() + 1), parts, generator)[units]
+        splits += [[labels != k for k in range(labels.max() + 1)]] if units.any() else []
+    values = [_without_each(found, split) for split in splits]
+    variances, refitting = [_jackknife(each) for each in values], 0.0
+    if shifts is not None:
+        eta, aligned = shifts[..., ~scored.at_bound]
+        moved = replace(found, eta=found.eta + eta, aligned=found.aligned + aligned)
+        if found.survival is not None:
+            moved = replace(moved, survival=found.survival ** np.exp(aligned))
+        changes = [
+            _jackknife(_without_each(moved, split) - own) for split, own in zip(splits, values, strict=True)
+        ]
+        variances, refitting = list(np.add(variances, changes)), np.max(changes, axis=0)
+    variance, squared = (
+        pd.Series(each, estimates.index) for each in rows.squared_margin(variances, list(map(len, splits)))
     )
-    return Validation(view.about, predictions, table, scored.rows, scored.index, method, notes)
+    # Where the fits differ this much, the whole fit's slope depends on its own lambda more than on the rows.
+    unsteady = (estimates.index == "calibration_slope") & (refitting > variance / 3)
+    # A partial likelihood grows with the risk sets, so it has no value on many new rows.
+    unbounded = (estimates.index == "deviance") & found.family.survival
+    margins = np.sqrt(squared.mask(unsteady | unbounded))
+    limits = [_limits(estimates[name], margins[name], *score.bounds) for name, score, _ in reported(found)]
+    columns = {
+        "apparent": np.nan if apparent is None else pd.Series(measure(replace(apparent, times=times))),
+        "estimate": estimates,
+        "se": np.sqrt(variance.mask(unsteady)),
+    }
+    table = pd.DataFrame(columns, estimates.index.rename("score"))
+    table[["lower", "upper"]] = limits
+    return table
 
 
-def _default_time(predictions: Predictions) -> tuple[float, ...]:
-    """For the plots of a survival fit: the median time of the events, if the rows allow it."""
-    if not predictions.family.survival:
-        return ()
-    time = float(np.quantile(predictions.y[1, predictions.y[2] > 0], 0.5, method="lower"))
-    return () if censoring.why_unweighted(predictions.y, time) else (time,)
+def _parts_of_rows(scored: Scored, count: int, generator: np.random.Generator) -> list[np.ndarray]:
+    """For each random part, the share of each row that lies outside it. Each copy of a row is drawn apart."""
+    n, copies = len(scored.rows), scored.frequencies
+    if copies is None:
+        labels = assign_folds(np.zeros(n), count, generator)
+        return [labels != k for k in range(min(count, n))]
+    return list(1 - generator.multinomial(copies.astype(np.int64), np.full(count, 1 / count)).T / copies)
 
 
-def _outer_splits(view: View, sample: Dataset, cv_options: FoldPlan | None) -> Splits:
-    if cv_options is None:
-        raise ValueError("validate() needs outer folds or held-out rows: give cv=10, or data=.")
-    training = view.training_rows("validate()")
-    repeats = training.read_folds(cv_options, "deviance").outer(sample, view.fit.plan.cv)
-    if not repeats or repeats[0].splits.codes is None:
-        raise ValueError("validate() needs at least two rows, and outer folds that hold out no row twice.")
-    return repeats[0].splits
+def _without_each(found: Predictions, split: Sequence[np.ndarray]) -> np.ndarray:
+    """The scores without each part, as parts by scores."""
+    if len(split) < 2:
+        return np.full((2, len(measure(found))), np.nan)
+    others = (replace(found, weights=found.weights * share).subset(np.flatnonzero(share)) for share in split)
+    return np.array([list(measure(each).values()) for each in others])
 
 
-def _notes(view: View, choices: Sequence[Choice]) -> Iterator[str]:
+def _jackknife(values: np.ndarray) -> np.ndarray:
+    return (len(values) - 1) * values.var(axis=0)
+
+
+def _limits(estimate: float, margin: float, low: float, high: float) -> np.ndarray:
+    """Symmetric in the log of the distance to a bound, or in the logit between two, so they stay in range."""
+    steps, above, below = np.array([-margin, margin]), estimate - low, high - estimate
+    if np.isinf(low) and np.isinf(high):
+        return estimate + steps
+    if not (above > 0 and below > 0):  # a perfect score shows nothing of its error
+        return np.full(2, np.nan)
+    ratios = np.exp(steps * (1 / above + 1 / below))
+    if np.isinf(low) or np.isinf(high):
+        return high - below / ratios if np.isinf(low) else low + above * ratios
+    return low + (high - low) / (1 + below / (above * ratios)) if margin else estimate + steps
+
+
+def _notes(view: View, choices: Sequence[Choice], unscored: int) -> Iterator[str]:
     yield (
         "Apparent scores are on the training rows. Estimates are from fits that never saw the row, and that "
         "made every choice afresh."
     )
     if view.about.cv_groups:
         yield f"The folds keep each of {view.about.cv_groups:,} groups of rows together."
+    if unscored:
+        yield f"No fold holds out {counted(unscored, 'row')}, such as the earliest where folds follow time."
     lambdas, sizes = [choice.lambda_ for choice in choices], [choice.size for choice in choices]
     yield (
         f"Across the folds, lambda ranged from {min(lambdas):.3g} to {max(lambdas):.3g}, and the columns "

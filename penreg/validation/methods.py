@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -11,11 +11,8 @@ import pandas as pd
 from penreg.dask.mapping import by_partition
 from penreg.results.quiet import quiet
 from penreg.results.results import PathResults, Unseen
-from penreg.validation import estimates, intervals, scores
+from penreg.validation import estimates, intervals, rows
 from penreg.validation.result import Validation
-
-if TYPE_CHECKING:  # each plot loads its own module, and so matplotlib, on first use
-    pass
 
 
 @quiet
@@ -26,7 +23,9 @@ class ValidationMethods(PathResults):
         """Limits that hold a new response with probability `level`, on average over new rows.
 
         They are conformal: they come from the residuals of cross-validation at the lambda in view, and
-        assume only that new rows are drawn as the training rows were. The first call solves the folds again.
+        assume only that new rows are drawn as the training rows were. Their width follows the columns and
+        the prediction, where those foretell the size of the residuals. A level that the fit never saw adds
+        the spread of its factor's effects. The first call solves the folds again.
 
         Parameters
         ----------
@@ -69,11 +68,13 @@ class ValidationMethods(PathResults):
         Parameters
         ----------
         data : table or array
-            New rows. For a formula, they hold the response too. Incomplete ones are left out, with a warning.
+            New rows. For a formula, they hold the response too. Incomplete ones are left out, with a warning,
+            as are those of an absorbed level that had only zeros or one class in training.
         endog : array_like, optional
             Their response, for a model made from arrays.
         times : float or array_like, optional
-            For survival, add the Brier score and the AUC at each, weighted for censoring, as in ``auc_365``.
+            For survival, add scores of the risk by each, weighted for censoring: for 365 they are
+            ``brier_365``, ``auc_365`` and ``observed_expected_365``.
         weights : str or array_like, optional
             By default the fit's column of weights, if `data` has it.
         offset, strata, unseen : optional
@@ -92,8 +93,8 @@ class ValidationMethods(PathResults):
         >>> print(res.score(diabetes[300:])["rsquared"].round(1))
         0.5
         """
-        scored = scores.on_new_rows(self._view, data, endog, weights, offset, strata, unseen)
-        return scores.table(self._view, scored.predictions, times)
+        scored = rows.on_new_rows(self._view, data, endog, weights, offset, strata, unseen)
+        return estimates.score(self._view, scored, times)
 
     def validate(
         self,
@@ -105,6 +106,7 @@ class ValidationMethods(PathResults):
         weights: Any = None,
         offset: Any = None,
         strata: Any = None,
+        cluster: Any = None,
         unseen: Unseen = "raise",
         random_state: int | np.random.Generator | None = 0,
         progress: bool | Literal["auto"] = "auto",
@@ -118,12 +120,15 @@ class ValidationMethods(PathResults):
         Parameters
         ----------
         cv : "auto", int, str, array_like or splitter, default "auto"
-            The outer folds, as in `Model.fit`. They keep the fit's `cv_groups` whole. "auto" is ten
-            folds, or the fit's own if it was given them.
+            The outer folds, as in `Model.fit`. They keep clusters whole and follow time as the fit's own
+            did. "auto" is ten folds, or the fit's own if it was given them.
         data : table or array, optional
             Held-out rows to score, in place of outer folds.
         endog, times, weights, offset, strata, unseen : optional
             As in `score`. All but `times` describe `data`.
+        cluster : str, list of two str, array_like or False, optional
+            Which rows of `data` are dependent, for the limits; False if none are. By default the fit's own
+            columns of clusters or `cv_groups`. If `data` lacks those, there are no limits.
         random_state, progress : optional
             As in `Model.fit`.
 
@@ -139,4 +144,13 @@ class ValidationMethods(PathResults):
         True
         """
         columns = {"endog": endog, "weights": weights, "offset": offset, "strata": strata}
-        return estimates.validate(self._view, cv, data, columns, times, unseen, random_state, progress)
+        if data is not None:
+            if not (isinstance(cv, str) and cv == "auto"):
+                raise ValueError("Give cv or data, not both: each says which rows to hold out.")
+            scored = rows.on_new_rows(self._view, data, **columns, unseen=unseen)
+            return estimates.held_out(self._view, scored, times, cluster, random_state)
+        for name in (name for name, given in (columns | {"cluster": cluster}).items() if given is not None):
+            raise ValueError(f"{name} is for held-out rows: pass data too, or leave it out.")
+        if len(getattr(cv, "columns", ())) > 1 or isinstance(cv, dict):
+            raise ValueError("The first argument is cv. For held-out rows, write validate(data=...).")
+        return estimates.nested(self._view, cv, times, random_state, progress)

@@ -5,52 +5,123 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 
 from penreg import checks
-from penreg.design import listing
-from penreg.families.continuous import Quantile, weighted_quantile
+from penreg.fitting import censoring
+from penreg.fitting.scores import Predictions, area
 from penreg.results.description import Description
 from penreg.results.plots import canvas
 from penreg.results.plots.survival import name_survival_axes
-from penreg.results.wording import modelled_name
-from penreg.validation import censoring
-from penreg.validation.measures import area
-from penreg.validation.predictions import Comparison, Predictions
+from penreg.validation import calibration
+from penreg.validation.rows import Scored
 
-MOST_BINS = 1000
 MOST_IN_LEGEND = 12
 MOST_CORNERS = 2000  # of a ROC curve
 GUIDE: dict[str, Any] = {"color": canvas.INK, "linewidth": 1, "linestyle": "--", "zorder": 1}
 
 
-def calibration(about: Description, predictions: Predictions, ax: Axes | None, bins: int, time: Any) -> Axes:
-    (subject, named), bins = _comparisons(about, predictions, time), _checked_bins(bins)
-    ax, handles = canvas.axes(ax), []
-    for k, (name, each) in enumerate(named.items()):
-        predicted, observed, *limits = _by_bin(about, each, bins)
-        bars = np.clip(limits, *(about.family.response_range or (0, 1)))
-        ax.vlines(predicted, *bars, color=canvas.colour(k), alpha=0.45, linewidth=1.2)
-        handles += ax.plot(predicted, observed, "o", color=canvas.colour(k), markersize=5, label=name)
+def calibration_curve(
+    about: Description, scored: Scored, ax: Axes | None, bins: int | None, time: Any
+) -> Axes:
+    subject, named = calibration.outcomes(about, scored, time)
+    tables = [calibration.by_group(each, None, bins) for each in named.values()]
+    ax, handles, alone = canvas.axes(ax), [], len(named) == 1
+    for k, ((name, outcome), table) in enumerate(zip(named.items(), tables, strict=True)):
+        colour, label = canvas.colour(k), "Groups, with 95% limits" if alone else name
+        ax.vlines(table.expected, table.lower, table.upper, color=colour, alpha=0.45, linewidth=1.2)
+        handles += ax.plot(table.expected, table.observed, "o", color=colour, markersize=5, label=label)
+        if alone and (curve := calibration.smooth(outcome)) is not None:
+            ax.fill_between(curve.expected, curve.lower, curve.upper, color=colour, alpha=0.15, linewidth=0)
+            handles += ax.plot(
+                curve.expected, curve.observed, color=colour, label="Smooth curve, with 95% band"
+            )
     ends = [min(ax.dataLim.min), max(ax.dataLim.max)]
     handles += ax.plot(ends, ends, label="Perfect calibration", **GUIDE)
     canvas.name_axes(ax, f"Predicted {subject}", f"Observed {subject}")
-    canvas.legend(ax, handles[-1:] if not 1 < len(named) <= MOST_IN_LEGEND else handles, loc="upper left")
+    canvas.legend(ax, handles if len(named) <= MOST_IN_LEGEND else handles[-1:], loc="best")
     return ax
 
 
-def roc(about: Description, predictions: Predictions, ax: Axes | None, time: Any) -> Axes:
+def by_group(
+    about: Description, scored: Scored, ax: Axes | None, by: Any, bins: int | None, time: Any
+) -> Axes:
+    """Without `by` this is the lift chart, whose groups have an order and so are joined by lines."""
+    subject, named = calibration.outcomes(about, scored, time)
+    tables = [calibration.by_group(each, by, bins) for each in named.values()]
+    ax, handles, alone = canvas.axes(ax), [], len(named) == 1
+    styles = ("o-", "x:") if by is None else ("o", "x")
+    for k, ((name, outcome), table) in enumerate(zip(named.items(), tables, strict=True)):
+        x, colour = (
+            np.arange(len(table)) + (1 if by is None else 0.6 * (k + 0.5) / len(named) - 0.3),
+            canvas.colour(k),
+        )
+        label = name if not alone else "Observed" if by is None else "Observed, with 95% limits"
+        handles += ax.plot(x, table.observed, styles[0], color=colour, markersize=5, label=label)
+        line = ax.plot(
+            x, table.expected, styles[1], color=canvas.colour(1) if alone else colour, label="Predicted"
+        )
+        handles += line if alone else []
+        if by is not None:
+            ax.vlines(x, table.lower, table.upper, color=colour, alpha=0.45, linewidth=1.2)
+        elif alone:
+            overall = calibration.by_group(outcome, None, 1)["observed"].item()
+            handles.append(ax.axhline(overall, label="Overall", **GUIDE))
+    groups = tables[0].index
+    if by is None:
+        ax.locator_params(axis="x", integer=True, nbins=10, min_n_ticks=1)
+    else:
+        canvas.name_ticks(ax.xaxis, list(map(_group_name, groups)), most=40, room=70)
+        ax.set_xlim(-0.6, len(groups) - 0.4)
+    canvas.name_axes(
+        ax,
+        "Group, by rising prediction" if by is None else str(groups.name),
+        subject[0].upper() + subject[1:],
+    )
+    if len(handles) <= MOST_IN_LEGEND:
+        canvas.legend(ax, handles, loc="best", title=None if alone else "Observed; a cross is predicted")
+    return ax
+
+
+def _group_name(label: Any) -> Any:
+    if isinstance(label, pd.Interval):
+        return f"{label.left:.4g} to {label.right:.4g}"
+    return "(missing)" if pd.isna(label) else label
+
+
+def decision_curve(about: Description, scored: Scored, ax: Axes | None, thresholds: Any, time: Any) -> Axes:
+    subject, outcome = calibration.one_event(about, scored, time)
+    if thresholds is None:
+        thresholds = np.linspace(0, min(np.quantile(outcome.each.predicted, 0.98), 0.95), 60)
+    table = calibration.net_benefit(about, scored, thresholds, time).sort_index()
+    ax = canvas.axes(ax)
+    handles = [
+        *ax.plot(table["model"], color=canvas.colour(0), linewidth=1.8, label="Treat by the model"),
+        *ax.plot(table["all"], color=canvas.colour(1), linewidth=1.2, label="Treat all"),
+        ax.axhline(0, label="Treat none", **GUIDE),
+    ]
+    if (top := table.max(axis=None)) > 0:  # treating all falls without limit
+        ax.set_ylim(max(min(table["model"].min(), 0) - 0.1 * top, -top), 1.08 * top)
+    canvas.name_axes(ax, f"Threshold {subject}", "Net benefit")
+    canvas.legend(ax, handles, loc="upper right")
+    return ax
+
+
+def roc(about: Description, scored: Scored, ax: Axes | None, time: Any) -> Axes:
     if about.classes is None and not about.family.survival:
         raise ValueError(
             f"plot_roc() needs classes or survival times, not {about.family.name}. Use plot_lift()."
         )
-    named = _comparisons(about, predictions, time)[1]
+    named = {name: outcome.each for name, outcome in calibration.outcomes(about, scored, time)[1].items()}
     ax, handles = canvas.axes(ax), []
     for k, (name, each) in enumerate(named.items()):
         ranks, positive = np.unique(-each.ranked, return_inverse=True)[1], each.weights * each.observed
         x, y = (np.append(0, np.cumsum(np.bincount(ranks, w))) for w in (each.weights - positive, positive))
         some = np.linspace(0, len(x) - 1, min(len(x), MOST_CORNERS)).astype(int)
-        label = f"{canvas.short(name, 34)}: AUC {area(each, predictions.folds):.3f}".removesuffix(": AUC nan")
+        label = f"{canvas.short(name, 34)}: AUC {area(each, scored.predictions.folds):.3f}".removesuffix(
+            ": AUC nan"
+        )
         handles += ax.plot(
             x[some] / x[-1], y[some] / y[-1], color=canvas.colour(k), linewidth=1.8, label=label
         )
@@ -62,30 +133,12 @@ def roc(about: Description, predictions: Predictions, ax: Axes | None, time: Any
     return ax
 
 
-def lift(about: Description, predictions: Predictions, ax: Axes | None, bins: int, time: Any) -> Axes:
-    (subject, named), bins = _comparisons(about, predictions, time), _checked_bins(bins)
-    ax, handles, alone = canvas.axes(ax), [], len(named) == 1
-    for k, (name, each) in enumerate(named.items()):
-        predicted, observed, *_ = _by_bin(about, each, bins)
-        x, colour = np.arange(1, len(observed) + 1), canvas.colour(k)
-        handles += ax.plot(x, observed, "o-", color=colour, markersize=5, label="Observed" if alone else name)
-        fitted = ax.plot(x, predicted, "x:", color=canvas.colour(1) if alone else colour, label="Predicted")
-        if alone:
-            overall = _by_bin(about, each, 1)[1][0]
-            handles += [*fitted, ax.axhline(overall, label="Overall", **GUIDE)]
-    ax.locator_params(axis="x", integer=True, nbins=10, min_n_ticks=1)
-    canvas.name_axes(ax, "Group, by rising prediction", subject[0].upper() + subject[1:])
-    if len(handles) <= MOST_IN_LEGEND:
-        canvas.legend(ax, handles, loc="upper left", title=None if alone else "Observed; predicted is dotted")
-    return ax
-
-
 def risk_groups(about: Description, predictions: Predictions, ax: Axes | None, groups: int) -> Axes:
     if not about.family.survival:
         raise ValueError(
             f"plot_risk_groups() needs survival times, not {about.family.name}. Use plot_lift()."
         )
-    codes = _bins(
+    codes = calibration.equal_groups(
         predictions.aligned[0], predictions.weights, checks.integer("groups", groups, at_least=2, at_most=10)
     )
     count = codes.max() + 1
@@ -124,62 +177,3 @@ def risk_groups(about: Description, predictions: Predictions, ax: Axes | None, g
         for tick in ticks:
             write(f"{np.count_nonzero((y[0] <= tick) & (tick <= y[1])):,}", tick, k + 1, ha="center")
     return ax
-
-
-def _comparisons(
-    about: Description, predictions: Predictions, time: Any
-) -> tuple[str, dict[str, Comparison]]:
-    """What is predicted, and each curve by its name."""
-    if not about.family.survival:
-        if time is not None:
-            raise ValueError("time= is for a survival fit. Leave it out.")
-        name = modelled_name(about) if about.outputs == 1 else "response"
-        name = "the class" if about.family.multiclass else name
-        level = f"{about.family.tau:g} quantile of" if isinstance(about.family, Quantile) else "mean"
-        subject = (
-            f"probability of {name}"
-            if about.classes
-            else f"{'rate of' if predictions.has_exposure else level} {name}"
-        )
-        labels = about.classes if about.family.multiclass else about.output_labels
-        return subject, dict(zip(map(str, labels or [name]), predictions.comparisons(), strict=True))
-    if not predictions.times:
-        reason = censoring.why_unweighted(predictions.y, predictions.y[1].max()) or ""
-        raise ValueError(f"This plot compares risks at one time, but {reason}. See plot_risk_groups().")
-    if time is not None and checks.number("time", time) not in predictions.times:
-        raise ValueError(
-            f"time must be one of those validated, {listing(predictions.times)}. Pass it to validate(times=)."
-        )
-    position = 0 if time is None else predictions.times.index(time)
-    event = f"an event by {about.time_name} {predictions.times[position]:g}"
-    return f"risk of {event}", {event[0].upper() + event[1:]: predictions.by_time(position)}
-
-
-def _checked_bins(bins: int) -> int:
-    return checks.integer("bins", bins, at_least=1, at_most=MOST_BINS)
-
-
-def _bins(ranked: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
-    """Codes of groups of about equal weight. Values that differ only by rounding share one."""
-    ranks = np.unique(ranked.astype(np.float32), return_inverse=True)[1]
-    totals = np.bincount(ranks, weights)
-    middles = (np.cumsum(totals) - totals / 2) / totals.sum()
-    return np.unique(np.minimum((middles * count).astype(int), count - 1), return_inverse=True)[1][ranks]
-
-
-def _by_bin(about: Description, each: Comparison, count: int) -> np.ndarray:
-    """Each group's mean prediction; its mean observation, or the fit's quantile; and 95% limits for that."""
-    observed, predicted, ranked, weights = (values[each.weights > 0] for values in each)
-    codes = _bins(ranked, weights, count)
-    shares = weights / np.bincount(codes, weights)[codes]
-    fitted, means = np.bincount(codes, shares * predicted), np.bincount(codes, shares * observed)
-    if isinstance(about.family, Quantile):  # of the residuals, as the predictions vary within a group
-        tau, residuals = about.family.tau, observed - predicted
-        margins = 1.96 * np.sqrt(tau * (1 - tau) * np.bincount(codes, shares**2))
-        shifts = [
-            [weighted_quantile(residuals[codes == k], shares[codes == k], level) for level in levels]
-            for k, levels in enumerate(np.clip(tau + np.outer(margins, [0, -1, 1]), 0, 1))
-        ]
-        return np.vstack([fitted, fitted + np.transpose(shifts)])
-    error = np.sqrt(np.bincount(codes, (shares * (observed - means[codes])) ** 2))
-    return np.array([fitted, means, means - 1.96 * error, means + 1.96 * error])

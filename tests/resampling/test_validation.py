@@ -60,20 +60,125 @@ def test_it_validates_the_view(place):
     assert_allclose(found.predictions, by_hand(case, arguments, lambda res: res.at(place)), atol=1e-6)
 
 
-def test_estimates_and_errors():
+def test_estimates():
     case = simulate("binomial")
     res = case.fit(0.02)
     found = res.validate(FOLDS)
     scores, predicted = found.scores, found.predictions.to_numpy()
-    assert list(scores) == ["apparent", "estimate", "se"]
+    assert list(scores) == ["apparent", "estimate", "se", "lower", "upper"]
     assert_allclose(scores["apparent"], res.score(case.X, case.y), atol=1e-12)
-    brier = pd.Series((case.y - predicted) ** 2).groupby(FOLDS).mean()
-    assert_allclose(scores.loc["brier", ["estimate", "se"]], [brier.mean(), brier.sem()])
+    assert scores.loc["brier", "estimate"] == pytest.approx(np.mean((case.y - predicted) ** 2))
+    known = scores.dropna()
+    assert ((known.lower < known.estimate) & (known.estimate < known.upper)).all()
     folds = [(case.y[k == FOLDS], predicted[k == FOLDS]) for k in range(4)]
     pairs = [y.sum() * (1 - y).sum() for y, _ in folds]
     assert scores.loc["auc", "estimate"] == pytest.approx(
         np.average([roc_auc_score(*fold) for fold in folds], weights=pairs)
     )
+
+
+def test_errors_allow_for_the_training_rows_that_folds_share():
+    """Where much of the variance comes from the fits, the formula for independent rows is too small."""
+    rng, ratios = np.random.default_rng(0), []
+    for _ in range(6):
+        x, y = rng.normal(size=(100, 30)), rng.normal(size=100)
+        found = penreg.Model(y, x, penalty=Lasso()).fit(0).validate()
+        ratios.append(found.scores.se["deviance"] / ((y - found.predictions) ** 2).sem())
+    assert 1.15 < np.mean(ratios) < 1.8
+    x = rng.normal(size=(2000, 2))  # but a steady fit adds nothing
+    y = rng.normal(x[:, 0])
+    found = penreg.Model(y, x, penalty=Lasso()).fit(0).validate()
+    assert found.scores.se["deviance"] == pytest.approx(((y - found.predictions) ** 2).sem(), rel=0.3)
+
+
+def test_errors_allow_for_the_share_of_a_class_that_stratified_folds_hide():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(1000, 1)), rng.random(1000) < 0.1
+    scores = penreg.Model(y, x, penalty=Lasso(), family="binomial").fit(1).validate().scores
+    assert scores.se["accuracy"] == pytest.approx(pd.Series(y).sem(), rel=0.3)
+
+
+@pytest.mark.parametrize("held_out", [False, True])
+def test_copies_of_a_row_in_its_group_do_not_narrow_the_limits(held_out):
+    rows = pd.concat([IRIS.assign(plant=range(150))] * 9, ignore_index=True)
+    res = penreg.lasso("sepal_length ~ petal_width", rows).fit(0, cv=3, cv_groups="plant")
+    found = res.validate(data=rows) if held_out else res.validate()
+    assert found.scores.se["mae"] == pytest.approx(res.resid[:150].abs().sem(), rel=0.3)
+    table, errors = found.calibration("species"), res.resid[:150].groupby(IRIS.species).sem()
+    assert_allclose(table.upper - table.observed, 2.01 * errors, rtol=0.1)
+    assert "within plant" in " ".join(str(found.summary()).split())
+
+
+def test_held_out_rows_must_say_which_clusters_they_are_in():
+    rows = IRIS.assign(plot=np.arange(150) // 5)
+    res = penreg.lasso("sepal_length ~ petal_width", rows, cluster="plot").fit(0)
+    with pytest.warns(UserWarning, match="Pass cluster="):
+        assert res.validate(data=IRIS).scores.lower.isna().all()
+    assert_frame_equal(res.validate(data=IRIS, cluster=rows["plot"]).scores, res.validate(data=rows).scores)
+    plain = penreg.lasso("sepal_length ~ petal_width", IRIS).fit(0).validate(data=IRIS)
+    assert_frame_equal(res.validate(data=IRIS, cluster=False).scores, plain.scores)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson", "cox"])
+def test_frequencies_count_as_repeated_rows(family, tmp_path):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"x": rng.normal(size=60), "n": rng.integers(0, 20, 60), "w": rng.uniform(1, 2, 60)})
+    rows["y"] = rng.poisson(np.exp(1 + rows.x / 2)) + 1
+    repeated, formula = (
+        rows.loc[rows.index.repeat(rows.n)],
+        "Surv(y, w > 1.2) ~ x" if family == "cox" else "y ~ x",
+    )
+    counted = penreg.lasso(formula, rows, family=family, weights="w", freq_weights="n").fit(0.01, cv=4)
+    plain = penreg.lasso(formula, repeated.reset_index(drop=True), family=family, weights="w").fit(0.01, cv=4)
+    counted.save(tmp_path / "fit")
+    nested = counted.validate(4), plain.validate(4)
+    for own, wanted in (
+        nested,
+        (penreg.load(tmp_path / "fit").validate(data=rows), plain.validate(data=repeated)),
+    ):
+        assert_allclose(own.scores.estimate, wanted.scores.estimate, rtol=1e-5, atol=1e-6)
+        assert 0.6 < (own.scores.se / wanted.scores.se).median() < 1.6
+        assert_allclose(own.calibration(bins=2), wanted.calibration(bins=2), rtol=1e-5)
+    means = nested[1].predictions.groupby(repeated.index.to_numpy()).mean()
+    assert_allclose(nested[0].predictions, means.reindex(rows.index), rtol=1e-5)
+    if family != "cox":
+        own, wanted = (
+            (each.upper - each.lower).mean()
+            for each in (counted.predict_interval(rows), plain.predict_interval(rows))
+        )
+        assert own == pytest.approx(wanted, rel=0.2)
+        assert counted.predict_interval(rows, 0.99).notna().all(axis=None)  # 60 rows alone are too few
+
+
+def test_a_score_without_trustworthy_limits_has_none():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(80, 60)), np.column_stack([rng.exponential(size=80), np.ones(80)])
+    found = penreg.Model(y, x, penalty=Lasso(), family="cox").fit(0.1).validate()
+    assert found.scores.upper.isna().to_dict() == {
+        "deviance": True,
+        "concordance": False,
+        "calibration_slope": True,
+    }
+    assert "slope has no limits" in " ".join(str(found.summary()).split())
+
+
+@pytest.mark.parametrize("family", ["poisson", "binomial"])
+def test_levels_with_no_finite_effect_are_left_out_of_the_scores(family):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"x": rng.normal(size=2400), "shop": np.arange(2400) % 60})
+    eta = 0.7 * rows.x - 2 + rng.normal(size=60)[rows.shop]
+    rows["y"] = rng.poisson(np.exp(eta)) if family == "poisson" else 1 * (rng.logistic(eta) > 0)
+    train, new = rows[:1800], rows[1800:]
+    res = penreg.lasso("y ~ x + absorb(shop)", train, family=family).fit(0.001)
+    empty = new.shop.map(train.groupby("shop").y.sum()) == 0
+    assert new.y[empty].any()
+    with pytest.warns(UserWarning, match=f"leave out {empty.sum()} rows of 600 whose absorbed level"):
+        assert_series_equal(res.score(new), res.score(new[~empty]))
+    for found in (res.validate(5), res.validate(data=new)):
+        assert found.scores.estimate["deviance"] < 1 and found.scores.estimate["calibration_slope"] > 0.6
+        assert found.predictions.notna().all() and "no finite effect" in " ".join(
+            str(found.summary()).split()
+        )
 
 
 def test_a_null_model_is_no_worse_than_chance():
@@ -97,6 +202,14 @@ def test_folds_that_follow_time_are_kept():
     assert found.predictions.isna().tolist() == [True] * 20 + [False] * 60
 
 
+def test_a_number_of_outer_folds_keeps_the_time_order():
+    case, folds = simulate("gaussian"), model_selection.TimeSeriesSplit(3)
+    first = case.fit(cv=folds, **SHORT).validate(3).predictions
+    case.y[-5:] += 50
+    assert first[:60].notna().any() and first[:20].isna().all()
+    assert_series_equal(case.fit(cv=folds, **SHORT).validate(3).predictions[:60], first[:60])
+
+
 @pytest.mark.parametrize("family", FAMILIES, ids=repr)
 def test_every_family_has_scores_and_plots(family):
     case = simulate(family, weighted=True, with_offset=True, density=0.6)
@@ -104,7 +217,7 @@ def test_every_family_has_scores_and_plots(family):
     res = case.fit(0.03, exog=sp.csc_array(case.X))
     found = pickle.loads(pickle.dumps(res.validate(3)))
     assert (
-        np.isfinite(found.scores).all(axis=None)
+        np.isfinite(found.scores[["apparent", "estimate"]]).all(axis=None)
         and "3 outer folds" in repr(found) + found.summary().as_html()
     )
     assert found.predictions.shape == res.predict().shape and np.isnan(found.predictions.iloc[5]).all()
@@ -199,6 +312,42 @@ def test_prediction_intervals_cover():
     assert 0.78 < np.mean(held) < 0.85
 
 
+def held_by(res, new, **options):
+    limits = res.predict_interval(new, **options)
+    return new.y.between(limits.lower, limits.upper)
+
+
+@pytest.mark.parametrize("cause", ["x0", "mean"])
+def test_the_width_follows_the_noise(cause, tmp_path):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(rng.normal(size=(11_000, 30))).add_prefix("x")
+    rows["mean"] = rows.sum(axis=1) / 30**0.5
+    rows["y"] = rng.normal(5 * rows["mean"], np.exp(rows[cause] / 2))
+    res, new = penreg.lasso("y ~ . - mean", rows[:1000]).fit(cv=5, n_lambdas=5), rows[1000:]
+    by_size = held_by(res, new).groupby(pd.qcut(new[cause], 5), observed=True).mean()
+    assert by_size.between(0.86, 0.95).all(), by_size  # one width for all holds 68% of the noisiest fifth
+    res.save(tmp_path / "fit")
+    assert_frame_equal(penreg.load(tmp_path / "fit").predict_interval(new), res.predict_interval(new))
+    far = res.predict_interval(new[:1] * 1000).iloc[0]
+    assert far.upper - far.lower < 50
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson", "gamma"])
+@pytest.mark.parametrize("term", ["absorb(g)", "g", "g:x"])
+def test_an_interval_covers_in_a_level_that_the_fit_never_saw(family, term, tmp_path):
+    rng, g = np.random.default_rng(0), np.append(np.arange(1200) % 80, np.arange(80, 3080))
+    rows = pd.DataFrame({"x": rng.uniform(-2, 2, len(g)), "g": pd.Categorical(g)})
+    mean = np.exp(2 + rows.x / 5 + 0.7 * rng.normal(size=len(g))[g] * (rows.x if term == "g:x" else 1))
+    responses = {"gaussian": rng.normal(np.log(mean), 0.3), "poisson": rng.poisson(mean)}
+    rows["y"] = responses.get(family, rng.gamma(8, mean))
+    res = penreg.lasso(f"y ~ x + {term}", rows[:1200], family=family).fit(cv=4, n_lambdas=4)
+    assert 0.85 < held_by(res, rows[1200:], unseen="average").mean() < 0.96
+    res.save(tmp_path / "fit")
+    mixed = penreg.load(tmp_path / "fit").predict_interval(rows[1190:1210], unseen="average")
+    assert_frame_equal(mixed[:10], res.predict_interval(rows[1190:1200]))
+    assert_frame_equal(mixed[10:], res.predict_interval(rows[1200:1210], unseen="average"))
+
+
 def test_intervals_that_cannot_be_given():
     res = simulate("gaussian").fit(cv=4)
     for call, message in [
@@ -234,9 +383,11 @@ def test_all_of_it_is_saved(tmp_path):
 
 
 def test_levels_with_no_counts_in_a_fold_do_not_widen_every_interval():
-    rng = np.random.default_rng(0)
-    data = pd.DataFrame({"x": rng.uniform(-1, 1, 1200), "id": np.arange(1200) % 200})
-    data["y"] = rng.poisson(np.exp(data.x - 1))
-    res = penreg.lasso("y ~ x + absorb(id)", data[:600], family="poisson").fit(cv=5, n_lambdas=2)
-    limits = res.predict_interval(data[600:])
-    assert limits.upper.max() < 10 and data.y[600:].between(limits.lower, limits.upper).mean() > 0.88
+    rng, held = np.random.default_rng(0), []
+    for _ in range(5):  # one fit's coverage has a standard deviation of 0.02
+        data = pd.DataFrame({"x": rng.uniform(-1, 1, 1200), "id": np.arange(1200) % 200})
+        data["y"] = rng.poisson(np.exp(data.x - 1))
+        res = penreg.lasso("y ~ x + absorb(id)", data[:600], family="poisson").fit(cv=5, n_lambdas=2)
+        assert res.predict_interval(data[600:]).upper.quantile(0.99) < 10
+        held.append(held_by(res, data[600:]).mean())
+    assert np.mean(held) > 0.88

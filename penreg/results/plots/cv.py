@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from penreg.fitting.cv.scores import SCORES
+from penreg.fitting.scores import SCORES
 from penreg.results.plots import canvas
 from penreg.results.plots.lambda_axis import LambdaAxis
 from penreg.results.view import View

@@ -49,9 +49,36 @@ def why_unweighted(y: np.ndarray, time: float) -> str | None:
 def weighted_status(y: np.ndarray, weights: np.ndarray, time: float) -> tuple[np.ndarray, np.ndarray]:
     """Whether each row failed by `time`, and its weight over its chance of being followed that long."""
     times, followed = kaplan_meier(y, weights, of_censoring=True)
-    time = -matched(-matched(np.array([time]), times), -times[::-1])[0]  # rounding may go either way
+    time = _matched(time, times)
     # A row censored at that very time is known to have lasted, as in R's survival::brier.
     failed = (y[1] <= time) & (y[2] > 0)
     lasted = ((y[1] >= time) | y[3:].any(axis=0)) & ~failed  # a competing event rules this one out
     chance = np.append(1.0, followed)[np.searchsorted(times, np.minimum(y[1], time))]
     return failed * 1.0, np.divide(weights, chance, out=np.zeros(len(weights)), where=failed | lasted)
+
+
+def pseudo_values(y: np.ndarray, weights: np.ndarray, time: float) -> np.ndarray:
+    """Stand-ins for whether each row had the event by `time` (Andersen and Perme, 2010).
+
+    Each is the Aalen-Johansen risk plus the row's influence on it, so their mean is that risk and their
+    spread gives its variance. They are NaN if the last rows are censored before `time`.
+    """
+    (times, ranks), censored = np.unique(y[1], return_inverse=True), 1 - y[2:].sum(axis=0)
+    if times[-1] < _matched(time, times) and censored[ranks == len(times) - 1].any():
+        return np.full(len(weights), np.nan)
+    failed, weighted = weighted_status(y, weights, time)
+
+    def after(values: np.ndarray) -> np.ndarray:
+        return np.append(np.cumsum(np.bincount(ranks, values)[:0:-1])[::-1], 0.0)
+
+    # At each time: the risk of the rows that last beyond it, and the hazard of being censored.
+    staying, leaving = after(weights), np.bincount(ranks, weights * censored)
+    risk = np.divide(after(failed * weighted), staying, out=np.zeros(len(times)), where=staying > 0)
+    hazard = np.divide(leaving, staying + leaving, out=np.zeros(len(times)), where=leaving > 0)
+    before = np.cumsum(hazard * risk) - hazard * risk
+    return failed * weighted / weights + censored * (risk * (1 - hazard))[ranks] - before[ranks]
+
+
+def _matched(time: float, times: np.ndarray) -> float:
+    """The one of `times` that differs from `time` only by rounding, in either direction; or `time`."""
+    return -matched(-matched(np.array([time]), times), -times[::-1])[0]

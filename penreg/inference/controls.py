@@ -15,7 +15,7 @@ from penreg import parallel
 from penreg.design import warn
 from penreg.inference.estimates import Reason, TermFit, Unpenalized
 from penreg.inference.sample import DEPENDENT, Curvature, EstimationSample, whiten
-from penreg.inference.weak_confounders import Spectrum
+from penreg.inference.weak_confounders import WeakConfounders
 from penreg.matrices import SparseTile
 from penreg.solver.newton import SmallLasso
 from penreg.solver.passes import BLOCK_ENTRIES
@@ -188,7 +188,7 @@ def of_term(
     controls.add(given)
     controls.unexplained[term] = 0.0
     loose = gram.threshold(CHANCE_IN_TERM, len(term))
-    strict = np.sqrt(chdtri(1, 0.5 / (max(gram.effective_columns, 1) * len(term))))
+    strict = np.sqrt(chdtri(1, 0.1 / (max(gram.effective_columns, 1) * len(term))))
     strong = _add_predictors(controls, term, max(strict, loose), most)
     return strong, _add_predictors(controls, term, loose, most)
 
@@ -256,12 +256,12 @@ class DoubleSelection:
             return Reason.TOO_LARGE
         strong, chosen = of_term(self.gram, self.lasso, term, given)
         fit = Unpenalized(data, np.union1d(np.append(term, chosen), base.columns), base.at.eta)
-        if self.spectrum is None or fit.is_exact or not fit.converged:
+        if self.weak is None or fit.is_exact or not fit.converged:
             return TermFit(fit, fit)
-        return TermFit(fit, self.spectrum.estimator(fit, term, strong))
+        return TermFit(fit, self.weak.estimator(fit, term, strong))
 
     @cached_property
-    def spectrum(self) -> Spectrum | None:
+    def weak(self) -> WeakConfounders | None:
         """None if there is nothing more to adjust for, or too much."""
         data, gram = self.data, self.gram
         if not (size := min(data.n, int(gram.usable.sum()))) or self.base.is_exact:
@@ -272,4 +272,4 @@ class DoubleSelection:
                 "Many weak confounders would bias the estimates. Put any large factor in absorb()."
             )
             return None
-        return Spectrum(self.base, gram.scale, gram.effective_columns)
+        return WeakConfounders(self.base, gram.scale, gram.effective_columns)

@@ -12,43 +12,108 @@ Outside the gaussian family, y is the working response at the fit of the columns
 
 from __future__ import annotations
 
+from functools import cached_property
+from typing import NamedTuple
+
 import numpy as np
 
 from penreg import parallel
 from penreg.inference.estimates import Estimator, Unpenalized, hat_root
-from penreg.inference.sample import DEPENDENT, EstimationSample, whiten
+from penreg.inference.sample import DEPENDENT, Curvature, EstimationSample, whiten
 from penreg.matrices import SparseTile
 from penreg.solver.passes import BLOCK_ENTRIES
 
 # The variance that the columns add to an average row, over that of the noise. The first stands for none.
 SIGNAL_TO_NOISE = np.append(1e-9, np.geomspace(0.01, 100, 11))
+FULLER = 3  # his constant: 1 gives the least bias, and 4 the least squared error
 UNPENALIZED = 1e5  # a ratio at which the ridge fit is least squares, for all purposes here
 ROWS_FOR_LEAST_SQUARES = 1.25  # to a column
-# Likelihood ratios that chance exceeds 25%, 5% and 1% of the time.
-WEAK_EVIDENCE, EVIDENCE, STRONG_EVIDENCE = 0.45, 2.71, 5.41
+# Likelihood ratios that chance exceeds 25% and 1% of the time. A false alarm only widens the interval.
+EVIDENCE_IN_TERM, EVIDENCE_IN_RESPONSE = 0.45, 5.41
+
+
+class WeakConfounders:
+    """Decides for each term whether to adjust for all the columns, and does so."""
+
+    def __init__(self, base: Unpenalized, scale: np.ndarray, effective_columns: float) -> None:
+        """`scale` gives each column unit length under `base`'s Hessian, and is 0 for one that is left out."""
+        self.base, self.scale, data = base, scale, base.data
+        self.root = _kernel_root(data, scale)
+        self.least_squares = min(effective_columns, data.p) * ROWS_FOR_LEAST_SQUARES <= data.df
+        # Unequal weights would give the noise unequal variances, in step with K's, and so pass for signal.
+        self.equal = not data.family.coupled and np.ptp(base.at.weights) == 0
+        at = base.at if self.equal else Unweighted(base.at)
+        self.unweighted = spectrum = Spectrum(data, at, self.root, scale)
+        controls = _orthonormal(spectrum.coordinates(base.columns))
+        evidence = spectrum.reml(controls, controls[:0], spectrum.residual[None], spectrum.outside)[1]
+        # However little the columns tell of a term, it then matters; and least squares is exact.
+        self.always = self.least_squares and evidence > EVIDENCE_IN_RESPONSE
+
+    @cached_property
+    def weighted(self) -> Spectrum:
+        return (
+            self.unweighted if self.equal else Spectrum(self.base.data, self.base.at, self.root, self.scale)
+        )
+
+    def estimator(self, fit: Unpenalized, term: np.ndarray, given: np.ndarray) -> Estimator:
+        """`fit` itself, unless the columns beyond `given` may confound the term."""
+        given = np.setdiff1d(np.union1d(given, self.base.columns), term)
+        if (parts := self.unweighted.split(term, given)) is None:
+            return fit
+        ridge, evidence = self.unweighted.reml(parts.controls, parts.columns, parts.directions)
+        if evidence < EVIDENCE_IN_TERM and not self.always:
+            return fit
+        if (parts := parts if self.equal else self.weighted.split(term, given)) is None:
+            return fit
+        ratio = UNPENALIZED if self.least_squares else ridge.ratio
+        ridge = RidgeResiduals(self.weighted, parts.controls, parts.columns, ratio)
+        instruments = (ridge.times if self.least_squares else ridge.instruments)(parts.directions)
+        return RidgeAdjusted(self.weighted, parts, instruments, fit, term)
+
+
+class Unweighted(Curvature):
+    """A fit's residuals, with the same weight for every row."""
+
+    def __init__(self, at: Curvature) -> None:
+        self.eta, self.slope, self.remove = at.eta, at.slope, at.remove
+        self.weights = np.full(len(at.weights), at.weights.mean())
+
+
+class Parts(NamedTuple):
+    """A term and its controls, in the coordinates of a spectrum."""
+
+    controls: np.ndarray  # orthonormal
+    columns: np.ndarray  # the term's
+    directions: np.ndarray  # an orthonormal basis for their residuals from the controls
+    whitening: np.ndarray  # the combinations of the columns that give it
 
 
 class Spectrum:
-    """The eigenvalues of K under a fit's Hessian. The rows of `basis` are its orthonormal eigenvectors."""
+    """The eigenvalues of K under a Hessian. The rows of `basis` are its orthonormal eigenvectors."""
 
-    def __init__(self, base: Unpenalized, scale: np.ndarray, effective_columns: float) -> None:
-        """`scale` gives each column unit length under the Hessian, and is 0 for one that is left out."""
-        self.base, self.data, self.at, self.scale = base, base.data, base.at, scale
-        data, at = base.data, base.at
-        root = at.centre(_kernel_root(data, scale))
+    def __init__(self, data: EstimationSample, at: Curvature, root: np.ndarray, scale: np.ndarray) -> None:
+        self.data, self.at, self.scale = data, at, scale
+        root = at.centre(root)
         values, vectors = np.linalg.eigh(at.times(root) @ root.T)
         kept = values > 100 * DEPENDENT * values.max()
         self.values = values[kept]
         self.basis = (vectors[:, kept] / np.sqrt(self.values)).T @ root
         self.unit = data.df / self.values.sum()  # the multiple of K that adds 1 to an average row's variance
-        self.least_squares = min(effective_columns, data.p) * ROWS_FOR_LEAST_SQUARES <= data.df
         self.residual = self.basis @ -at.slope
-        self.fitted = self.basis @ at.times(at.centre((at.eta - data.null.eta)[None]))[0]
         # The working residuals' sum of squares in the directions that no column reaches.
         outside = np.square(at.slope) @ (1 / at.weights) - self.residual @ self.residual
         self.outside = max(outside, 0.0) * (data.df > len(self.values))
-        controls = _orthonormal(self.coordinates(base.columns))
-        self.response_evidence = self.reml(controls, controls[:0], self.residual[None], self.outside)[1]
+
+    @cached_property
+    def response(self) -> np.ndarray:
+        at = self.at
+        return self.residual + self.basis @ at.times(at.centre((at.eta - self.data.null.eta)[None]))[0]
+
+    @cached_property
+    def noise(self) -> np.ndarray:
+        """The covariance of a column's coordinates, if its rows are independent and equally variable."""
+        products = self.at.times(self.basis)
+        return products @ products.T
 
     def coordinates(self, columns: np.ndarray) -> np.ndarray:
         values = self.at.centre(self.data.take(columns)) * self.scale[columns, None]
@@ -66,23 +131,14 @@ class Spectrum:
         ]
         return fits[int(np.argmin(deviances))], deviances[0] - min(deviances)
 
-    def estimator(self, fit: Unpenalized, term: np.ndarray, given: np.ndarray) -> Estimator:
-        """`fit` itself, unless the columns beyond `given` appear to confound the term."""
-        controls = _orthonormal(self.coordinates(np.setdiff1d(np.union1d(given, self.base.columns), term)))
-        columns = self.coordinates(term)
+    def split(self, term: np.ndarray, given: np.ndarray) -> Parts | None:
+        """None if the controls leave nothing of the term, or the two leave nothing of the other columns."""
+        controls, columns = _orthonormal(self.coordinates(given)), self.coordinates(term)
         partial = columns - columns @ controls.T @ controls
         whitening = whiten(partial @ partial.T)[0]
-        directions = whitening.T @ partial
-        if not len(directions) or len(controls) + len(directions) >= min(len(self.values), self.data.df - 2):
-            return fit
-        ridge, evidence = self.reml(controls, columns, directions)
-        if self.least_squares:  # a false alarm then costs little
-            if evidence < WEAK_EVIDENCE and self.response_evidence < STRONG_EVIDENCE:
-                return fit
-            ridge = RidgeResiduals(self, controls, columns, UNPENALIZED)
-        elif evidence < EVIDENCE:
-            return fit
-        return RidgeAdjusted(self, ridge, directions, fit, term, whitening)
+        if not 0 < whitening.shape[1] < min(len(self.values), self.data.df - 2) - len(controls):
+            return None
+        return Parts(controls, columns, whitening.T @ partial, whitening)
 
 
 class RidgeResiduals:
@@ -92,8 +148,8 @@ class RidgeResiduals:
     """
 
     def __init__(self, spectrum: Spectrum, controls: np.ndarray, term: np.ndarray, ratio: float) -> None:
-        self.controls, self.term, self.variance = controls, term, ratio * spectrum.unit
-        self.df, self.unreached = (spectrum.data.df - len(each) for each in (controls, spectrum.values))
+        self.spectrum, self.term, self.ratio = spectrum, term, ratio
+        self.variance, self.df = ratio * spectrum.unit, spectrum.data.df - len(controls)
         self.kept = 1 / (1 + self.variance * spectrum.values)
         # By Woodbury's identity, a control has an infinite variance and a column taken out a negative one.
         columns = np.vstack([controls, np.sqrt(self.variance) * term])
@@ -106,54 +162,60 @@ class RidgeResiduals:
         return vectors * self.kept - vectors @ self.shrunk.T @ self.inverse @ self.shrunk
 
     def instruments(self, vectors: np.ndarray) -> np.ndarray:
-        """Their products with A = P^2 - cP, which has the least variance of those with trace(AK) = 0."""
-        left = self.inverse @ self.shrunk
-        inner = left @ self.shrunk.T
-        trace = self.kept.sum() - inner.trace()
-        squared = self.kept @ self.kept - 2 * np.sum(left * self.shrunk * self.kept) + np.sum(inner * inner.T)
-        # Since PVP = P, the traces of PK and of PKP follow from those of P and of its square.
-        balance = (trace - squared) / (self.df - self.unreached - trace)
+        """Their products with A = P(N - cK)P, for the noise's covariance N and the c that makes trace(AK) 0."""
+        values, noise, term = self.spectrum.values, self.spectrum.noise, self.term
+
+        def kernel(rows: np.ndarray) -> np.ndarray:
+            return rows * values - rows @ term.T @ term
+
+        balance = self._trace(noise.diagonal(), self.shrunk @ noise) / self._trace(
+            values - np.square(term).sum(axis=0), kernel(self.shrunk)
+        )
         residuals = self.times(vectors)
-        return self.times(residuals) - balance * residuals
+        found = self.times(residuals @ noise - balance * kernel(residuals))
+        # The estimate divides by d'Ad. As in Fuller (1977), that is moved from 0 in step with its variance.
+        parts = found * vectors
+        total, variance = parts.sum(axis=1), np.square(parts).sum(axis=1) * 2 / 3
+        shift = (np.sqrt(total**2 + 4 * FULLER * variance) - total) / 2
+        return found + residuals * (shift / (residuals * vectors).sum(axis=1))[:, None]
+
+    def _trace(self, diagonal: np.ndarray, products: np.ndarray) -> float:
+        """Of a matrix times P - PP, which is a multiple of PKP, from its diagonal and `shrunk` times it."""
+        left, kept = self.inverse @ self.shrunk, self.kept
+        own = np.sum(left * products * (2 * kept - 1)) - np.sum((left @ left.T) * (products @ self.shrunk.T))
+        return float(diagonal @ (kept - kept**2) + own)
 
 
 class RidgeAdjusted(Estimator):
     """A term's coefficients from the equation with A, in the place and units that they have in `fit`."""
 
     def __init__(
-        self,
-        spectrum: Spectrum,
-        ridge: RidgeResiduals,
-        directions: np.ndarray,
-        fit: Unpenalized,
-        term: np.ndarray,
-        whitening: np.ndarray,
+        self, spectrum: Spectrum, parts: Parts, instruments: np.ndarray, fit: Unpenalized, term: np.ndarray
     ) -> None:
-        """`directions` are the term's orthonormal residuals from the controls, made by `whitening`."""
-        self.data, self.at, self.spectrum = spectrum.data, spectrum.at, spectrum
-        instruments = ridge.instruments(directions)
+        self.data, self.at, directions = spectrum.data, spectrum.at, parts.directions
         instruments = np.linalg.solve(instruments @ directions.T, instruments)
         own = np.searchsorted(fit.columns, term)
-        self.whitening = np.zeros((len(fit.columns), len(directions)))
         units = spectrum.scale[term] * self.data.scale[term] / fit.units[own]
-        self.whitening[own] = whitening * units[:, None]
-        response = spectrum.fitted + spectrum.residual
-        coefs = instruments @ response
+        self.whitening = np.zeros((len(fit.columns), len(directions)))
+        self.whitening[own] = parts.whitening * units[:, None]
+        coefs = instruments @ spectrum.response
         self.basis, self.unbiased = instruments @ spectrum.basis, self.whitening @ coefs
 
-        # What the term leaves of the response is noise, which the sandwich measures, and weak effects.
-        left = (response - coefs @ directions)[None]
-        ridge = spectrum.reml(ridge.controls, ridge.term, left, spectrum.outside)[0]
+        # What the term leaves of the response is weak effects, and noise, which the sandwich measures.
+        left = (spectrum.response - coefs @ directions)[None]
+        ridge = spectrum.reml(parts.controls, parts.columns, left, spectrum.outside)[0]
         residual = ridge.times(left)[0]
         self.step = (spectrum.residual - residual) @ spectrum.basis
-        noise = (residual @ left[0] + spectrum.outside) / ridge.df
-        on_term = instruments @ ridge.term.T
-        exposure = (instruments * spectrum.values) @ instruments.T - on_term @ on_term.T
-        self.weak_covariance = FACTOR * noise * ridge.variance * exposure
-        fixed = np.vstack([ridge.controls, directions])
+        fixed = np.vstack([parts.controls, directions])
         fixed = whiten((fixed * ridge.kept) @ fixed.T)[0].T @ (fixed * ridge.kept)
         smoother = np.vstack([np.sqrt(1 - ridge.kept)[:, None] * spectrum.basis, fixed @ spectrum.basis])
         self.hat_root = hat_root(self.at, smoother)
+
+        # The weak effects add a variance, and about half as much again if their effects on the term are alike.
+        variance = ridge.variance * (residual @ left[0] + spectrum.outside) / ridge.df
+        on_term = instruments @ parts.columns.T
+        imbalance = (instruments * spectrum.values) @ instruments.T - on_term @ on_term.T
+        self.weak_covariance = 1.5 * variance * imbalance
 
     def scores(self, influence: np.ndarray) -> np.ndarray:
         at = self.at
@@ -162,9 +224,6 @@ class RidgeAdjusted(Estimator):
     def omitted_covariance(self, combinations: np.ndarray) -> np.ndarray:
         weights = combinations @ self.whitening
         return weights @ self.weak_covariance @ weights.T
-
-
-FACTOR = 1.0
 
 
 def _kernel_root(data: EstimationSample, scale: np.ndarray) -> np.ndarray:

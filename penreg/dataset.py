@@ -10,10 +10,13 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
 import numpy as np
+import scipy.sparse as sp
 
 from penreg.matrices import Matrix
 from penreg.solver.problem import Problem
 from penreg.solver.sample import Sample
+
+FEWEST_BLOCKS = 6
 
 
 class Labels(NamedTuple):
@@ -27,6 +30,15 @@ class Labels(NamedTuple):
         """The number of distinct labels."""
         return int(self.codes.max(initial=-1)) + 1
 
+    def members(self) -> sp.csr_array:
+        """Labels by rows, with a 1 where the row has the label."""
+        return sp.csr_array((np.ones(len(self.codes)), (self.codes, np.arange(len(self.codes)))))
+
+    def crossed(self, other: Labels) -> Labels:
+        """A label for each pair of labels that occurs."""
+        pairs = self.codes * other.size + other.codes
+        return Labels(f"{self.name}:{other.name}", np.unique(pairs, return_inverse=True)[1])
+
     def subset(self, rows: np.ndarray | slice) -> Labels:
         codes = self.codes[rows]
         return Labels(self.name, (np.cumsum(np.bincount(codes) > 0) - 1)[codes])
@@ -39,6 +51,17 @@ class Relations:
     clusters: tuple[Labels, ...] = ()  # rows that share a label in any of these have dependent errors
     together: Labels | None = None  # rows that share a label are always in the same fold
     periods: Labels | None = None  # rising with time. Folds then predict only later rows
+
+    def for_errors(self) -> tuple[Labels, ...]:
+        """The clusters, the one with fewest labels first; or for a series, blocks of consecutive periods.
+
+        Long blocks are nearly independent (Bester, Conley and Hansen, 2011). T periods make about root T.
+        """
+        if self.clusters or self.periods is None:
+            return tuple(sorted(self.clusters, key=lambda each: each.size))
+        size = self.periods.size
+        count = max(round(size**0.5), min(size, FEWEST_BLOCKS))
+        return (Labels(self.periods.name, self.periods.codes * count // size),)
 
     def subset(self, rows: np.ndarray) -> Relations:
         return Relations(

@@ -71,7 +71,7 @@ def blends(solver: Solver, path: Path, gammas: Sequence[float]) -> list[Path]:
         for k, coefs in enumerate(refits[-1], span.start):
             support = segment.columns[coefs.any(axis=1) & (segment.columns > 0)]
             if (key := support.tobytes()) not in known:
-                known[key] = _refit(solver, support)
+                known[key] = unpenalized_fit(solver, support)
             if (refit := known[key]) is not None:
                 own = refit.segments[0]
                 _, here, there = np.intersect1d(segment.columns, own.columns, return_indices=True)
@@ -90,7 +90,7 @@ def with_deviance(path: Path, rows: Rows) -> Path:
     return replace(path, deviance=rows.total(along_path.evaluate, path.segments, along_path.deviance))
 
 
-def _refit(solver: Solver, support: np.ndarray) -> Path | None:
+def unpenalized_fit(solver: Solver, support: np.ndarray) -> Path | None:
     """The unpenalized fit on these columns, counted from 1. None if it is not finite and determined."""
     loss, problem = solver.objective.loss, solver.objective.problem
     if len(support) > loss.n_rows - 3:  # glmnet's limit

@@ -76,7 +76,7 @@ def _completed(design: Design, known: Observations, a: Table, b: Table) -> list[
         moved = {
             name for name in given if pd.concat([each[name] for each in frames]).nunique(dropna=False) > 1
         }
-        for term, variables in _columns_by_term(design).items():
+        for term, variables in columns_by_term(design).items():
             if moved.intersection(variables) and (needed := absent.intersection(variables)):
                 raise ValueError(
                     f"Through {term}, the contrast depends on {listing(needed)}. Give it in a and b."
@@ -100,7 +100,7 @@ def _check_lags_given(design: FormulaDesign, a: Table, b: Table) -> None:
             )
 
 
-def _columns_by_term(design: Design) -> Mapping[str, tuple[str, ...]]:
+def columns_by_term(design: Design) -> Mapping[str, tuple[str, ...]]:
     """As `term_variables`, but each lag stands for itself."""
     if not isinstance(design, FormulaDesign):
         return design.term_variables

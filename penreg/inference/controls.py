@@ -23,7 +23,7 @@ from penreg.solver.quadratic import MOST_GRAM
 
 # Thresholds are set so that columns chosen by chance explain about this share of the variance. Of the
 # response's, that makes an interval too short. Of a term's it only makes it longer, and guards against bias.
-CHANCE_IN_RESPONSE, CHANCE_IN_TERM = 0.02, 0.1
+CHANCE_IN_RESPONSE, CHANCE_IN_TERM = 0.02, 0.05
 MOST_CHANCE = 200  # in rows' worth of variance, which bounds the work where rows are many
 MOST_CANDIDATES = 100  # in one lasso. The others wait for the next round
 # With this many rows (or, outside the gaussian family, events) to a column, every column is a control.
@@ -42,7 +42,7 @@ class Gram:
 
     def __init__(self, data: EstimationSample, at: Curvature) -> None:
         self.data, self.at, weights = data, at, at.weights
-        self.total_weight, self.sum_of_squares = weights.sum(), weights @ weights
+        self.total_weight, self.sum_of_squares = weights.sum(), weights @ (weights / data.counts)
         diagonal, between = self._spreads()
         self.usable = (diagonal > DEPENDENT * self.total_weight) & ~data.kept_out
         self.scale = self.usable / np.sqrt(np.where(self.usable, diagonal, 1.0))
@@ -51,11 +51,11 @@ class Gram:
         between = between * (not data.nested.any())
         self.clustering = np.maximum(between * self.scale**2 * self.total_weight / self.sum_of_squares, 1.0)
         self.cluster_size = np.square(data.by_cluster(weights)).sum() / self.sum_of_squares
-        self.n = self.total_weight**2 / self.sum_of_squares * data.df / data.n  # Kish's effective sample size
+        self.n = self.total_weight**2 / self.sum_of_squares * data.df / data.sample.nobs  # Kish's sample size
         # Under clustering, a column counts for as many as its design effect.
         self.effective_columns = float(self.clustering[self.usable & ~data.nested].sum())
         self.most_controls = min(data.df // 2, data.events)
-        self.width = data.p + (0 if data.clusters is None else data.members.shape[0])
+        self.width = data.p + (0 if data.members is None else data.members.shape[0])
         self.known = np.zeros(data.p, dtype=bool)
         self.stored = np.empty((data.p, self.width)) if data.p * self.width <= MOST_GRAM**2 else None
 
@@ -66,7 +66,7 @@ class Gram:
         if isinstance(tile, SparseTile) and not data.absorbs and not data.family.coupled:
             means = tile.cross(at.weights[None])[0] / self.total_weight * len(data.factors)
             centred = SparseTile(tile.stored, tile.centre + means)
-            if data.clusters is not None:
+            if data.members is not None:
                 totals = SparseTile((tile.stored * at.weights) @ data.members.T, centred.centre)
                 cluster_weights = data.by_cluster(at.weights)
                 totals = SparseTile((totals.stored / cluster_weights).tocsr(), totals.centre)
@@ -75,7 +75,7 @@ class Gram:
         for some in parallel.spans(data.p, max(BLOCK_ENTRIES // data.n, 1)):
             products = at.times(values := at.centre(data.take(some)))
             diagonal[some] = np.einsum("ki,ki->k", products, values)
-            if data.clusters is not None:
+            if data.members is not None:
                 between[some] = np.square(data.by_cluster(products)).sum(axis=1)
         return diagonal, between
 
@@ -85,7 +85,7 @@ class Gram:
     def _computed(self, columns: np.ndarray) -> np.ndarray:
         data, products = self.data, self._products(columns)
         rows = data.tile.cross(products) * self.scale
-        return rows if data.clusters is None else np.hstack([rows, data.by_cluster(products)])
+        return rows if data.members is None else np.hstack([rows, data.by_cluster(products)])
 
     def prefetch(self, columns: np.ndarray) -> None:
         """Store these rows, if there is room. Many together cost less than a few at a time."""
@@ -171,7 +171,9 @@ def of_response(gram: Gram, lasso: SmallLasso, noise: float) -> tuple[Unpenalize
         controls.add(fit.columns)
         variance = min(fit.dispersion, noise)
         scores = data.tile.cross(at.slope[None])[0] * gram.scale / np.sqrt(variance)
-        effects = gram.design_effects(np.square(data.by_cluster(at.slope)).sum() / (at.slope @ at.slope))
+        effects = gram.design_effects(
+            np.square(data.by_cluster(at.slope)).sum() / (at.dispersion * at.weights.sum())
+        )
         new = controls.next_round(scores, gram.threshold(CHANCE_IN_RESPONSE) * np.sqrt(effects))
         if not len(new := new[: max((gram.most_controls + len(data.forced)) // 2 - size, 0)]):
             return fit, gram

@@ -57,7 +57,8 @@ class Estimator:
     @cached_property
     def residual_share(self) -> np.ndarray:
         """Of each row's noise, the share of its variance that is left in its residual."""
-        return residual_share(self.leverage, self.factor_leverages)
+        counts = self.data.counts
+        return residual_share(self.leverage / counts, [each / counts for each in self.factor_leverages])
 
 
 def hat_root(at: Curvature, basis: np.ndarray) -> np.ndarray:
@@ -164,42 +165,63 @@ class Sandwich(NamedTuple):
 def sandwich(fit: Estimator, combinations: np.ndarray) -> Sandwich:
     """For the combinations of the coefficients that have these rows of weights."""
     influence = combinations @ fit.whitening @ fit.basis
-    data, at, count = fit.data, fit.at, len(influence)
-    roots = at.times(influence) / np.sqrt(at.weights)
-    kept = fit.residual_share if data.clusters is None else _cluster_shares(fit, _orthonormal(roots))
-    scores = data.by_cluster(fit.scores(influence)) / np.sqrt(kept)
+    data, at = fit.data, fit.at
+    scores, roots = fit.scores(influence), at.times(influence) / np.sqrt(at.weights)
+    found = _one_way(fit, scores, roots, data.members)
+    if data.crossed:
+        second, pairs = (_one_way(fit, scores, roots, members) for members in data.crossed)
+        # Cameron, Gelbach and Miller (2011), but never less than by either way alone.
+        both = found.covariance + second.covariance - pairs.covariance
+        both = _at_least(_at_least(both, found.covariance), second.covariance)
+        found = Sandwich(both, min(found.df, second.df), found.lone | second.lone, found.leverage)
+    return found._replace(covariance=found.covariance + fit.omitted_covariance(combinations))
 
+
+def _one_way(fit: Estimator, scores: np.ndarray, roots: np.ndarray, members: sp.csr_array | None) -> Sandwich:
+    """`roots` are the influences times the roots of the weights. Without `members`, each row is a cluster."""
+    data, count = fit.data, len(scores)
     # Weights may be a survey's, under which a row's score varies with the square of its weight.
-    shares = _orthonormal(roots if data.sample.weights is None else roots * np.sqrt(data.sample.weights))
-    traces = squares = np.square(data.by_cluster(np.square(shares).sum(axis=0)))
-    if count > 1 and data.clusters is not None:
-        squares = sum(np.square(data.by_cluster(each * shares)).sum(axis=0) for each in shares)
+    weights = data.sample.weights
+    shares = _orthonormal(roots if weights is None else roots * np.sqrt(weights / data.counts))
+    leverage = np.square(shares).sum(axis=0)
+    if members is None:
+        copies, kept, leverage = data.counts, fit.residual_share, leverage / data.counts
+        squares = np.square(leverage)
+        lone = kept < LONE_ROW * squares
+    else:
+        copies, kept = np.ones(1), _cluster_shares(fit, _orthonormal(roots), members)
+        scores, leverage = scores @ members.T, members @ leverage
+        squares = sum(np.square((each * shares) @ members.T).sum(axis=0) for each in shares)
+        lone = (kept < LONE_CLUSTER * np.square(leverage)) @ members > 0
     # Correlated residuals add to the variance: most for a pair of like rows, and little for an isolated one.
-    df = count * (count + 1) / ((traces + squares) / np.maximum(kept, 1 - kept)).sum()
+    df = count * (count + 1) / (copies * (np.square(leverage) + squares) / np.maximum(kept, 1 - kept)).sum()
     df = max(min(df, data.df - fit.leverage.sum()), 1.0)
-    covariance = scores @ scores.T + fit.omitted_covariance(combinations)
-    lone = (
-        kept < LONE_ROW * traces if data.clusters is None else (kept < LONE_CLUSTER * traces)[data.clusters]
-    )
-    return Sandwich(covariance, df, lone, np.sqrt(traces))
+    return Sandwich((scores / (kept * copies)) @ scores.T, df, lone, leverage)
+
+
+def _at_least(covariance: np.ndarray, floor: np.ndarray) -> np.ndarray:
+    """The covariance, raised to `floor` in every direction in which it is less."""
+    units = np.sqrt(np.outer(floor.diagonal(), floor.diagonal())) + 1e-300
+    values, vectors = np.linalg.eigh((covariance - floor) / units)
+    return floor + (vectors * np.maximum(values, 0)) @ vectors.T * units
 
 
 def _orthonormal(rows: np.ndarray) -> np.ndarray:
     return rows / np.linalg.norm(rows) if len(rows) == 1 else np.linalg.qr(rows.T)[0].T
 
 
-def _cluster_shares(fit: Estimator, roots: np.ndarray) -> np.ndarray:
+def _cluster_shares(fit: Estimator, roots: np.ndarray, members: sp.csr_array) -> np.ndarray:
     """By cluster, the share of its score's variance that is left in the residuals."""
-    data, members = fit.data, fit.data.members
-    own = np.maximum(data.by_cluster(np.square(roots).sum(axis=0)), 1e-300)
-    by_columns, *by_factors = np.zeros((1 + len(data.factors), len(own)))
+    own, rows = np.maximum(members @ np.square(roots).sum(axis=0), 1e-300), np.arange(fit.data.n + 1)
+    by_level = [
+        sp.csr_array((np.sqrt(leverage), codes, rows))
+        for leverage, codes in zip(fit.factor_leverages, fit.data.factors, strict=True)
+    ]
+    by_columns, *by_factors = shares = np.zeros((1 + len(by_level), len(own)))
     for each in roots:
         weighted = sp.csr_array((each[members.indices], members.indices, members.indptr), members.shape)
-        by_columns += np.square(weighted @ fit.hat_root).sum(axis=1) / own
-        for total, leverage, (cells, owners) in zip(
-            by_factors, fit.factor_leverages, data.cells, strict=True
-        ):
-            total += np.bincount(owners, np.bincount(cells, each * np.sqrt(leverage)) ** 2) / own
+        for total, root in zip(shares, [fit.hat_root, *by_level], strict=True):
+            total += ((weighted @ root) ** 2).sum(axis=1) / own
     return residual_share(by_columns, by_factors)
 
 
@@ -285,7 +307,7 @@ def joint_test(model: TermFit | Reason, columns: np.ndarray) -> JointTest:
     while count := len(combinations):
         covariance, df, lone, leverage = sandwich(estimator, combinations)
         # One row's residual is too poor a variance for a joint test, as in a spline's long tail.
-        if count > 1 and fit.data.clusters is None and leverage.max() > (0.9 if df - count >= 2 else 0.5):
+        if count > 1 and fit.data.members is None and leverage.max() > (0.9 if df - count >= 2 else 0.5):
             lone[leverage.argmax()] = True
         if not lone.any():
             if (df_denom := df - count + 1) < 1 or np.linalg.matrix_rank(covariance, hermitian=True) < count:

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import pandas as pd
 
-from penreg.inference import stability
+from penreg.design import listing
+from penreg.inference import proportional_hazards, refit, stability
 from penreg.inference import tables as effects
-from penreg.inference.refit import refit
 from penreg.results.quiet import quiet
 from penreg.results.results import PathResults
 
@@ -31,8 +31,9 @@ class InferenceMethods(PathResults):
         """Each column's effect, with an interval and a p-value that hold for it, selected or not.
 
         A term is fitted without a penalty, beside the columns that predict the response and those that
-        predict the term (double selection). So the answer does not depend on the penalty or the lambda.
-        It assumes that few of the columns have large effects.
+        predict the term (double selection). If the other columns together still predict it, they are all
+        adjusted for. So the answer does not depend on the penalty or the lambda. Rows in which a value was
+        imputed are left out.
 
         Parameters
         ----------
@@ -40,19 +41,23 @@ class InferenceMethods(PathResults):
             Terms or columns; by default all.
         level : float, default 0.95
             Between 0 and 1.
-        cluster : str or array_like, optional
-            A column's name or a label for each row. Rows with one label may be dependent. Without it, the
-            errors are robust only to unequal variances.
+        cluster : str, array_like, list of two or False, optional
+            As on the model, in place of its clusters and time order. False says that the rows are
+            independent. The errors always allow for unequal variances.
         progress : bool or "auto", default "auto"
             As in `Model.fit`.
 
         Returns
         -------
         DataFrame
-            By column: `estimate`, `se`, `lower`, `upper`, `pvalue`, and Benjamini and Hochberg's `qvalue`
-            over these rows. A log or logit link adds `ratio`, `ratio_lower` and `ratio_upper`. An effect that
-            cannot be estimated is NaN, and a warning and ``attrs["reasons"]`` say why. For named terms,
-            ``attrs["controls"]`` lists the columns that each was adjusted for.
+            By column: `estimate`, `se`, `lower`, `upper`, `pvalue`, `qvalue`, and the `df` of the t
+            distribution. The q-value is Benjamini and Hochberg's over all the model's columns, where those
+            not asked for count as having a p-value of 1. A log or logit link adds `ratio`, `ratio_lower` and
+            `ratio_upper`. An effect that cannot be estimated is NaN, with a warning.
+
+            `attrs` has the `reasons` for any NaN, the `nobs` used, and the number of `clusters` or blocks of
+            time. For each named term it has the selected `controls`, and whether the other columns were
+            adjusted for too, as `weak_confounders`.
 
         Examples
         --------
@@ -81,7 +86,7 @@ class InferenceMethods(PathResults):
         DataFrame
             By term: Wald's `statistic`, on the chi-square scale; `df`, the number of its coefficients that
             can be estimated; `df_denom`, which allows for few rows or clusters; `pvalue`, from an F
-            distribution with those degrees of freedom; and `qvalue`.
+            distribution with those degrees of freedom; and `qvalue`, over all the model's terms.
 
         Examples
         --------
@@ -105,8 +110,8 @@ class InferenceMethods(PathResults):
         Returns
         -------
         DataFrame
-            A row for each pair, with the columns of `effects`. A table's index labels them; a dict's rows
-            are labelled by the values that vary among them.
+            A row for each pair, with the columns of `effects`, and `qvalue` over these pairs. A table's
+            index labels them; a dict's rows are labelled by the values that vary among them.
 
         Examples
         --------
@@ -140,8 +145,8 @@ class InferenceMethods(PathResults):
             The frequency that makes a column stable, above 0.5.
         n_splits : int, default 50
             How many times the rows are split into complementary halves.
-        cluster : str or array_like, optional
-            A column's name or a label for each row; by default the fit's `cv_groups`. Halves keep them whole.
+        cluster : optional
+            As in `effects`. The halves keep each cluster, or each block of a series, whole.
         random_state, progress : optional
             As in `Model.fit`.
 
@@ -230,31 +235,63 @@ class InferenceMethods(PathResults):
 
         return inference.stability(self.stability() if table is None else table, ax, max_rows)
 
-    def refit(self, **options: Any) -> Any:
-        """The selected columns, fitted by statsmodels with no penalty and no bounds.
+    def test_ph(self) -> pd.DataFrame:
+        """For each selected term of a Cox or Fine-Gray fit, a test that its hazard ratio is constant in time.
 
-        Its p-values and intervals ignore the selection, so they overstate the evidence for columns
-        that were chosen from the same rows. `effects` allows for it.
-
-        Parameters
-        ----------
-        **options
-            For statsmodels' ``fit``, such as ``cov_type="HC3"``. In ``cov_kwds={"groups": ...}`` the groups
-            may be a column's name.
+        It is Grambsch and Therneau's score test against Kaplan-Meier time, as in R's ``cox.zph``, at the
+        unpenalized fit of the selected columns. With clusters or weights its variance is a robust one.
 
         Returns
         -------
-        statsmodels results
-            Of OLS or WLS for gaussian (GLM, if there is an offset), PHReg for Cox, MNLogit for
-            multinomial, and GLM for the rest. It has no formula, so its own ``predict`` takes a
-            matrix with the columns of its ``params``, in that order.
+        DataFrame
+            By term, and for all of them as ``GLOBAL``: the chi-square `statistic`, `df` and `pvalue`.
 
         Examples
         --------
-        >>> res = penreg.lasso("sepal_length ~ .", data=penreg.datasets.load("iris")).fit(lambda_=0.2)
-        >>> res.refit().params.round(2).to_dict()
-        {'Intercept': 4.31, 'petal_length': 0.41}
+        >>> patients = penreg.datasets.load("melanoma")
+        >>> res = penreg.lasso("Surv(time, died) ~ ulcer + thickness", patients, family="cox").fit(lambda_=0)
+        >>> res.test_ph()["df"].to_dict()
+        {'ulcer': 1, 'thickness': 1, 'GLOBAL': 2}
         """
-        return refit(
-            self._view.training_rows("refit()"), self._view.selected, self._view.about.family, **options
-        )
+        return proportional_hazards.table(self._view)
+
+    def refit(self, data: Any = None, **options: Any) -> Any:
+        """The selected columns, fitted with no penalty.
+
+        Without `data`, this is a fit to predict with. It has no p-values, since the same rows chose its
+        columns: `effects` allows for that. On rows that the fit has not seen, the usual ones hold.
+
+        Parameters
+        ----------
+        data : table or matrix, optional
+            Other rows, with their responses. The training rows are refused.
+        **options
+            With `data`: `endog`, `weights`, `offset` and `strata` as in `score`. Any others go to
+            statsmodels' ``fit``, such as ``cov_type="HC3"``. In ``cov_kwds={"groups": ...}`` the groups
+            may be a column's name. A Cox fit takes the types "HC0" and "cluster".
+
+        Returns
+        -------
+        Results, or with `data` statsmodels' results
+            The first keeps any bounds. The second are those of OLS or WLS for gaussian (GLM, if there is an
+            offset), PHReg for Cox, MNLogit for multinomial, and GLM for the rest. They have no formula, so
+            their ``predict`` takes a matrix with the columns of their ``params``. Under ``absorb()`` they
+            are for the residuals from the factors, with the degrees of freedom that those leave.
+
+        Examples
+        --------
+        >>> iris = penreg.datasets.load("iris")
+        >>> res = penreg.lasso("sepal_length ~ .", data=iris[::2]).fit(lambda_=0.2)
+        >>> res.refit().params["petal_length"].round(1).item()
+        0.4
+        >>> list(res.refit(iris[1::2]).pvalues.index)
+        ['Intercept', 'petal_length']
+        """
+        if data is not None:
+            return refit.on_other_rows(self._view, data, **options)
+        if options:
+            raise ValueError(
+                f"refit() has no errors or p-values for {listing(options)} to act on, since these rows chose "
+                "its columns. Use effects(), or pass other rows as data."
+            )
+        return type(self)(refit.on_training_rows(self._view))

@@ -6,7 +6,6 @@ row for each.
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -14,15 +13,14 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from penreg.families.base import Family
-from penreg.families.survival import LEAST_LOG_RISK
+from penreg.compiled.structs import Failures
+from penreg.dataset import Dataset
+from penreg.families.classes import Ordinal
+from penreg.families.survival import LEAST_LOG_RISK, FineGray
 from penreg.matrices import DenseTile, Matrix, Sparse, SparseTile, Tile
 from penreg.solver.absorption import Absorption
 from penreg.solver.objective import RowLoss
 from penreg.solver.problem import Problem
-from penreg.solver.sample import Sample
-
-Remove = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 DEPENDENT = 1e-10  # a direction with under this share of its columns' curvature is spanned by the others
 
@@ -37,9 +35,9 @@ def whiten(correlations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 class Curvature:
     """For a loss that is a sum over rows."""
 
-    def __init__(self, family: Family, target: Any, eta: np.ndarray, remove: Remove) -> None:
-        """`remove(columns, weights)` gives their residuals from the intercept and the factors."""
-        self.family, self.target, self.eta, self.remove = family, target, eta, remove
+    def __init__(self, data: EstimationSample, eta: np.ndarray) -> None:
+        self.family, self.target, self.eta = data.family, data.sample.target, eta
+        self.remove, self.counts = data.residuals, data.counts
         self.slope, weights = self._derivatives(eta)
         self.weights = np.maximum(weights, 1e-30 * weights.max() + 1e-300)  # a separated row's underflows
 
@@ -50,7 +48,7 @@ class Curvature:
     @cached_property
     def dispersion(self) -> float:
         """The variance of a column's score over its curvature, if the column is unrelated to either."""
-        return float(self.slope @ self.slope / self.weights.sum())
+        return float(self.slope @ (self.slope / self.counts) / self.weights.sum())
 
     def centre(self, columns: np.ndarray) -> np.ndarray:
         """The other methods take columns that have been through this."""
@@ -92,15 +90,20 @@ class RiskCurvature(Curvature):
     def centre(self, columns: np.ndarray) -> np.ndarray:
         return columns
 
-    def times(self, columns: np.ndarray) -> np.ndarray:
-        return columns * self.weights - self._expected(self._means(columns))
+    def times(self, columns: np.ndarray, factors: np.ndarray | None = None) -> np.ndarray:
+        """`factors` multiply each risk set's part, here and in `scores`."""
+        if factors is None:
+            return columns * self.weights - self._expected(self._means(columns))
+        return columns * self._expected(factors[None]) - self._expected(self._means(columns) * factors)
 
-    def scores(self, columns: np.ndarray) -> np.ndarray:
+    def scores(self, columns: np.ndarray, factors: np.ndarray | None = None) -> np.ndarray:
         """The score residuals of Lin and Wei (1989). Under Efron's rule, tied events share a mean."""
-        sets, means = self.target, self._means(columns)
-        by_time = np.add.reduceat(means, sets.ends[:-1], axis=1) / np.diff(sets.ends)
+        sets = self.target
+        by_time = np.add.reduceat(self._means(columns), sets.ends[:-1], axis=1) / np.diff(sets.ends)
         observed = (columns - by_time[:, sets.exit - 1]) * (sets.weights * sets.event)
-        return observed - columns * self.weights + self._expected(means)
+        if factors is not None:
+            observed *= factors[sets.ends[sets.exit] - 1]
+        return observed - self.times(columns, factors)
 
     def log_det_slope(self, basis: np.ndarray, leverage: np.ndarray) -> np.ndarray:
         means = self._means(basis)
@@ -111,18 +114,80 @@ class RiskCurvature(Curvature):
         )
 
 
-class EstimationSample:
-    """Columns are numbered from 0, without the intercept. `clusters` has a code for each row.
+class OrdinalCurvature(Curvature):
+    """For the cumulative logit, with the cuts profiled out. Cut k is the upper one of class k."""
 
-    `df` is the number of rows less the rank of the intercept, strata or absorbed factors, and `null` is the
-    curvature at the model that has only those.
+    def _derivatives(self, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        from scipy.special import expit
+
+        target, rows = self.target, np.arange(len(eta))
+        present, codes = np.unique(target.y.argmax(axis=0), return_inverse=True)
+        ends = np.concatenate([[-np.inf], self._cuts(eta)[present[:-1]], [np.inf]])
+        weights = np.ones(len(eta)) if target.weights is None else target.weights
+        self.above, self.below = above, below = expit(eta - ends[codes + 1]), expit(ends[codes] - eta)
+        gap = 1 / np.expm1(ends[codes + 1] - ends[codes])
+
+        def by_cut(upper: Any, lower: Any) -> sp.csr_array:
+            """Rows by cuts, from a value at each of a row's two."""
+            places = np.append(rows, rows), np.append(codes + 1, codes)
+            return sp.csr_array((np.append(upper, lower), places))[:, 1:-1]
+
+        upper, lower, ones = weights * above * (1 - above), weights * below * (1 - below), np.ones(len(eta))
+        self.coupling, width = by_cut(upper, lower), by_cut(ones, -ones)
+        self.cut_slopes = by_cut(-weights * (above + gap), weights * (below + gap))
+        hessian = (width.T * (weights * gap * (1 + gap)) @ width).toarray() + np.diag(
+            self.coupling.sum(axis=0)
+        )
+        self.inverse = np.linalg.pinv(hessian, hermitian=True)
+        return weights * (above - below), upper + lower
+
+    def _cuts(self, eta: np.ndarray) -> np.ndarray:
+        """The best ones for this linear predictor, as the solver finds them."""
+        family = self.family
+        assert isinstance(family, Ordinal)
+        rows = family.predictors(self.target, len(eta), Failures())
+        rows.count, rows.fits = len(eta), 1
+        rows.lanes("eta")[:] = eta
+        rows.differentiate(rows.family, rows)
+        return family.estimates(self.target, rows.family)[0]
+
+    def _cut_changes(self, columns: np.ndarray) -> np.ndarray:
+        """How the best cuts move with the coefficient of each column."""
+        return columns @ self.coupling @ self.inverse
+
+    def centre(self, columns: np.ndarray) -> np.ndarray:
+        return columns
+
+    def times(self, columns: np.ndarray) -> np.ndarray:
+        return columns * self.weights - self._cut_changes(columns) @ self.coupling.T
+
+    def scores(self, columns: np.ndarray) -> np.ndarray:
+        return columns * -self.slope - self._cut_changes(columns) @ self.cut_slopes.T
+
+    def log_det_slope(self, basis: np.ndarray, leverage: np.ndarray) -> np.ndarray:
+        """With the term of Cox and Snell (1968) for a curvature that is correlated with the slope."""
+        above, below = self.above, self.below
+        upper, lower = above * (1 - above), below * (1 - below)
+        rate = (upper * (1 - 2 * above) - lower * (1 - 2 * below)) / np.maximum(upper + lower, 1e-300)
+        slope = leverage * (rate - 2 * (above - below))
+        return slope - self.weights * (slope.sum() / self.weights.sum())
+
+
+class EstimationSample:
+    """The rows that bear on the coefficients. Columns are numbered from 0, without the intercept.
+
+    Row i stands for `counts[i]` observations. `df` is their number less the rank of the intercept, strata
+    or absorbed factors, and `null` is the curvature at the model that has only those.
     """
 
-    def __init__(self, sample: Sample, problem: Problem, clusters: np.ndarray | None) -> None:
+    def __init__(self, sample: Dataset, problem: Problem) -> None:
         self.family, self.absorbs = sample.family, sample.absorbed is not None
-        sample, matrix, rows = _informative(sample)
-        clusters = None if clusters is None else _renumbered(clusters[rows])
-        self.sample, self.clusters, self.n, self.p = sample, clusters, sample.shape[0], sample.width - 1
+        sample, matrix = _informative(sample)
+        self.sample, self.n, self.p = sample, sample.shape[0], sample.width - 1
+        self.counts = np.ones(self.n) if sample.frequencies is None else sample.frequencies * 1.0
+        # One or two ways of clustering. The selections, and `by_cluster`, go by the coarser.
+        self.ways = sample.related.for_errors()
+        self.members = self.ways[0].members() if self.ways else None
         loss = RowLoss(
             replace(sample, matrix=matrix), Problem(problem.penalty, problem.intercept, problem.centred)
         )
@@ -145,7 +210,7 @@ class EstimationSample:
         levels = (
             sample.absorbed.rank() + 1 if sample.absorbed else sum(each.max() + 1 for each in self.factors)
         )
-        self.df, self.events = self.n - int(levels), count_events(sample)
+        self.df, self.events = sample.nobs - int(levels), count_events(sample)
         offset = np.zeros(self.n) if sample.offset is None else sample.offset
         self.null = self.curvature(offset + (loss.origin + loss.start)[0])
 
@@ -154,7 +219,7 @@ class EstimationSample:
 
         They are fixed effects. No lasso would select them, since one cluster's shock could explain each.
         """
-        if self.clusters is None:
+        if self.members is None:
             return np.zeros(self.p, dtype=bool)
         matrix, raw = self.sample.matrix, (np.arange(1, self.p + 1), np.zeros(self.p), np.ones(self.p))
         values = (
@@ -169,10 +234,12 @@ class EstimationSample:
         return nested & (np.mean(nested @ ones == 1) >= 0.5)
 
     def curvature(self, eta: np.ndarray) -> Curvature:
-        kind = RiskCurvature if self.family.survival else Curvature
-        return kind(self.family, self.sample.target, eta, self._remove)
+        if self.family.survival:
+            return RiskCurvature(self, eta)
+        return (OrdinalCurvature if isinstance(self.family, Ordinal) else Curvature)(self, eta)
 
-    def _remove(self, columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    def residuals(self, columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """From the intercept and the absorbed factors."""
         if absorbed := self.sample.absorbed:
             return np.reshape([absorbed.residuals(each, weights) for each in columns], columns.shape)
         return columns - (columns @ weights / weights.sum())[:, None] if self.factors else columns
@@ -193,48 +260,47 @@ class EstimationSample:
         return sample.matrix.column_sums(weights, np.zeros(self.p + 1))[0, 1:] / sample.weight
 
     @cached_property
-    def members(self) -> sp.csr_array:
-        """Clusters by rows."""
-        return sp.csr_array((np.ones(self.n), (self.clusters, np.arange(self.n))))
-
-    @cached_property
-    def cells(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        """For each factor crossed with the clusters: each row's cell, and each cell's cluster."""
-        count = self.members.shape[0]
-        found = (np.unique(codes * count + self.clusters, return_inverse=True) for codes in self.factors)
-        return [(cells, keys % count) for keys, cells in found]
+    def crossed(self) -> list[sp.csr_array]:
+        """For two-way clusters, the members of the second way's, and of each pair's."""
+        return [way.members() for second in self.ways[1:] for way in (second, second.crossed(self.ways[0]))]
 
     def by_cluster(self, values: np.ndarray) -> np.ndarray:
         """Sums over the last axis. Without clusters, each row is its own."""
-        return values if self.clusters is None else (self.members @ values.T).T
+        return values if self.members is None else (self.members @ values.T).T
 
 
-def _informative(sample: Sample) -> tuple[Sample, Matrix, np.ndarray]:
-    """The rows that bear on the coefficients, their columns less any absorbed factors, and their positions.
+def _informative(sample: Dataset) -> tuple[Dataset, Matrix]:
+    """The rows that bear on the coefficients, and their columns less any absorbed factors.
 
     The others are in no risk set, alone in an absorbed level, or in one whose responses are all at a bound.
     """
-    rows = np.arange(sample.shape[0])
     if sample.absorbed is None:
         kept = sample.family.informative(sample.target)
-        if kept is not None and kept.any() and not kept.all():
-            sample, rows = sample.subset(rows[kept]), rows[kept]
-        return sample, sample.matrix, rows
+        # Fine and Gray's weights depend on every row's censoring time.
+        if kept is not None and kept.any() and not kept.all() and not isinstance(sample.family, FineGray):
+            sample = sample.subset(np.flatnonzero(kept))
+        return sample, sample.matrix
     while True:
         assert sample.absorbed is not None
         if (kept := (sample.absorbed.sums()[sample.absorbed.codes] > 1).all(axis=1)).all():
             absorption = Absorption(sample)
             if (kept := absorption.finite).all():
-                return sample, absorption.within.matrix, rows
+                return sample, absorption.within.matrix
         if not kept.any():
             raise ValueError("The absorbed factors fit every row exactly, so no effect can be estimated.")
-        sample, rows = sample.subset(np.flatnonzero(kept)), rows[kept]
+        sample = sample.subset(np.flatnonzero(kept))
 
 
-def count_events(sample: Sample) -> int:
-    """The rows that limit the size of a model: events, the rarer class, positive counts, or else all."""
-    kinds = sample.family.fold_strata(sample.y)
-    return min(int(np.count_nonzero(each)) or len(kinds) for each in (kinds, kinds != 2))
+def count_events(sample: Dataset) -> int:
+    """What limits the size of a model: events, all but the commonest class, positive counts, or all rows."""
+    family = sample.family
+    counts = np.ones(sample.shape[0], dtype=int) if sample.frequencies is None else sample.frequencies
+    if family.survival:
+        return int(sample.y[2] @ counts)
+    if family.multiclass:
+        return int(sample.nobs - (sample.y @ counts).max())
+    kinds = family.fold_strata(sample.y)
+    return min(int(each @ counts) or sample.nobs for each in (kinds != 0, kinds != 2))
 
 
 def _renumbered(codes: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""From a fit to its table of selection frequencies."""
+"""Stability selection on complementary halves of the rows (Shah and Samworth, 2013)."""
 
 from __future__ import annotations
 
@@ -11,11 +11,12 @@ import pandas as pd
 
 from penreg import checks
 from penreg.curves.search import LearnedTerms
+from penreg.dataset import Dataset, Relations
 from penreg.fitting.cross_validation import explaining_errors
-from penreg.fitting.folds import assign_folds
+from penreg.fitting.folds import FoldPlan
 from penreg.fitting.plan import Grid, Plan
 from penreg.fitting.procedure import fit
-from penreg.inference.tables import check_no_pairs, cluster_codes
+from penreg.inference.tables import check_no_pairs, clustered_rows
 from penreg.progress import Progress
 from penreg.results.view import View
 from penreg.results.warnings import naming_columns
@@ -35,7 +36,7 @@ def table(
     allowed = checks.number("false_selections", false_selections, above=0)
     threshold = checks.number("threshold", threshold, above=0.5, at_most=1)
     n_splits, seed = checks.integer("n_splits", n_splits, at_least=2), checks.seed(random_state)
-    training = view.training_rows("stability()")
+    sample = clustered_rows(view, "stability()", cluster)
     if not view.fit.given_problem.selects:
         raise ValueError(
             f"stability() is not available for {view.fit.given_problem.penalty}, which selects no columns. "
@@ -44,22 +45,18 @@ def table(
     check_no_pairs(view, "stability()")
     labels, names = _candidates(view)
     size = _size(allowed, threshold, len(names), n_splits)
-    clusters = training.related.together and training.related.together.codes
-    clusters = clusters if cluster is None else cluster_codes(view, "stability()", cluster)[0]
-    sample, counts = training.rows(), np.zeros(len(names))
-    if (sample.shape[0] if clusters is None else clusters.max() + 1) < 4:
-        raise ValueError(
-            f"stability() needs at least four {'rows' if clusters is None else 'clusters'} to halve."
-        )
+    clusters, counts = next(iter(sample.related.for_errors()), None), np.zeros(len(names))
+    if (clusters.size if clusters else sample.nobs) < 4:
+        raise ValueError(f"stability() needs at least four {'clusters' if clusters else 'rows'} to halve.")
     with Progress(progress, "halves") as bar, naming_columns(view.about.design):
         bar.total = 2 * n_splits
-        for rows in halves(sample, clusters, n_splits, np.random.default_rng(seed)):
+        for rows, part in halves(sample, n_splits, seed):
             with explaining_errors("stability() cannot repeat the fit on half of the rows."):
-                coded, (problem,) = sample.prepare(rows, [view.fit.given_problem])
+                coded, (problem,) = rows.prepare(part, [view.fit.given_problem])
                 if isinstance(coded.learner, LearnedTerms):
                     terms = coded.learner.design.terms
                     labels = pd.Index(names).get_indexer(list(terms)).repeat([*map(len, terms.values())])
-                counts[first_selected(coded.subset(rows), problem, view.fit.plan, labels, size)] += 1
+                counts[first_selected(coded.subset(part), problem, view.fit.plan, labels, size)] += 1
             bar.advance(1)
     frequency = counts / (2 * n_splits)
     found = pd.DataFrame(
@@ -129,17 +126,14 @@ def bound(threshold: np.ndarray | float, size: float, candidates: int, pairs: in
     return np.where(holds, factor * size * share, np.inf)
 
 
-def halves(
-    sample: Sample, clusters: np.ndarray | None, pairs: int, seed: np.random.Generator
-) -> Iterator[np.ndarray]:
-    """The rows of each. Classes and events are shared out evenly, and a cluster's rows stay together."""
-    kinds = sample.family.fold_strata(sample.y)
-    if clusters is not None:
-        kinds = np.bincount(clusters, kinds) > 0
+def halves(sample: Dataset, pairs: int, seed: Any) -> Iterator[tuple[Dataset, np.ndarray]]:
+    """Rows, and the positions of a half. Classes and events are shared evenly, and clusters kept whole."""
+    related = Relations(together=next(iter(sample.related.for_errors()), None))
+    plan, sample = FoldPlan("count", 2, seed=np.random.default_rng(seed)), replace(sample, related=related)
     for _ in range(pairs):
-        sides = assign_folds(kinds, 2, seed)
+        (folds,) = plan.split(sample)
         for side in range(2):
-            yield np.flatnonzero((sides if clusters is None else sides[clusters]) == side)
+            yield folds.data, folds.splits.held_out(side)
 
 
 def first_selected(sample: Sample, problem: Problem, plan: Plan, labels: np.ndarray, size: int) -> np.ndarray:

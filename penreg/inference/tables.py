@@ -15,15 +15,18 @@ import pandas as pd
 
 from penreg import checks, parallel
 from penreg.curves.search import LearnedTerms
+from penreg.dataset import FEWEST_BLOCKS, Dataset, Labels, Relations
 from penreg.design import Curve, Design, FormulaDesign, Observations, listing, warn
 from penreg.design.arrays import ArrayDesign
 from penreg.design.variables import MISSING_LEVEL, MissingIndicator
-from penreg.inference.contrasts import differences
+from penreg.inference.contrasts import columns_by_term, differences
 from penreg.inference.controls import MOST_ENTRIES, DoubleSelection
 from penreg.inference.estimates import Estimate, JointTest, Reason, TermFit, estimates, joint_test
 from penreg.inference.sample import EstimationSample, count_events
 from penreg.progress import Progress
+from penreg.results.description import Description
 from penreg.results.view import View
+from penreg.tables.lags import source_of
 
 FEW_CLUSTERS = 20
 FEW_IN_A_LEVEL = 8
@@ -43,7 +46,9 @@ REASONS = {
 
 @contextmanager
 def term_models(view: View, purpose: str, cluster: Any, progress: Any) -> Iterator[TermModels]:
-    _check_available(view, purpose)
+    check_no_pairs(view, purpose)
+    if reason := why_no_effects(view.about):
+        raise ValueError(f"{purpose} is not available for {reason}.")
     with Progress(progress, "terms") as bar, parallel.threads(view.fit.plan.threads):
         yield TermModels(view, purpose, cluster, bar)
 
@@ -53,8 +58,11 @@ class TermModels:
 
     def __init__(self, view: View, purpose: str, cluster: Any, bar: Progress) -> None:
         training, self.bar = view.training_rows(purpose), bar
-        clusters = _clusters(view, purpose, cluster)
-        sample, problem = replace(training.rows(), family=view.about.family), view.fit.given_problem
+        sample, problem = clustered_rows(view, purpose, cluster), view.fit.given_problem
+        if (
+            not sample.family.multiclass
+        ):  # its own parameters are held at those in view, but cuts are refitted
+            sample = replace(sample, family=view.about.family)
         self.design: Design = training.design
         self.observations, self.curves = training.observations, set()
         if isinstance(sample.learner, LearnedTerms):
@@ -66,10 +74,10 @@ class TermModels:
             self.curves = {each.expression.label for each in design.predictors if isinstance(each, Curve)}
         filled, self.indicators = _filled(self.observations, self.design)
         if (filled := filled[training.used]).any():
-            rows = _complete_rows(purpose, filled)
-            sample, clusters = sample.subset(rows), None if clusters is None else clusters[rows]
-        self.data, spans = EstimationSample(sample, problem, clusters), self.design.terms
-        _check_clusters(self.data)
+            sample = sample.subset(_complete_rows(purpose, filled))
+        self.data, spans = EstimationSample(sample, problem), self.design.terms
+        check_clusters(self.data)
+        _check_not_dynamic(purpose, self.design, self.data, training.rows())
         if self.data.absorbs and sample.family.separates:
             _warn_of_incidental_parameters(self.data)
         self.term_of = np.repeat(np.array(list(spans), dtype=object), [len(span) for span in spans.values()])
@@ -134,7 +142,8 @@ class TermModels:
             names = {"ratio": "estimate", "ratio_lower": "lower", "ratio_upper": "upper"}
             columns |= {name: np.exp(columns[source]) for name, source in names.items()}
         table = pd.DataFrame(columns, index)
-        table.attrs |= {"level": level, "nobs": self.data.n}
+        table.attrs |= {"level": level, "nobs": self.data.sample.nobs}
+        table.attrs["clusters"] = {way.name: way.size for way in self.data.ways}
         return self.with_reasons(table, found)
 
     def with_reasons(self, table: pd.DataFrame, found: Sequence[Estimate | JointTest]) -> pd.DataFrame:
@@ -143,7 +152,8 @@ class TermModels:
         within = " within each stratum" if data.sample.strata is not None else ""
         within = " within the levels of an absorbed factor" if data.absorbs else within
         within += " on the complete rows" * bool(self.indicators.any())
-        unit, reasons, labels = "row" if data.clusters is None else "cluster", {}, defaultdict(list)
+        unit = "cluster" if data.sample.related.clusters else "time block" if data.ways else "row"
+        reasons, labels = {}, defaultdict(list)
         for label, each in zip(table.index, found, strict=True):
             if each.reason:
                 partners = listing((names[j] for j in each.partners), 4) or "other columns"
@@ -159,36 +169,62 @@ class TermModels:
         return table
 
 
-def cluster_codes(view: View, purpose: str, cluster: Any) -> tuple[np.ndarray, list[Any]]:
-    if isinstance(cluster, list | tuple) and len(cluster) <= 3 < view.nobs:
-        raise ValueError(
-            "cluster takes one column's name, or a label for each row. Two-way clustering is not supported: "
-            "cluster by the coarser column, or by the unit in a panel."
-        )
-    return view.training_rows(purpose).codes("cluster", "cluster", cluster)
+def clustered_rows(view: View, purpose: str, cluster: Any) -> Dataset:
+    """The fit's rows, with these clusters in place of their own relations."""
+    training = view.training_rows(purpose)
+    rows = training.rows()
+    return (
+        rows if cluster is None else replace(rows, related=Relations(training.row_labels.clusters(cluster)))
+    )
 
 
-def _clusters(view: View, purpose: str, cluster: Any) -> np.ndarray | None:
-    if cluster is None:
-        if view.about.cv_groups:
-            warn(
-                "The fit's cv_groups says that some rows are dependent, but these errors assume that none "
-                "are. Give cluster= too."
-            )
-        return None
-    return cluster_codes(view, purpose, cluster)[0]
-
-
-def _check_clusters(data: EstimationSample) -> None:
-    if data.clusters is None:
+def check_clusters(data: EstimationSample) -> None:
+    if not data.ways:
         return
-    if (count := data.members.shape[0]) < 2:
-        raise ValueError("All the rows that bear on the effects are in the same cluster; two are needed.")
-    if count < FEW_CLUSTERS:
-        warn(
-            f"There are only {count} clusters that bear on the effects. The intervals allow for that, "
-            f"but with fewer than {FEW_CLUSTERS} they are wide, and may cover less often than stated."
+    name, count = data.ways[0].name, data.ways[0].size
+    clustered = bool(data.sample.related.clusters)
+    units = f"clusters by {name}" if clustered else f"periods of {name}"
+    cure = "If the rows are independent, pass cluster=False."
+    if count < 2:
+        raise ValueError(
+            f"All the rows that bear on the effects are in the same one of the {units}, so their errors "
+            f"cannot be measured. {cure}"
         )
+    if count < (FEW_CLUSTERS if clustered else FEWEST_BLOCKS):
+        warn(
+            f"There are only {count} {units} that bear on the effects. The intervals allow for that, but "
+            f"they are wide, and may cover less often than stated. {cure}"
+        )
+
+
+def _check_not_dynamic(purpose: str, design: Design, data: EstimationSample, rows: Dataset) -> None:
+    """Refuse a lagged response beside effects for each series, unless those are few (Nickell, 1981)."""
+    if not isinstance(design, FormulaDesign) or not design.lags:
+        return
+    responses = {name for each in design.left_side.expressions for name in each.columns}
+    responses = {source_of(name, design.lags) for name in responses}
+    lagged = [
+        term
+        for term, columns in columns_by_term(design).items()
+        if any(name in design.lags and source_of(name, design.lags) in responses for name in columns)
+        and not data.kept_out[design.terms[term]].all()
+    ]
+    periods, factors = rows.related.periods, () if rows.absorbed is None else rows.absorbed.codes.T
+    units = [Labels("", codes).subset(slice(None)) for codes in factors]
+    levels = [each.size for each in units if periods is None or _spans_periods(each, periods)]
+    # The bias is about 1.5 times the levels over the rows. This holds it to half a standard error.
+    if lagged and max([*levels, data.nested.sum()]) - 1 > np.sqrt(data.sample.nobs) / 3:
+        raise ValueError(
+            f"{purpose} is not available for the lagged response in {listing(lagged)} beside an effect for "
+            "each unit. With so few periods to a unit, that biases every estimate (Nickell, 1981). Leave "
+            "out the lag or the units' effects. The fit's predictions can still be used."
+        )
+
+
+def _spans_periods(levels: Labels, periods: Labels) -> bool:
+    """Whether a level holds consecutive periods, as a unit does and a season or a period does not."""
+    cells = levels.codes * (periods.size + 1) + periods.codes
+    return bool(np.isin(cells - 1, cells).mean() > 0.25)
 
 
 def _filled(known: Observations, design: Design) -> tuple[np.ndarray, np.ndarray]:
@@ -223,7 +259,7 @@ def _complete_rows(purpose: str, filled: np.ndarray) -> np.ndarray:
 
 
 def _warn_of_incidental_parameters(data: EstimationSample) -> None:
-    if (rows := data.n / (data.n - data.df)) < FEW_IN_A_LEVEL:
+    if (rows := data.sample.nobs / (data.sample.nobs - data.df)) < FEW_IN_A_LEVEL:
         warn(
             f"The absorbed levels have only {rows:.1f} rows each. Estimates for a binary response "
             "are then biased, and intervals can miss. A gaussian or Poisson fit has no such bias."
@@ -239,21 +275,15 @@ def qvalues(pvalues: np.ndarray, unasked: int = 0) -> np.ndarray:
     return found
 
 
-def _check_available(view: View, purpose: str) -> None:
-    check_no_pairs(view, purpose)
-    family, reason = view.about.family, None
-    if family.multiclass:
-        reason = f'the {family.title} family. Fit one class against the others, with family="binomial"'
-    elif view.about.outputs > 1:
-        reason = "several responses. Fit each on its own"
-    elif family.location and not family.quadratic:
-        reason = (
-            f"the {family.title} family, whose errors depend on the density of the noise. See stability()"
-        )
-    elif family.survival and not family.has_inference:
-        reason = f'the {family.title} family, whose weights are estimated. Fit each cause with family="cox"'
-    if reason:
-        raise ValueError(f"{purpose} is not available for {reason}.")
+def why_no_effects(about: Description) -> str | None:
+    family = about.family
+    if family.per_class:
+        return f'the {family.title} family. Fit one class against the others, with family="binomial"'
+    if about.outputs > 1:
+        return "several responses. Fit each on its own"
+    if family.location and not family.quadratic:
+        return f"the {family.title} family, whose errors depend on the density of the noise. See stability()"
+    return None
 
 
 def check_no_pairs(view: View, purpose: str) -> None:

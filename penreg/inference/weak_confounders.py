@@ -28,8 +28,8 @@ SIGNAL_TO_NOISE = np.append(1e-9, np.geomspace(0.01, 100, 11))
 FULLER = 3  # his constant: 1 gives the least bias, and 4 the least squared error
 UNPENALIZED = 1e5  # a ratio at which the ridge fit is least squares, for all purposes here
 ROWS_FOR_LEAST_SQUARES = 1.25  # to a column
-# Likelihood ratios that chance exceeds 25% and 1% of the time. A false alarm only widens the interval.
-EVIDENCE_IN_TERM, EVIDENCE_IN_RESPONSE = 0.45, 5.41
+# Likelihood ratios that chance exceeds 20% and 1% of the time. A false alarm only widens the interval.
+EVIDENCE_IN_TERM, EVIDENCE_IN_RESPONSE = 0.71, 5.41
 
 
 class WeakConfounders:
@@ -39,9 +39,10 @@ class WeakConfounders:
         """`scale` gives each column unit length under `base`'s Hessian, and is 0 for one that is left out."""
         self.base, self.scale, data = base, scale, base.data
         self.root = _kernel_root(data, scale)
-        self.least_squares = min(effective_columns, data.p) * ROWS_FOR_LEAST_SQUARES <= data.df
+        distinct = data.df - (data.sample.nobs - data.n)  # copies of a row cannot tell columns apart
+        self.least_squares = min(effective_columns, data.p) * ROWS_FOR_LEAST_SQUARES <= distinct
         # Unequal weights would give the noise unequal variances, in step with K's, and so pass for signal.
-        self.equal = not data.family.coupled and np.ptp(base.at.weights) == 0
+        self.equal = not data.family.coupled and np.ptp(base.at.weights / data.counts) == 0
         at = base.at if self.equal else Unweighted(base.at)
         self.unweighted = spectrum = Spectrum(data, at, self.root, scale)
         controls = _orthonormal(spectrum.coordinates(base.columns))
@@ -76,7 +77,7 @@ class Unweighted(Curvature):
 
     def __init__(self, at: Curvature) -> None:
         self.eta, self.slope, self.remove = at.eta, at.slope, at.remove
-        self.weights = np.full(len(at.weights), at.weights.mean())
+        self.weights = at.counts * (at.weights.sum() / at.counts.sum())
 
 
 class Parts(NamedTuple):
@@ -113,7 +114,7 @@ class Spectrum:
     def noise(self) -> np.ndarray:
         """The covariance of a column's coordinates, if its rows are independent and equally variable."""
         products = self.at.times(self.basis)
-        return products @ products.T
+        return (products / self.data.counts) @ products.T
 
     def coordinates(self, columns: np.ndarray) -> np.ndarray:
         values = self.at.centre(self.data.take(columns)) * self.scale[columns, None]
@@ -162,7 +163,7 @@ class RidgeResiduals:
         return vectors * self.kept - vectors @ self.shrunk.T @ self.inverse @ self.shrunk
 
     def instruments(self, vectors: np.ndarray) -> np.ndarray:
-        """Their products with A = P(N - cK)P, for the noise's covariance N and the c that makes trace(AK) 0."""
+        """Their products with A = P(N - cK)P, where N is the noise's covariance and trace(AK) = 0."""
         values, noise, term = self.spectrum.values, self.spectrum.noise, self.term
 
         def kernel(rows: np.ndarray) -> np.ndarray:
@@ -211,7 +212,7 @@ class RidgeAdjusted(Estimator):
         smoother = np.vstack([np.sqrt(1 - ridge.kept)[:, None] * spectrum.basis, fixed @ spectrum.basis])
         self.hat_root = hat_root(self.at, smoother)
 
-        # The weak effects add a variance, and about half as much again if their effects on the term are alike.
+        # The weak effects add a variance, and about half as much again if those on the term are like them.
         variance = ridge.variance * (residual @ left[0] + spectrum.outside) / ridge.df
         on_term = instruments @ parts.columns.T
         imbalance = (instruments * spectrum.values) @ instruments.T - on_term @ on_term.T

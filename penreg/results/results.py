@@ -173,7 +173,8 @@ class PathResults:
         """The marginal false discovery rate along the path.
 
         A selection counts as false if its column is unrelated to the response, even through other
-        columns. This is for the gaussian, binomial, Poisson and Cox families, without groups.
+        columns. This is for the gaussian, binomial, Poisson and Cox families, without groups. It allows
+        for overdispersion, unequal variances and related rows.
 
         Returns
         -------

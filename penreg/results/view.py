@@ -197,15 +197,6 @@ class View:
     def converged(self) -> bool:
         return bool(self.place[0].path.converged[self.place[1]])
 
-    @property
-    def mfdr(self) -> float | None:
-        """None if there is none, or if it costs a pass over Dask data."""
-        fit, at = self.place
-        at_hand = "expected_false" in fit.extras or fit.kept_solver or self.in_memory
-        if mfdr.unavailable(fit) or not at_hand:
-            return None
-        return float(mfdr.expected_false(fit, at)[0] / max(mfdr.n_selected(fit)[at], 1))
-
     @cached_property
     def duplicates(self) -> np.ndarray | None:
         """By column, a label that its copies share, or -1. None on Dask, where it would cost a pass."""

@@ -18,6 +18,7 @@ from statsmodels.stats.multitest import multipletests
 import penreg
 from penreg.inference.estimates import Unpenalized
 from penreg.inference.sample import EstimationSample
+from penreg.inference.tables import clustered_rows
 from penreg.penalties import MCP, Lasso, Ridge
 from penreg.solver.newton import SmallLasso
 
@@ -95,8 +96,8 @@ def melanoma():
     return data.assign(stop=stop, start=np.where(i % 3, 0, np.minimum(stop - 1, 2)), w=1 + i % 4, site=i % 41)
 
 
-def unpenalized(res, clusters=None):
-    data = EstimationSample(res._view.in_memory.rows(), res._view.about.problem, clusters)
+def unpenalized(res, cluster=None):
+    data = EstimationSample(clustered_rows(res._view, "effects()", cluster), res._view.about.problem)
     return Unpenalized(data, np.arange(data.p), data.null.eta)
 
 
@@ -215,7 +216,7 @@ def test_a_small_lasso_meets_its_optimality_conditions(seed, width):
 
 
 @pytest.mark.parametrize("family", ["gaussian", "poisson"])
-@pytest.mark.parametrize("cluster", [None, "firm", "pair", "across"])
+@pytest.mark.parametrize("cluster", [False, "firm", "pair", "across"])
 def test_an_absorbed_factor_is_its_indicators(family, cluster):
     rng, i = np.random.default_rng(0), np.arange(360)
     data = table(360, 2).assign(firm=i // 15, pair=i // 3, across=i % 22)
@@ -230,7 +231,7 @@ def test_two_absorbed_factors_and_levels_that_say_nothing():
     rng, i = np.random.default_rng(0), np.arange(400)
     data = table(400, 2).assign(firm=i // 10, year=i % 10)
     plain = smf.ols("y ~ x0 + x1 + C(firm) + C(year)", data).fit(cov_type="HC2")
-    found = fit("y ~ x0 + x1 + absorb(firm) + absorb(year)", data).effects()
+    found = fit("y ~ x0 + x1 + absorb(firm) + absorb(year)", data).effects(cluster=False)
     assert_allclose(found.estimate, plain.params[found.index])
     assert_allclose(found.se, plain.bse[found.index], 1e-3)
     data["y"] = rng.poisson(np.exp(data.x0 / 2), 400) * (data.firm > 4)

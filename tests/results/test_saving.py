@@ -20,6 +20,7 @@ from pandas.testing import assert_frame_equal
 from statsmodels.genmod import families
 
 import penreg
+from penreg.fitting.statistics import mfdr
 from penreg.penalties import MCP
 from tests.cases import simulate
 from tests.tables import FAMILIES, PENALTIES
@@ -53,7 +54,7 @@ def round_trip(res, file, data, functions=None, offset=None, strata=None):
         if "Cox" in str(ours.summary()):
             curves = [each.predict_survival(data, offset=offset, strata=strata) for each in (theirs, ours)]
             assert_frame_equal(*curves, rtol=1e-12, atol=1e-14)
-    if "Marginal FDR" in str(res.summary()):
+    if not mfdr.unavailable(res._view.fit):
         assert_frame_equal(loaded.mfdr(), res.mfdr(), check_exact=True)
     first = file.read_bytes()
     loaded.save(file)

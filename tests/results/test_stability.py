@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import penreg
+from penreg.dataset import Labels, Relations
 from penreg.inference.stability import bound, halves
 
 QUICK = {"n_lambdas": 1, "cv": None, "n_jobs": 1}
@@ -59,10 +60,11 @@ def test_an_absorbed_factor_is_in_every_half(data):
 def test_halves_are_complementary_and_keep_clusters_whole(data):
     sample = penreg.lasso("I(y > 2) ~ x0", data, family="binomial")._training.rows()
     site = np.arange(200) // 5
-    first, second = halves(sample, None, 1, np.random.default_rng(0))
+    (_, first), (_, second) = halves(sample, 1, 0)
     assert sorted([*first, *second]) == list(range(200))
     assert abs(sample.y[0, first].sum() - sample.y[0, second].sum()) <= 1
-    first, second = halves(sample, site, 1, np.random.default_rng(0))
+    sample.related = Relations((Labels("site", site),))
+    (_, first), (_, second) = halves(sample, 1, 0)
     assert len(first) == len(second) == 100 and not set(site[first]) & set(site[second])
 
 

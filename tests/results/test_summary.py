@@ -68,16 +68,19 @@ def test_it_lists_absorbed_factors_and_what_they_leave_out():
 
 def test_it_says_how_lambda_was_chosen():
     res = penreg.mcp("sepal_length ~ .", IRIS, r=2).fit(cv=5, n_lambdas=20)
-    rules = {"min": "best CV score", "1se": "one-SE rule", "ebic": "least EBIC", 0.1: "request"}
+    rules = {"min": "cross-validation", "1se": "CV, within one SE", "ebic": "least EBIC", 0.1: "request"}
     for rule, words in rules.items():
         assert f"Chosen by: {words}" in flat(res.at(rule))
     view = res.at("1se")
     text, row = flat(view), view.path.loc[view.lambda_]
     assert "Penalty: MCP(r=2)" in text
     assert f"5-fold cross-validation scores best at lambda {res.lambda_min:.4g}" in text
-    assert figure(text, "CV MSE:") == pytest.approx(row["cv_mean"], rel=1e-3)
-    assert figure(flat(res), "Marginal FDR:") == pytest.approx(res.mfdr().loc[res.lambda_, "mfdr"], abs=1e-3)
-    assert "CV MSE" not in flat(res.at(0.1))
+    assert figure(text, "CV squared error:") == pytest.approx(row["cv_mean"], rel=1e-3)
+    held = res.at("mfdr")
+    assert figure(flat(held).replace(". At", " "), "Marginal FDR:") == pytest.approx(
+        res.mfdr()["mfdr"][held.lambda_], abs=1e-3
+    )
+    assert "CV squared error" not in flat(res.at(0.1))
     assert repr(view) == (
         f"<penreg.Results: gaussian, MCP(r=2), lambda {view.lambda_:.4g} (1se), "
         f"{len(view.selected)} of 5 columns selected>"
@@ -105,7 +108,7 @@ def test_it_accounts_for_rows_and_columns():
 def test_it_reports_an_early_end_and_a_missed_tolerance():
     model = penreg.lasso("progression ~ .", penreg.datasets.load("diabetes"))
     assert "ends early, because more than max_df=2" in flat(model.fit(max_df=2, cv=None))
-    assert "Every lambda on the path meets tol=1e-07" in flat(model.fit(cv=None))
+    assert "The fit converged at every lambda." in flat(model.fit(cv=None))
     assert "a smaller one may do better" in flat(model.fit(cv=None, lambda_min_ratio=0.5))
     with pytest.warns(penreg.ConvergenceWarning):
         res = simulate("poisson").fit(0.001, max_iter=1, tol=1e-12)
@@ -122,13 +125,7 @@ def test_each_family_has_its_own_statistics(family):
     assert figure(text, "Columns selected:") == len(res.selected)
     assert figure(text, "AIC:") == pytest.approx(res.aic, rel=1e-4)
     assert ("R-squared" in text) == (family.options["family"] == "gaussian")
-    counts_false = family.outputs == 1 and family.options["family"] in (
-        "gaussian",
-        "binomial",
-        "poisson",
-        "cox",
-    )
-    assert ("Marginal FDR" in text) == counts_false
+    assert "FDR" not in text and "KKT" not in text
     assert ("Intercept" in text) == family.intercept
     if family.survival:
         assert figure(text, "Events:") == (case.y[:, -1] == 1).sum()
@@ -209,3 +206,19 @@ def test_a_relaxed_or_adaptive_fit_says_so():
     res = penreg.lasso("sepal_length ~ .", iris).fit(n_lambdas=3, cv=3, relax=[0.5], adaptive=True)
     assert "adaptive Lasso, relaxed (gamma=0.5)" in repr(res)
     assert res.score(iris)["calibration_intercept"] == 0
+
+
+def test_it_says_how_the_rows_are_related():
+    data, quick = IRIS.assign(site=np.arange(150) % 30, day=np.arange(150)), {"cv": 3, "n_lambdas": 3}
+    text = flat(penreg.lasso("sepal_length ~ petal_length", data, cluster="site").fit(**quick))
+    assert "30 groups of rows together, by site" in text and "clustering by site (30 clusters)" in text
+    text = flat(penreg.lasso("sepal_length ~ petal_length", data, time="day").fit(**quick))
+    assert "later rows from earlier ones, by day" in text and "correlation over time" in text
+
+
+def test_a_column_of_a_spline_has_no_ratio():
+    patients = penreg.datasets.load("melanoma")
+    res = penreg.lasso("Surv(time, died) ~ bs(age, df=3) + thickness", patients, family="cox").fit(0)
+    cells = {line.split()[0]: line.split("]")[-1].split() for line in str(res.summary()).splitlines()}
+    assert len(cells["bs(age,"]) == 2
+    assert float(cells["thickness"][3]) == pytest.approx(np.exp(res.params["thickness"]), rel=1e-3)

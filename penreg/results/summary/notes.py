@@ -8,6 +8,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from penreg.design import Design, FormulaDesign
+from penreg.fitting.statistics import mfdr
+from penreg.inference.tables import why_no_effects
 from penreg.results.view import View
 from penreg.results.wording import counted, listed, number
 
@@ -19,12 +21,13 @@ def general_notes(view: View) -> list[str]:
     return [
         *_columns(view),
         *_duplicates(view),
-        *_evidence(view),
         *_family(view),
         *_method(view),
         *_rows(view),
         *_choice(view),
-        *_certificate(view),
+        *_relations(view),
+        *_evidence(view),
+        *_convergence(view),
     ]
 
 
@@ -89,17 +92,30 @@ def _duplicates(view: View) -> Iterator[str]:
         )
 
 
+def _relations(view: View) -> Iterator[str]:
+    related = view.about.related
+    if view.fit.curve:
+        for name, size in related.together.items():
+            yield f"The folds keep each of {size:,} groups of rows together, by {name}."
+        for name in () if related.together else related.periods:
+            yield f"Each fold predicts later rows from earlier ones, by {name}."
+    if related.clusters:
+        ways = " and by ".join(f"{name} ({size:,} clusters)" for name, size in related.clusters.items())
+        yield f"Standard errors and false discovery rates allow for clustering by {ways}."
+    elif related.periods:
+        yield "Standard errors and false discovery rates allow for correlation over time."
+
+
 def _evidence(view: View) -> Iterator[str]:
-    if view.about.design.shaped:
-        return
-    if (rate := view.mfdr) is not None:
-        shown = f"{rate:.3f}" if rate >= 0.001 or not len(view.selected) else "< 0.001"
+    if view.rule == "mfdr":
+        at, count = view.place[1], mfdr.n_selected(view.fit)
+        rate = mfdr.expected_false(view.fit)[at] / max(count[at], 1)
         yield (
-            f"Marginal FDR: {shown} (an upper estimate). It treats every column as noise, so it errs high, "
-            "most of all with few columns."
+            f"Marginal FDR: {rate:.3f}. At most that share of the selected columns is expected to be noise. "
+            f"This is the smallest lambda that holds it to {mfdr.TARGET:g}."
         )
-    if view.about.family.has_inference and view.about.outputs == 1:
-        yield "The coefficients are penalized. For intervals and p-values, see effects()."
+    if not view.about.design.shaped and not why_no_effects(view.about):
+        yield "For confidence intervals and p-values, see effects()."
 
 
 def _family(view: View) -> Iterator[str]:
@@ -122,7 +138,9 @@ def _method(view: View) -> Iterator[str]:
     fit = view.fit
     if fit.plan.adaptive:
         yield "The penalty is adaptive: each column's is divided by its size in a pilot ridge fit."
-    if fit.gamma is not None:
+    if fit.gamma == 0:
+        yield "The penalty only selected the columns, which were then fitted without a penalty."
+    elif fit.gamma is not None:
         yield f"The fit is relaxed: {fit.gamma:g} of it is penalized, and the rest is the refit."
     if fit.problem.swaps:
         yield "The fit was also checked against exchanging one selected column for another."
@@ -152,35 +170,40 @@ def _choice(view: View) -> Iterator[str]:
     path, curve, rule = view.fit.path, view.fit.curve, view.rule
     lambdas, reason = path.lambdas, view.fit.reason
     if len(lambdas) > 1:
-        yield f"The path has {len(lambdas):,} lambdas, from {lambdas[0]:.4g} to {lambdas[-1]:.4g}."
+        yield (
+            f"Lambda is the strength of the penalty. The path is the fits at {len(lambdas):,} values of it, "
+            f"from {lambdas[0]:.4g} to {lambdas[-1]:.4g}."
+        )
     if reason:
         yield (f"It ends early, because {reason}." if len(lambdas) > 1 else f"The path ends here: {reason}.")
     if curve:
         best, simple = (view.at(each) for each in ("min", "1se"))
         yield (
-            f"{curve.n_folds:,}-fold cross-validation scores best at lambda {best.lambda_:.4g} "
-            f"({counted(len(best.selected), 'column')}); the one-SE rule gives {simple.lambda_:.4g} "
-            f"({counted(len(simple.selected), 'column')})."
+            f"{curve.n_folds:,}-fold cross-validation scores best at lambda {best.lambda_:.4g}, with "
+            f"{counted(len(best.selected), 'column')}."
+            + (
+                f" Lambda {simple.lambda_:.4g}, with {counted(len(simple.selected), 'column')}, is within "
+                'one standard error (SE) of that: see at("1se").'
+            )
+            * (simple.lambda_ != best.lambda_)
         )
         if curve.repeats > 1:
             yield f"The folds were drawn {curve.repeats:,} times. The SE is that of one draw."
-        if view.about.cv_groups:
-            yield f"The folds keep each of {view.about.cv_groups:,} groups of rows together."
         if (unscored := np.isnan(curve.mean)).any():
             yield f"A fold's path ended sooner, so CV has no score at {counted(unscored.sum(), 'lambda')}."
     if rule in ("aic", "bic", "ebic") and view.about.design.n_columns >= view.nobs > 1:
-        yield f"As p >= n, {rule.upper()} considered only fits with df <= n / log n."
+        yield f"With n rows and at least as many columns, {rule.upper()} considered only df up to n / log n."
     still_moving = np.ptp(path.deviance[-2:]) > 1e-6 * path.null_deviance
     if rule and still_moving and view.lambda_ == lambdas[-1] > 0 and not reason:
         yield "The chosen lambda is the path's last, so a smaller one may do better: see lambda_min_ratio."
 
 
-def _certificate(view: View) -> Iterator[str]:
+def _convergence(view: View) -> Iterator[str]:
     path, tol = view.fit.path, view.about.convergence.tol
     if path.converged.all():
-        yield f"Every lambda on the path meets tol={tol:g}; the worst KKT residual is {path.kkt.max():.1e}."
+        yield "The fit converged" + " at every lambda" * (len(path.lambdas) > 1) + "."
     else:
         yield (
-            f"WARNING: {counted((~path.converged).sum(), 'lambda')} missed tol={tol:g}; the worst "
-            f"KKT residual is {path.kkt.max():.1e}. See path['converged'], and raise max_iter."
+            f"WARNING: {counted((~path.converged).sum(), 'lambda')} did not converge to tol={tol:g}. "
+            "See path['converged'], and raise max_iter."
         )

@@ -7,6 +7,8 @@ import re
 import numpy as np
 
 from penreg import checks
+from penreg.design import Design, FormulaDesign
+from penreg.design.variables import Numeric
 from penreg.explain import effects as variables
 from penreg.results.summary.layout import Row, Summary
 from penreg.results.summary.notes import general_notes
@@ -16,8 +18,13 @@ from penreg.results.wording import candidate_name, counted, listed, method_name,
 MOST_OUTPUTS = 6
 MOST_CANDIDATES = 6
 LONGEST_FORMULA = 300
-RULES = {None: "request", "min": "best CV score", "1se": "one-SE rule", "mfdr": "mFDR at most 0.1"}
-SCORE_LABELS = {"deviance": "deviance", "mae": "MAE", "class": "error rate", "auc": "AUC"}
+RULES = {
+    None: "request",
+    "min": "cross-validation (CV)",
+    "1se": "CV, within one SE of best",
+    "mfdr": "false discovery rate",
+}
+SCORE_LABELS = {"mae": "absolute error", "class": "error rate", "auc": "AUC"}
 
 
 def summarize(view: View, max_rows: int | None) -> Summary:
@@ -58,11 +65,10 @@ def _model_facts(view: View) -> list[Row]:
     ]
     if curve and fit is view.fit and np.isfinite(curve.mean[position]):
         squared = curve.scoring == "deviance" and family.quadratic
-        label = "MSE" if squared else SCORE_LABELS.get(curve.scoring, curve.scoring)
+        label = "squared error" if squared else SCORE_LABELS.get(curve.scoring, curve.scoring)
         facts.append((f"CV {label}:", f"{number(curve.mean[position])} (SE {number(curve.se[position], 2)})"))
     facts.append(("Columns selected:", f"{fit.n_nonzero[position]:,} of {about.design.n_columns:,}"))
-    verdict = "converged" if view.converged else "NOT CONVERGED"
-    return [*facts, ("KKT residual:", f"{fit.path.kkt[position]:.1e} ({verdict})")]
+    return facts if view.converged else [*facts, ("Warning:", "NOT CONVERGED")]
 
 
 def _statistics(view: View) -> list[Row]:
@@ -89,7 +95,7 @@ def _statistics(view: View) -> list[Row]:
         facts.append(("Deviance explained:", f"{view.rsquared:z.1%}"))
     return [
         *facts,
-        ("Partial log-lik.:" if survival else "Log-likelihood:", number(view.llf, 5)),
+        ("Partial log-likelihood:" if survival else "Log-likelihood:", number(view.llf, 5)),
         ("AIC:", number(view.criterion("aic"), 5)),
         ("BIC:", number(view.criterion("bic"), 5)),
     ]
@@ -160,11 +166,27 @@ def _coefficients(view: View, most: int | None) -> tuple[list[Row], list[str]]:
     else:
         head, values = ["coef", "standardized"], coefs
         cells = np.hstack([coefs[shown + 1], standardized[shown]])
-        if about.family.ratio:
-            head.append(about.family.ratio)
-            cells = np.hstack([cells, np.exp(coefs[shown + 1])])
+        if len(shown):
+            notes.append('"standardized" is the coefficient times the standard deviation of its column.')
     rows: list[Row] = [["", *head]]
     if about.design.intercept:
         rows.append(["Intercept", *map(number, values[0]), *[""] * (len(head) - values.shape[1])])
     rows += [[about.design.names[j], *map(number, row)] for j, row in zip(shown, cells, strict=True)]
+    if about.family.ratio and about.output_labels is None:
+        in_basis = _basis_columns(about.design)[shown]
+        ratios = np.where(in_basis, "", [number(each) for each in np.exp(coefs[shown + 1, 0])]).tolist()
+        column = [about.family.ratio, *[""] * about.design.intercept, *ratios]
+        rows = [[*row, cell] for row, cell in zip(rows, column, strict=True)]
+        if in_basis.any():
+            notes.append("One column of a spline or polynomial has no ratio of its own. See contrast().")
     return rows, notes
+
+
+def _basis_columns(design: Design) -> np.ndarray:
+    """A mask of the columns of splines and polynomials, which cannot change one at a time."""
+    found = np.zeros(design.n_columns, dtype=bool)
+    if isinstance(design, FormulaDesign):
+        wide = {j for j, each in enumerate(design.predictors) if isinstance(each, Numeric) and each.width > 1}
+        for span, term in zip(design.terms.values(), design.layout, strict=True):
+            found[span] = not wide.isdisjoint(term.variables)
+    return found

@@ -66,7 +66,7 @@ def group_codes(table: Table, by: Iterable[str]) -> np.ndarray:
     codes, known = np.zeros(len(table), dtype=np.int64), np.ones(len(table), dtype=bool)
     for column in table.read(by).values():
         own, distinct = pd.factorize(column.values, use_na_sentinel=False)
-        codes = pd.factorize(codes * len(distinct) + own)[0]
+        codes = pd.factorize(codes * len(distinct) + own)[0] if codes.any() else own
         if column.missing is not None:
             known &= ~column.missing
     return np.where(known, codes, -1)
@@ -105,33 +105,37 @@ def read_lagged(
 
 
 class _Panel:
-    """Finds a row by its group and its time."""
+    """The `rows` that have a group and a time, sorted by both, and the time `elapsed` in their groups."""
 
     def __init__(self, table: Table, by: tuple[str, ...], time: Spacing | None) -> None:
-        groups, self.n_rows, self.step = group_codes(table, by), len(table), time.step if time else 1
+        groups, self.n_rows, self.time = group_codes(table, by), len(table), time
         if time and (column := table.read([time.column])[time.column]).missing is not None:
             groups[column.missing] = -1
-        self.rows = np.flatnonzero(groups >= 0)
-        self.groups = groups = groups[self.rows]
-        if time and len(groups):
-            self.ticks = time.ticks(column.take(self.rows))
-        else:
-            self.ticks = pd.Series(groups).groupby(groups).cumcount().to_numpy()
-        self.elapsed = self.ticks - pd.Series(self.ticks).groupby(groups).transform("min").to_numpy()
-        codes, distinct = pd.factorize(self.ticks)
-        self.times, self.keys = pd.Index(distinct), pd.Index(groups * len(distinct) + codes)
-        if time and not self.keys.is_unique:
-            twins = self.rows[self.keys == self.keys[self.keys.duplicated().argmax()]]
-            raise _repeated_period(table, twins, by, time.column)
+        known = np.flatnonzero(groups >= 0)
+        ticks = time.ticks(column.take(known)) if time and len(known) else known
+        order = np.lexsort([ticks, groups[known]] if time else [groups[known]])
+        self.rows, positions = known[order], np.arange(len(known))
+        groups, ticks = groups[self.rows], ticks[order] if time else positions
+        firsts = np.maximum.accumulate(positions * (np.diff(groups, prepend=-1) > 0))
+        self.elapsed = ticks - ticks[firsts]
+        if time:
+            self.distinct = np.sort(pd.unique(self.elapsed))
+            self.group_keys = groups * len(self.distinct)
+            self.keys = self.group_keys + np.searchsorted(self.distinct, self.elapsed)
+            if len(repeats := np.flatnonzero(np.diff(self.keys) == 0)):
+                raise _repeated_period(table, self.rows[repeats[0] :], by, time.column)
 
     def earlier(self, k: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the row k periods before each, or -1; and where that is before the group's first period."""
+        back = min(k * (self.time.step if self.time else 1), int(self.elapsed.max(initial=0)) + 1)
+        wanted = self.elapsed - back
+        if self.time:
+            found = np.searchsorted(self.keys, self.group_keys + np.searchsorted(self.distinct, wanted))
+        else:
+            found = (np.arange(len(wanted)) - back).clip(0)
         earlier, leading = np.full(self.n_rows, -1), np.zeros(self.n_rows, dtype=bool)
-        back = min(k * self.step, int(self.elapsed.max(initial=0)) + 1)
-        codes = self.times.get_indexer(self.ticks - back)
-        found = self.keys.get_indexer(np.where(codes < 0, -1, self.groups * len(self.times) + codes))
-        earlier[self.rows] = np.where(found < 0, -1, self.rows[found])
-        leading[self.rows] = self.elapsed < back
+        earlier[self.rows] = np.where(self.elapsed[found] == wanted, self.rows[found], -1)
+        leading[self.rows] = wanted < 0
         return earlier, leading
 
 

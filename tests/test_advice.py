@@ -111,6 +111,11 @@ fit("y ~ bs(x, 4)").predict({"x": 9}) | upper_bound= | fit("y ~ bs(x, 4, @9)").p
 estimator().predict(D.assign(g="new")) | set_params(unseen="average") | estimator().@.predict(D.assign(g="new"))
 PenalizedRegressor(missing="impute").fit(D[["x"]], D.y) | formula="." | PenalizedRegressor(alpha=1, missing="impute", @).fit(D[["x"]], D.y)
 fit("y ~ x + absorb(k)", DASK) | C(g) | fit("y ~ x + @", DASK, penalty_factor={"g": 0})
+model(freq_weights="x") | weights= | fit(@"x")
+model("y ~ x", DASK, cluster="k") | .compute() | model("y ~ x", DASK@, cluster="k")
+model("y ~ x + frailty(k)") | cluster( | cox("x + @k)")
+model("y ~ lag(x)", time="year") | by= | model("y ~ lag(x, @k)", time="year")
+model("y ~ x", D.assign(d=US_DATES), time="d") | pd.to_datetime | model("y ~ x", D.assign(d=@(US_DATES)), time="d")
 model("y ~ poly(x, 2)", DASK).exog_names | raw=True | model("y ~ poly(x, 2, @)", DASK).exog_names
 model("y ~ ns(x, 3)", DASK).exog_names | knots=[ | model("y ~ ns(x, @2, 3])", DASK).exog_names
 model("y ~ s(x)", DASK) | or use ns( | model("y ~ ns(x, knots=c(2, 3))", DASK).exog_names

@@ -30,7 +30,7 @@ HARD_DRAWS = [616, 624]  # collinear columns in a Cox refit; a dot and cv_groups
 # Before any comma, a name is that of a row of the manual's table.
 OUTCOMES = {
     "gaussian": ("amount", "gaussian"),
-    "gaussian, of changes": ("I(amount - lag(amount))", "gaussian"),
+    "gaussian, of changes": ("I(amount - lag(amount, by=NULL))", "gaussian"),
     "several responses": ("amount + count", "gaussian"),
     "binomial": ("flag", "binomial"),
     "binomial, of trials": ("cbind(count, failures)", "binomial"),
@@ -59,7 +59,7 @@ TERMS = {
         *["s(a)", "s(a, monotone='increasing')", "s(exp(-a), monotone='decreasing')"],
         *["poly(a, 2)", "cut(a, c(-Inf, 0, 1, Inf))"],
     ],
-    "b": [*["b"] * 4, "s(b)", "b + lag(b)", "lag(b, 0:2, by=site)", "b + a:b", "ns(b, df=3)"],
+    "b": [*["b"] * 4, "s(b)", "b + lag(b, by=NULL)", "lag(b, 0:2, by=site)", "b + a:b", "ns(b, df=3)"],
     "g": [*["g"] * 4, "fuse(g)", "g + g:c", "g + fuse(size)", "g + fuse(size, monotone='increasing')"],
     "more": [
         *["c"] * 3,
@@ -377,7 +377,7 @@ def test_a_draw(seed, tmp_path):
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         warnings.filterwarnings("ignore", "The scores leave out|.* cannot be estimated|The path ends early")
-        warnings.filterwarnings("ignore", ".*(cv_groups|by=NULL)")  # advice on rows that may be dependent
+        warnings.filterwarnings("ignore", ".*cv_groups")  # advice on rows that may be dependent
         if words := refusals(case)[None]:
             with pytest.raises(ValueError, match=words):
                 fit()

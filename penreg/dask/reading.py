@@ -12,6 +12,7 @@ import numpy as np
 
 from penreg import checks
 from penreg.design.arrays import from_arrays
+from penreg.design.formula_design import check_none_absorbed
 from penreg.design.frame import ModelFrame, named_columns
 from penreg.design.observations import Observations
 from penreg.design.recipe import CODINGS, Recipe, learn_recipe
@@ -99,6 +100,7 @@ class TableReader:
         named = named_columns({option: options[option] for option in ("weights", "offset")}, table)
         parsed = parse_formula(formula, table, environment, named.values())
         check_no_lags(parsed.lags)
+        check_none_absorbed(parsed.absorbed)
         if parsed.shapes or parsed.paired:
             raise ValueError(
                 "s(), pairs() and fuse() cannot be fitted on Dask data, since each fold makes its own "

@@ -205,11 +205,7 @@ class FormulaDesign(Design):
 
     def check_partitions(self) -> None:
         check_no_lags(self.lags)
-        if self.absorbed:
-            raise ValueError(
-                "absorb() and (1 | g) need the rows in memory, and these are in Dask partitions. Call "
-                ".compute() on the data, or write C(g) and give it a penalty_factor of 0."
-            )
+        check_none_absorbed(self.absorbed)
         for expression in self.expressions():
             expression.check_rowwise()
 
@@ -318,6 +314,14 @@ class FormulaDesign(Design):
             "lags": [_lag_record(lag) for lag in self.lags.values()],
             "imputed": {name: {time: value} if time else value for name, (value, time) in self.fills.items()},
         }
+
+
+def check_none_absorbed(absorbed: Sequence[object]) -> None:
+    if absorbed:
+        raise ValueError(
+            "absorb() and (1 | g) need the rows in memory, and these are in Dask partitions. Call .compute() "
+            "on the data, or write C(g) and give it a penalty_factor of 0."
+        )
 
 
 def _lag_record(lag: Lag) -> dict[str, Any]:

@@ -1,9 +1,10 @@
-"""Simulates the coverage of `effects`, the size of `test_terms` and the false selections of `stability`.
+"""Simulates the coverage of `effects`, the size of `test_terms`, and false selections.
 
-    python benchmarks/effect_coverage.py [coverage] [tests] [stability] [--repeats 200] [--only TEXT]
+    python benchmarks/effect_coverage.py [coverage] [confounders] [tests] [stability] [mfdr]
+        [--repeats 100] [--only TEXT]
 
 It prints the tables of docs/inference.md.
-Columns are standard normal. None of the three depends on the lambda in view, so each fit solves only one.
+Columns are standard normal. Only the marginal FDR depends on lambda, so the other fits solve only one.
 """
 
 import argparse
@@ -37,6 +38,8 @@ def response(rng, eta, family):
         return rng.poisson(np.exp(eta))
     if family == "gamma":
         return rng.gamma(2, np.exp(eta) / 2)
+    if family == "ordinal":
+        return np.digitize(eta + rng.logistic(size=len(eta)), [-1, 0, 1.5])
     if family == "cox":
         failure, censoring = rng.exponential(np.exp(-eta)), rng.exponential(3, len(eta))
         return np.column_stack([np.minimum(failure, censoring), failure < censoring])
@@ -105,6 +108,40 @@ def panel(rng, firms, years, family="gaussian"):
     return fitted(response(rng, eta, family), x, family, "absorb(firm) + absorb(year)", more), FIVE, firm
 
 
+def competing(rng):
+    """Fine and Gray's own design, with censoring."""
+    x = autoregressive(rng, 400, 60, 0.5)
+    risk, draw = np.exp(x[:, :5] @ FIVE), rng.random(400)
+    modelled = draw < 1 - 0.5**risk
+    own = -np.log(np.maximum(2 * (1 - draw) ** (1 / risk) - 1, 1e-300))
+    time, censoring = np.where(modelled, own, rng.exponential(size=400)), rng.exponential(3, 400)
+    y = np.column_stack([np.minimum(time, censoring), (2 - modelled) * (time < censoring)])
+    return fitted(y, x, penreg.families.FineGray(1)), FIVE, None
+
+
+def series(rng, n, rho):
+    """Ten columns and the noise each follow their last value."""
+    x = autoregressive(rng, 11, n, rho).T
+    return fitted(x[:, :5] @ FIVE + x[:, 10], x[:, :10], time=np.arange(n)), FIVE, None
+
+
+def two_way(rng):
+    firm, year = np.divmod(np.arange(30 * 20), 20)
+    x = (
+        rng.standard_normal((30, 7))[firm]
+        + rng.standard_normal((20, 7))[year]
+        + rng.standard_normal((600, 7))
+    )
+    return fitted(x[:, :5] @ FIVE + x[:, 6], x[:, :6]), FIVE, [firm, year]
+
+
+def incomplete(rng):
+    x = autoregressive(rng, 500, 10, 0.8)
+    y = response(rng, x[:, :5] @ FIVE, "gaussian")
+    x[rng.random(500) < 0.6 * (x[:, 1] > 0), 0] = np.nan
+    return fitted(y, x, missing="impute"), FIVE, None
+
+
 def curved(rng):
     """The treatment and the response both bend with z."""
     x, z = autoregressive(rng, 400, 100, 0.3), rng.uniform(-2, 2, 400)
@@ -123,6 +160,8 @@ DESIGNS = {
     "Poisson, 300 x 100": partial(neighbours, n=300, p=100, family="poisson"),
     "Cox, 300 x 100": partial(neighbours, n=300, p=100, family="cox"),
     "gamma, 300 x 100": partial(neighbours, n=300, p=100, family="gamma"),
+    "ordinal, 400 x 60": partial(neighbours, n=400, p=60, family="ordinal"),
+    "Fine-Gray, 400 x 60": competing,
     "gaussian, 40 x 12": partial(neighbours, n=40, p=12),
     "gaussian, 200 x 400, all pairs 0.5": partial(neighbours, n=200, p=400, columns=all_pairs, rho=0.5),
     "binomial, 500 x 100, effects tripled": partial(neighbours, n=500, p=100, family="binomial", size=3),
@@ -138,9 +177,36 @@ DESIGNS = {
     "gaussian panel, 100 x 4, serial noise": partial(panel, firms=100, years=4),
     "Poisson panel, 100 x 4": partial(panel, firms=100, years=4, family="poisson"),
     "binomial panel, 60 x 12": partial(panel, firms=60, years=12, family="binomial"),
-    "binomial panel, 200 x 4": partial(panel, firms=200, years=4, family="binomial"),
-    "treatment, 20 weak confounders": partial(treatment, confounders=20, on_dose=0.15, on_response=0.1),
-    "treatment, 90 weak confounders": partial(treatment, confounders=90, on_dose=0.1, on_response=0.1),
+    "two-way clusters, 30 x 20": two_way,
+    "one series of 100, autocorrelation 0.5": partial(series, n=100, rho=0.5),
+    "one series of 1,000, autocorrelation 0.9": partial(series, n=1000, rho=0.9),
+    "30% of the first column imputed": incomplete,
+}
+
+
+def weakly_confounded(rng, n, p, count, size=0.1, family="gaussian", rho=0.3, signs=(1,)):
+    """The estimate of an effect of 0.5, its error in units of 1 / sqrt(n), and whether it is covered."""
+    x = autoregressive(rng, n, p, rho)
+    confounding = x[:, 5 : 5 + 2 * count : 2] @ rng.choice(signs, count) * size
+    x[:, 0] = confounding + rng.standard_normal(n)
+    y = response(rng, 0.5 * x[:, 0] + confounding, family)
+    found = fitted(y, x, family).effects("x1", level=LEVEL).iloc[0]
+    return found["estimate"], found["se"] * np.sqrt(n), found["lower"] <= 0.5 <= found["upper"]
+
+
+TALL, WIDE = partial(weakly_confounded, n=400, p=200), partial(weakly_confounded, n=200, p=400)
+CONFOUNDERS = {
+    "400 x 200, 5 of 0.5": partial(TALL, count=5, size=0.5),
+    "400 x 200, 90 of 0.1": partial(TALL, count=90),
+    "400 x 200, 90 of 0.03": partial(TALL, count=90, size=0.03),
+    "400 x 200, 90 of 0.1, binomial": partial(TALL, count=90, family="binomial"),
+    "400 x 200, 90 of 0.1, Cox": partial(TALL, count=90, family="cox"),
+    "200 x 400, 5 of 0.5": partial(WIDE, count=5, size=0.5),
+    "200 x 400, 20 of 0.2": partial(WIDE, count=20, size=0.2),
+    "200 x 400, 90 of 0.1": partial(WIDE, count=90),
+    "200 x 400, 90 of 0.1, independent and of either sign": partial(WIDE, count=90, rho=0, signs=(-1, 1)),
+    "200 x 400, 90 of 0.1, Cox": partial(WIDE, count=90, family="cox"),
+    "100 x 1,000, 90 of 0.1": partial(weakly_confounded, n=100, p=1000, count=90),
 }
 
 
@@ -210,6 +276,37 @@ SELECTIONS = {
     "neighbours 0.5, binomial": partial(stable_set, rho=0.5, family="binomial"),
 }
 
+
+def held_to_a_tenth(rng, family="gaussian", noise=None, sites=0, penalty=None):
+    """The false share and the real columns found, at the smallest lambda whose mFDR is at most 10%."""
+    x, site = rng.standard_normal((200, 50)), np.arange(200) % sites if sites else None
+    eta = (family == "poisson") + np.zeros(200)
+    if sites:
+        x, eta = (x + x[site]) / np.sqrt(2), rng.standard_normal(sites)[site]
+    if noise == "uneven":
+        scale = np.where(np.arange(200) < 20, 3, 0.5)
+        x[:, 5:] *= scale[:, None]
+        eta += scale * rng.standard_normal(200)
+    elif noise == "gamma":
+        eta += np.log(rng.gamma(2, 0.5, 200))
+    y, penalty = response(rng, eta + x[:, :5] @ FIVE, family), penalty or penreg.penalties.Lasso()
+    model = penreg.Model(y, x, family=family, penalty=penalty, cluster=site)
+    fit = model.fit(cv=None, select="mfdr", n_lambdas=30, lambda_min_ratio=0.05, n_jobs=1, progress=False)
+    true = len({f"x{j + 1}" for j in range(5)}.intersection(fit.selected))
+    return (len(fit.selected) - true) / max(len(fit.selected), 1), true
+
+
+RATES = {
+    "gaussian": held_to_a_tenth,
+    "gaussian, MCP": partial(held_to_a_tenth, penalty=penreg.penalties.MCP()),
+    "gaussian, noisiest where the idle columns vary most": partial(held_to_a_tenth, noise="uneven"),
+    "gaussian, 25 clusters": partial(held_to_a_tenth, sites=25),
+    "binomial": partial(held_to_a_tenth, family="binomial"),
+    "Poisson": partial(held_to_a_tenth, family="poisson"),
+    "Poisson, overdispersed": partial(held_to_a_tenth, family="poisson", noise="gamma"),
+    "Cox": partial(held_to_a_tenth, family="cox"),
+}
+
 # Each study's heading, designs, trial, summary of the trials, and share of the repeats.
 STUDIES = {
     "coverage": (
@@ -217,6 +314,20 @@ STUDIES = {
         DESIGNS,
         coverage,
         coverage_cells,
+        1,
+    ),
+    "confounders": (
+        ["Design and confounders", "Mean estimate", "Error", "Coverage"],
+        CONFOUNDERS,
+        lambda design, rng: design(rng),
+        lambda trials: "{:.2f} {:.1f} {:.0%}".format(*np.nanmean(trials, axis=0)).split(),
+        1,
+    ),
+    "mfdr": (
+        ["Design", "False share", "Real columns found"],
+        RATES,
+        lambda design, rng: design(rng),
+        lambda trials: "{:.1%} {:.1f}".format(*trials.mean(axis=0)).split(),
         1,
     ),
     "tests": (
@@ -231,14 +342,14 @@ STUDIES = {
         SELECTIONS,
         lambda design, rng: design(rng),
         lambda trials: [f"{value:.2f}" for value in trials.mean(axis=0)],
-        0.05,
+        0.1,
     ),
 }
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("studies", nargs="*", default=list(STUDIES))
-    parser.add_argument("--repeats", type=int, default=200)
+    parser.add_argument("--repeats", type=int, default=100)
     parser.add_argument("--only", default="", help="run the designs whose names hold this")
     options = parser.parse_args()
     warnings.simplefilter("ignore", UserWarning)

@@ -7,12 +7,12 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from penreg import saving
+from penreg import summary as report
 from penreg.dask.prediction import DaskMethods
 from penreg.explain.methods import ExplainMethods
 from penreg.inference.methods import InferenceMethods
 from penreg.results.quiet import quiet
-from penreg.results.summary import report
-from penreg.results.summary.layout import Summary
+from penreg.results.summary_layout import Summary
 from penreg.sql.methods import SqlMethods
 from penreg.validation.methods import ValidationMethods
 

@@ -15,7 +15,7 @@ import scipy.sparse as sp
 from penreg.design import Fused
 from penreg.explain.components import Component, Inputs
 from penreg.explain.training_summary import MOST_CELLS, Axis, Cells, TrainingSummary
-from penreg.results.summary.layout import SHAPE, Row
+from penreg.results.summary_layout import SHAPE, Row
 from penreg.results.view import View
 from penreg.results.wording import counted, listed, number
 

@@ -268,7 +268,8 @@ class InferenceMethods(PathResults):
         **options
             With `data`: `endog`, `weights`, `offset` and `strata` as in `score`. Any others go to
             statsmodels' ``fit``, such as ``cov_type="HC3"``. In ``cov_kwds={"groups": ...}`` the groups
-            may be a column's name. A Cox fit takes the types "HC0" and "cluster".
+            may be a column's name. A Cox fit takes the types "HC0" and "cluster". The default follows
+            the model's clusters.
 
         Returns
         -------

@@ -110,6 +110,8 @@ def on_other_rows(view: View, data: Any, **options: Any) -> Any:
     )
     _check_supported(view, rows)
     _check_not_seen(training, rows)
+    if "cov_type" not in options and "groups" not in options:
+        options |= _clustered(view, rows)
     result = _fit(view, rows, _with_groups(rows, options))
     if not np.isfinite(np.asarray(result.params)).all():
         raise ValueError(
@@ -117,6 +119,20 @@ def on_other_rows(view: View, data: Any, **options: Any) -> Any:
             f"separate the response. {FEWER}"
         )
     return result
+
+
+def _clustered(view: View, rows: OtherRows) -> dict[str, Any]:
+    """The options for errors that follow the model's clusters."""
+    related = view.about.related
+    names = list(related.clusters)
+    if len(names) == 1 and rows.table is not None and names[0] in rows.table.positions:
+        return {"cov_type": "cluster", "cov_kwds": {"groups": names[0]}}
+    if names or related.periods:
+        raise ValueError(
+            "The model's rows are related, and refit(data) cannot tell statsmodels how. Pass a cov_type, "
+            'as in cov_type="cluster", cov_kwds={"groups": labels}; or "nonrobust" for independent rows.'
+        )
+    return {}
 
 
 def _check_not_seen(training: InMemory, rows: OtherRows) -> None:
@@ -234,6 +250,8 @@ def _check_supported(view: View, rows: OtherRows) -> None:
         raise ValueError(f"refit(data) has no statsmodels model for the {family.name} family. {instead}")
     if rows.absorbed and model != "OLS":
         raise ValueError(f"refit(data) cannot pass absorb() to statsmodels' {model}. {instead}")
+    if view.in_memory and view.in_memory.frequencies is not None:
+        raise ValueError(f"refit(data) cannot pass freq_weights to statsmodels. {instead}")
     if about.outputs > 1 and not family.per_class:
         raise ValueError(
             "refit(data) takes one response. Fit each on its own, with the columns in `selected`."

@@ -10,7 +10,7 @@ import pandas as pd
 from penreg.results.description import Description
 from penreg.results.prediction.rows import labelled
 from penreg.results.quiet import quiet
-from penreg.results.summary.layout import Row, Summary
+from penreg.results.summary_layout import Row, Summary
 from penreg.results.wording import listed, number, penalty_name, response_name
 from penreg.validation import calibration
 from penreg.validation.rows import Scored

@@ -176,6 +176,10 @@ def test_options_reach_statsmodels_with_groups_on_the_rows_used(table, other):
     for groups in "clinic", data.clinic, codes:
         found = res.refit(data, cov_type="cluster", cov_kwds={"groups": groups})
         assert_allclose(found.bse, plain.fit(cov_type="cluster", cov_kwds={"groups": codes}).bse)
+    clustered = penreg.lasso("amount ~ a + b", other.assign(clinic=data.clinic), cluster="clinic").fit(0)
+    assert_allclose(clustered.refit(data).bse, found.bse)
+    with pytest.raises(ValueError, match="rows are related"):
+        clustered.refit(data.drop(columns="clinic"))
     cox = penreg.lasso("Surv(stop, event) ~ a + b", other, family="cox").fit(lambda_=0)
     truth = sm.PHReg(used.stop, used[["a", "b"]], used.event, ties="efron").fit(groups=codes)
     assert_allclose(cox.refit(data, cov_type="cluster", cov_kwds={"groups": "clinic"}).bse, truth.bse)

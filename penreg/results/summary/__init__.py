@@ -1,1 +1,0 @@
-"""Summaries: their facts, their notes and their layout."""

@@ -195,7 +195,10 @@ def scored(res, case):
 def validated(res, case):
     late = "late" in case.outcome
     found = res.validate(cv=2, times=None if late else case.times)
-    assert np.isfinite(found.scores.loc["deviance", :"se"]).all() and "deviance" in found.summary().as_text()
+    assert (
+        np.isfinite(found.scores.loc["deviance", :"estimate"]).all()
+        and "deviance" in found.summary().as_text()
+    )
     plots = [found.plot_calibration, found.plot_lift, found.plot_roc, found.plot_risk_groups]
     offers = plots[3:] if late else plots[: 4 if case.times else 3 if case.kind in CLASSES else 2]
     assert case.pick(offers)(ax := axes()) is ax

@@ -21,7 +21,6 @@ from penreg.fitting import censoring
 from penreg.matrices import wrap
 from penreg.penalties import Lasso
 from penreg.solver.objective import make_loss
-from penreg.solver.path import Path
 from penreg.solver.problem import Convergence, Problem
 from penreg.solver.sample import Sample
 from penreg.solver.solver import Solver
@@ -147,10 +146,10 @@ def _coverage(found: Predictions) -> float:
 
 def _rsquared(found: Predictions) -> float:
     """Against the best constant for these same rows, as in scikit-learn."""
-    null = _regression(found, None, found.offset)
-    if null is None or not null.null_deviance > 0:
+    if found.offset is None and not np.ptp(found.y, axis=1).any():
         return np.nan
-    return 1 - _deviance(found) * found.weights.sum() / null.null_deviance
+    null = _regression(found, None, found.offset).deviance
+    return 1 - _deviance(found) * found.weights.sum() / null if null > 0 else np.nan
 
 
 def _brier(found: Predictions) -> float:
@@ -203,8 +202,7 @@ def _concordance(found: Predictions) -> Any:
 
 def _calibration_intercept(found: Predictions) -> float:
     """What must be added to the linear predictor, with its slope held at 1."""
-    path = _regression(found, None, found.eta[0])
-    shift = np.nan if path is None else path.segments[0].coefs[0, 0, 0]
+    shift = _regression(found, None, found.eta[0]).intercept
     # On the training rows it is 0 but for the solver's tolerance, and pandas would then print exponents.
     return 0.0 if abs(shift) < 1e-6 * found.eta.std() else shift
 
@@ -213,8 +211,7 @@ def _calibration_slope(found: Predictions) -> float:
     column = found.aligned[0] if found.offset is None else found.aligned[0] - found.offset
     if np.ptp(column) <= 1e-12 * np.abs(found.aligned).max():
         return np.nan
-    path = _regression(found, column, found.offset)
-    return np.nan if path is None else path.sparse_coefs(2).toarray()[0, 1]
+    return _regression(found, column, found.offset).slope
 
 
 def _brier_by_time(found: Predictions) -> float:
@@ -228,17 +225,49 @@ def _observed_over_expected(found: Predictions) -> float:
     return (event.weights @ event.observed) / (found.weights @ event.predicted)
 
 
-def _regression(found: Predictions, column: np.ndarray | None, offset: np.ndarray | None) -> Path | None:
-    """The unpenalized fit on an intercept and at most one column; None if there is no finite one."""
-    values = np.zeros(len(found.weights)) if column is None else column
+class Line(NamedTuple):
+    intercept: float
+    slope: float
+    deviance: float
+
+
+def _regression(found: Predictions, column: np.ndarray | None, offset: np.ndarray | None) -> Line:
+    """The unpenalized fit on an intercept and at most one column; NaN if there is no finite one."""
     family = getattr(found.family, "unfixed", None) or found.family  # its parameters are estimated again
-    sample = Sample(family, wrap(values[:, None].copy()), found.y, found.weights, offset, found.strata)
+    plain = family.canonical and not (family.coupled or family.parameter_names) and len(found.y) == 1
+    values = np.zeros(len(found.weights)) if column is None else column
     problem = Problem(Lasso(), intercept=found.family.intercept)
     try:
+        if plain and (line := _by_newton(found, column, offset)):
+            return line
+        sample = Sample(family, wrap(values[:, None].copy()), found.y, found.weights, offset, found.strata)
         path = Solver(make_loss(sample, problem), problem, Convergence()).path(np.zeros(1))
     except ValueError:
-        return None
-    return path if len(path.lambdas) and path.converged[0] else None
+        return Line(np.nan, np.nan, np.nan)
+    if not len(path.lambdas) or not path.converged[0]:
+        return Line(np.nan, np.nan, np.nan)
+    intercept, slope = path.sparse_coefs(2).toarray()[0, :2]
+    return Line(intercept, slope, path.null_deviance if column is None else path.deviance[0])
+
+
+def _by_newton(found: Predictions, column: np.ndarray | None, offset: np.ndarray | None) -> Line | None:
+    """The same by plain Newton steps, if they settle. They cost far less, and the jackknife needs many."""
+    family, shares = found.family, found.weights / found.weights.sum()
+    target, offset = family.prepare(found.y, found.weights, None), 0 * shares if offset is None else offset
+    centre = 0.0 if column is None else shares @ column
+    columns = np.vstack([np.ones(len(shares)), *([] if column is None else [column - centre])])
+    coefs = np.append(family.start(found.y @ shares) - shares @ offset, np.zeros(len(columns) - 1))
+    for _ in range(10):
+        slope, curvature = map(
+            np.ravel, family.derivatives(target, (offset + coefs @ columns)[None, None], True)
+        )
+        if not 0 < np.linalg.det(information := (columns * curvature) @ columns.T) < np.inf:
+            break
+        coefs = coefs - (step := np.linalg.solve(information, columns @ slope))
+        if family.quadratic or np.abs(step @ columns).max() < 1e-6:
+            deviance = family.deviance(target, (offset + coefs @ columns)[None, None])[0]
+            return Line(coefs[0] - centre * coefs[1:].sum(), coefs[1:].sum(), deviance)
+    return None
 
 
 def _numeric(family: Family) -> bool:

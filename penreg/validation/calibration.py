@@ -15,7 +15,8 @@ from penreg.fitting import censoring
 from penreg.fitting.scores import Comparison
 from penreg.results.description import Description
 from penreg.results.wording import modelled_name
-from penreg.validation.rows import Scored, squared_margin, student
+from penreg.validation.limits import squared_margin, student
+from penreg.validation.rows import Scored
 
 COLUMNS = ["observed", "expected", "lower", "upper"]
 DEFAULT_BINS, MOST_BINS = 10, 1000
@@ -156,7 +157,7 @@ def _means(outcome: Outcome, rows: np.ndarray, observed: np.ndarray, shares: np.
         ]
     )
     with np.errstate(all="ignore"):
-        squared = squared_margin(list(squares * counts / (counts - 1)), list(counts))[1]
+        squared = squared_margin(squares * counts / (counts - 1), counts)[1]
         factor = squared / variance(mean)
         if low == 0 and (outcome.time is not None or not (found.y[:, rows] % 1).any()):
             factor = squared / max(variance(mean), variance(expected))  # the first is 0 without events

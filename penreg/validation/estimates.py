@@ -1,4 +1,4 @@
-"""From a fit to its validation, by nested cross-validation or on held-out rows, with limits."""
+"""From a fit to its validation, by nested cross-validation or on held-out rows."""
 
 from __future__ import annotations
 
@@ -10,25 +10,23 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from penreg import checks, parallel
+from penreg import parallel
 from penreg.dataset import Dataset
 from penreg.design import warn
 from penreg.fitting import censoring
 from penreg.fitting.criteria import CV_RULES
 from penreg.fitting.cross_validation import explaining_errors
-from penreg.fitting.folds import DatasetFolds, FoldPlan, assign_folds
+from penreg.fitting.folds import DatasetFolds, FoldPlan
 from penreg.fitting.procedure import FitProgress, fit, position
-from penreg.fitting.scores import Predictions, measure, reported
+from penreg.fitting.scores import measure
 from penreg.penalties import Penalty
 from penreg.progress import Progress
 from penreg.results.view import View
 from penreg.results.warnings import ConvergenceWarning, naming_columns, warn_of_free_levels
 from penreg.results.wording import counted, listed, penalty_name
-from penreg.validation import rows
+from penreg.validation import limits, rows
 from penreg.validation.result import Validation
 from penreg.validation.rows import Scored
-
-HELD_OUT_PARTS, NESTED_PARTS = 40, 20  # of the jackknife. Nested cross-validation scores each twice
 
 
 def score(view: View, scored: Scored, times: Any) -> pd.Series:
@@ -47,7 +45,7 @@ def held_out(view: View, scored: Scored, times: Any, cluster: Any, random_state:
         apparent = rows.with_survival(view, apparent, asked)
     notes, clusters = ["The fit never saw these rows."], rows.new_clusters(view.about, scored, cluster)
     scored = replace(scored, clusters=clusters or {})
-    table = _table(scored, None, apparent, asked, random_state)
+    table = limits.table(scored, None, apparent, asked, random_state)
     if clusters is None:
         table[["se", "lower", "upper"]] = np.nan
         reason = (
@@ -95,7 +93,7 @@ def nested(view: View, cv: Any, times: Any, random_state: Any, progress: Any) ->
     scored = scored.subset(held)
     if periods := data.related.periods or folds.splits.time_order(len(codes)):
         scored.clusters["runs of periods"] = rows.time_blocks(periods.codes[held])
-    table = _table(scored, shifts[..., held], apparent.finite().predictions, asked, random_state)
+    table = limits.table(scored, shifts[..., held], apparent.finite().predictions, asked, random_state)
     return Validation(
         view.about,
         scored,
@@ -192,92 +190,6 @@ def _out_of_fold(
         families=tuple(families) if data.family.parameter_names else (),
     )
     return replace(apparent, predictions=predictions, at_bound=at_bound), shifts, choices
-
-
-def _table(
-    scored: Scored,
-    shifts: np.ndarray | None,
-    apparent: Predictions | None,
-    times: tuple[float, ...],
-    seed: Any,
-) -> pd.DataFrame:
-    """Each score, with limits for what the whole fit would score on many new rows.
-
-    The jackknife over rows measures the luck of the rows that are scored. In nested cross-validation each
-    row also trains the fits that predict the others, so the part of that variance that comes from the fits'
-    own errors counts twice (Bengio and Grandvalet, 2004). That part is the jackknife's variance of the change
-    in the score when the predictions move by `shifts`.
-    """
-    kept, generator = scored.finite(), np.random.default_rng(checks.seed(seed))
-    found = replace(kept.predictions, times=times)
-    estimates, parts = pd.Series(measure(found)), HELD_OUT_PARTS if shifts is None else NESTED_PARTS
-    splits = [_parts_of_rows(kept, parts, generator)]
-    for codes in kept.clusters.values():
-        units = np.unique(codes, return_inverse=True)[1]
-        labels = assign_folds(np.zeros(units.max() + 1), parts, generator)[units]
-        splits += [[labels != k for k in range(labels.max() + 1)]] if units.any() else []
-    values = [_without_each(found, split) for split in splits]
-    variances, refitting = [_jackknife(each) for each in values], 0.0
-    if shifts is not None:
-        eta, aligned = shifts[..., ~scored.at_bound]
-        moved = replace(found, eta=found.eta + eta, aligned=found.aligned + aligned)
-        if found.survival is not None:
-            moved = replace(moved, survival=found.survival ** np.exp(aligned))
-        changes = [
-            _jackknife(_without_each(moved, split) - own) for split, own in zip(splits, values, strict=True)
-        ]
-        variances, refitting = list(np.add(variances, changes)), np.max(changes, axis=0)
-    variance, squared = (
-        pd.Series(each, estimates.index) for each in rows.squared_margin(variances, list(map(len, splits)))
-    )
-    # Where the fits differ this much, the whole fit's slope depends on its own lambda more than on the rows.
-    unsteady = (estimates.index == "calibration_slope") & (refitting > variance / 3)
-    # A partial likelihood grows with the risk sets, so it has no value on many new rows.
-    unbounded = (estimates.index == "deviance") & found.family.survival
-    margins = np.sqrt(squared.mask(unsteady | unbounded))
-    limits = [_limits(estimates[name], margins[name], *score.bounds) for name, score, _ in reported(found)]
-    columns = {
-        "apparent": np.nan if apparent is None else pd.Series(measure(replace(apparent, times=times))),
-        "estimate": estimates,
-        "se": np.sqrt(variance.mask(unsteady)),
-    }
-    table = pd.DataFrame(columns, estimates.index.rename("score"))
-    table[["lower", "upper"]] = limits
-    return table
-
-
-def _parts_of_rows(scored: Scored, count: int, generator: np.random.Generator) -> list[np.ndarray]:
-    """For each random part, the share of each row that lies outside it. Each copy of a row is drawn apart."""
-    n, copies = len(scored.rows), scored.frequencies
-    if copies is None:
-        labels = assign_folds(np.zeros(n), count, generator)
-        return [labels != k for k in range(min(count, n))]
-    return list(1 - generator.multinomial(copies.astype(np.int64), np.full(count, 1 / count)).T / copies)
-
-
-def _without_each(found: Predictions, split: Sequence[np.ndarray]) -> np.ndarray:
-    """The scores without each part, as parts by scores."""
-    if len(split) < 2:
-        return np.full((2, len(measure(found))), np.nan)
-    others = (replace(found, weights=found.weights * share).subset(np.flatnonzero(share)) for share in split)
-    return np.array([list(measure(each).values()) for each in others])
-
-
-def _jackknife(values: np.ndarray) -> np.ndarray:
-    return (len(values) - 1) * values.var(axis=0)
-
-
-def _limits(estimate: float, margin: float, low: float, high: float) -> np.ndarray:
-    """Symmetric in the log of the distance to a bound, or in the logit between two, so they stay in range."""
-    steps, above, below = np.array([-margin, margin]), estimate - low, high - estimate
-    if np.isinf(low) and np.isinf(high):
-        return estimate + steps
-    if not (above > 0 and below > 0):  # a perfect score shows nothing of its error
-        return np.full(2, np.nan)
-    ratios = np.exp(steps * (1 / above + 1 / below))
-    if np.isinf(low) or np.isinf(high):
-        return high - below / ratios if np.isinf(low) else low + above * ratios
-    return low + (high - low) / (1 + below / (above * ratios)) if margin else estimate + steps
 
 
 def _notes(view: View, choices: Sequence[Choice], unscored: int) -> Iterator[str]:

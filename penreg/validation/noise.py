@@ -27,7 +27,8 @@ from penreg.solver.objective import make_loss
 from penreg.solver.problem import CollinearError, Convergence, Problem
 from penreg.solver.sample import Sample
 from penreg.solver.solver import Solver
-from penreg.validation.rows import is_infinite, student
+from penreg.validation.limits import student
+from penreg.validation.rows import is_infinite
 
 EXTRA = 8
 CROSS_FITS = 5

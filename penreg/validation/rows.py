@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -87,22 +87,6 @@ class Scored:
         labels = column.series() if column.missing is None else column.series().mask(column.missing)
         name = by if isinstance(by, str) else getattr(by, "name", None)
         return labels.iloc[self.rows].reset_index(drop=True).rename("group" if name is None else name)
-
-
-def squared_margin(variances: Sequence[Any], counts: Sequence[float]) -> tuple[Any, Any]:
-    """A variance, and the square of its 95% margin, from estimates that each rest on so many units.
-
-    The first takes the rows as independent. Each of the others allows for one kind of cluster, and adds what
-    it has beyond the first (Cameron, Gelbach and Miller, 2011), with its own quantile of Student's t.
-    """
-    parts = [variances[0], *(np.maximum(each - variances[0], 0) for each in variances[1:])]
-    return sum(parts), sum(student(count - 1) ** 2 * part for part, count in zip(parts, counts, strict=True))
-
-
-def student(df: float, level: float = 0.95) -> float:
-    from scipy.special import stdtrit  # slow to import
-
-    return stdtrit(min(df, 1e9), (1 + level) / 2)
 
 
 def is_infinite(family: Family, effects: np.ndarray) -> np.ndarray:

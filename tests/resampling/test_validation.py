@@ -91,6 +91,17 @@ def test_errors_allow_for_the_training_rows_that_folds_share():
     assert found.scores.se["deviance"] == pytest.approx(((y - found.predictions) ** 2).sem(), rel=0.3)
 
 
+def test_errors_on_many_rows():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(30_000, 1)), rng.normal(size=30_000)
+    res = penreg.Model(y + x[:, 0], x, penalty=Lasso()).fit(0)
+    for found in (res.validate(3), res.validate(data=x, endog=y + x[:, 0])):
+        wanted = np.array([2**0.5, 1, 1]) / 30_000**0.5
+        assert_allclose(
+            found.scores.se[["deviance", "calibration_intercept", "calibration_slope"]], wanted, rtol=0.35
+        )
+
+
 def test_errors_allow_for_the_share_of_a_class_that_stratified_folds_hide():
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=(1000, 1)), rng.random(1000) < 0.1

@@ -8,30 +8,24 @@ the coefficients, the intercept's first, and then the `EXTRA` numbers that `_log
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
+from penreg import parallel
 from penreg.dataset import Dataset
 from penreg.design import FormulaDesign, NewRows
 from penreg.design.terms import build_matrix
 from penreg.design.variables import AVERAGE, Factor
-from penreg.families.log_linear import Gamma
-from penreg.matrices import wrap
-from penreg.penalties import MCP
 from penreg.results.prediction.rows import linear_predictor
 from penreg.results.view import View
-from penreg.solver.objective import make_loss
-from penreg.solver.problem import CollinearError, Convergence, Problem
-from penreg.solver.sample import Sample
-from penreg.solver.solver import Solver
 from penreg.validation.limits import student
 from penreg.validation.rows import is_infinite
 
 EXTRA = 8
 CROSS_FITS = 5
+MOST_CANDIDATES, MOST_CHOSEN = 100, 20
 FEWEST_ROWS = 40  # from which a model is learned
 MOST_LEVELS = 200  # that stand for all of a factor's
 
@@ -73,15 +67,14 @@ def fit(
         sizes = np.minimum(sizes, np.quantile(sizes, 0.99)) / typical + 0.03
 
         def learned(some: np.ndarray) -> np.ndarray:
-            part = Sample(Gamma(), sample.matrix.subset(rows[some]), sizes[None, some], weights[some])
-            return _learned(part, exog, positions[some], eta[some])
+            shares = weights[some] / weights[some].sum()
+            return _learned(exog, view.about.spreads, positions[some], eta[some], sizes[some], shares)
 
-        order = np.argsort(rows, kind="stable")
-        model, expected, constant = learned(order[usable[order]]), *np.zeros((2, len(rows)))
+        model, expected, constant = learned(usable), *np.zeros((2, len(rows)))
         if model[-2] == model[-1] or len(np.unique(parts[usable])) < 2:
             return flat
         for part in np.unique(parts):
-            held, rest = parts == part, order[(usable & (parts != part))[order]]
+            held, rest = parts == part, usable & (parts != part)
             expected[held] = _log_size(learned(rest), exog, eta[held], positions[held])
             constant[held] = np.log(np.average(sizes[rest], weights=weights[rest]))
         loss, constant_loss = (
@@ -93,35 +86,53 @@ def fit(
     return np.array(models), np.exp(logs)
 
 
-def _learned(sizes: Sample, exog: Any, positions: np.ndarray, eta: np.ndarray) -> np.ndarray:
-    """The columns that stand out are found first, and then compete with the trend."""
-    columns, knots = np.flatnonzero(_sparse_fit(sizes, sizes.width)[1:]), np.quantile(eta, [0, 0.5, 1])
-    found = exog[:, columns][positions]
+def _learned(
+    exog: Any, spreads: np.ndarray, rows: np.ndarray, eta: np.ndarray, sizes: np.ndarray, shares: np.ndarray
+) -> np.ndarray:
+    """The columns that are most correlated with the sizes compete with the trend."""
+    centred, width = shares * (sizes - shares @ sizes), len(spreads)
+    chunks = parallel.spans(width, max((1 << 22) // len(rows), 1))  # so that no copy of X is made
+    products = np.concatenate([np.zeros(0), *(exog[:, span][rows].T @ centred for span in chunks)])
+    columns = np.argsort(-np.abs(products) / np.where(spreads > 0, spreads, np.inf))[:MOST_CANDIDATES]
+    found, knots = exog[:, columns][rows], np.quantile(eta, [0, 0.5, 1])
     values = np.column_stack([found.toarray() if sp.issparse(found) else found, eta, np.abs(eta - knots[1])])
-    coefs = _sparse_fit(replace(sizes, matrix=wrap(values)), sizes.width)
-    fitted, model = coefs[0] + values @ coefs[1:], np.zeros(sizes.width + EXTRA)
+    # The best of so many idle columns would just reach this.
+    coefs = _forward_selection(values, sizes, shares, threshold=np.sqrt(2 * np.log(width + 10)))
+    fitted, model = coefs[0] + values @ coefs[1:], np.zeros(width + 1 + EXTRA)
+    trend = coefs[-2] * knots + coefs[-1] * np.abs(knots - knots[1])
     model[0], model[columns + 1] = coefs[0], coefs[1:-2]
-    model[-EXTRA:] = (
-        *knots,
-        *(coefs[-2] * knots + coefs[-1] * np.abs(knots - knots[1])),
-        min(fitted),
-        max(fitted),
-    )
+    model[-EXTRA:] = *knots, *trend, fitted.min(), fitted.max()
     return model
 
 
-def _sparse_fit(sizes: Sample, candidates: int) -> np.ndarray:
-    """The coefficients of MCP, at a lambda that the best of so many idle columns would just reach."""
-    assert sizes.weights is not None
-    shares, problem = sizes.weights / sizes.weights.sum(), Problem(MCP(2))
-    mean = shares @ sizes.y[0]
-    lambda_ = np.linalg.norm(shares * (sizes.y[0] / mean - 1)) * np.sqrt(2 * np.log(candidates + 2))
-    constant = np.append(np.log(mean), np.zeros(sizes.width - 1))
-    try:
-        path = Solver(make_loss(sizes, problem), problem, Convergence(1e-4)).path(np.array([lambda_]))
-    except CollinearError:
-        return constant
-    return path.sparse_coefs(sizes.width).toarray()[0] if len(path.lambdas) else constant
+def _forward_selection(
+    values: np.ndarray, sizes: np.ndarray, shares: np.ndarray, threshold: float
+) -> np.ndarray:
+    """The coefficients of a gamma regression, to which columns are added while one's score test passes."""
+    means = shares @ values
+    spreads = np.sqrt(shares @ (values - means) ** 2)
+    spreads[spreads <= 1e-10 * np.abs(means)] = np.inf
+    columns = np.column_stack([np.ones(len(sizes)), (values - means) / spreads])
+    left, chosen, coefs = columns[:, 1:].copy(), [0], np.zeros(columns.shape[1])
+    coefs[0] = np.log(shares @ sizes)
+    for _ in range(MOST_CHOSEN):
+        scores, squares = shares * (sizes / np.exp(columns @ coefs) - 1), shares @ left**2
+        # The first variance alone would pass a few rows of small sizes, and the second a few of large ones.
+        variances = np.maximum(scores**2 @ left**2, (scores @ scores) * squares)
+        tests = np.abs(scores @ left) / np.sqrt(
+            np.where((squares > 1e-6) & (variances > 0), variances, np.inf)
+        )
+        if tests[best := int(tests.argmax())] < threshold:
+            break
+        left -= np.outer(left[:, best], (shares * left[:, best]) @ left / squares[best])
+        chosen.append(best + 1)
+        own = columns[:, chosen]
+        for _ in range(10):  # the greater of the observed and the expected curvature keeps the steps short
+            ratios = sizes / np.exp(own @ coefs[chosen])
+            curvature = (own.T * shares * np.maximum(ratios, 1)) @ own
+            coefs[chosen] += np.linalg.solve(curvature, (shares * (ratios - 1)) @ own)
+    slopes = coefs[1:] / spreads
+    return np.append(coefs[0] - slopes @ means, slopes)
 
 
 def unseen_margin(view: View, data: Any, rows: NewRows, level: float) -> np.ndarray:

@@ -281,7 +281,10 @@ class _Parser:
         while (sign := self.peek()) in ("+", "-") or not operands:
             signs.append(sign if self.accept("+") or self.accept("-") else "+")
             operands.append(self.product(1))
-        return Node("+", self.tokens[first].start, operands[-1].end, operands=operands, signs=signs)
+        end = operands[-1].end
+        if signs[0] == operands[0].kind == "+":  # (a + b) + c is a + b + c
+            signs[:1], operands[:1] = operands[0].signs, operands[0].operands
+        return Node("+", self.tokens[first].start, end, operands=operands, signs=signs)
 
     def product(self, loosest: int) -> Node:
         left = self.operand()

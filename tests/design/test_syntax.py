@@ -32,6 +32,7 @@ from tests.design.checks import assert_least_squares, assert_same_fit, built, fi
         ("log(x) ~ .", "y z k"),
         ("y + z ~ .", "x k"),
         ("cbind(y, z) ~ .", "x k"),
+        ("(y + z) + k ~ .", "x"),
         ("y ~ (x + z + k)^2", "x z k x:z x:k z:k"),
         ("y ~ x/z", "x x:z"),
         ("y ~ (x) + ((z)):k", "x z:k"),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
 import math
 import operator
 from collections.abc import Callable
@@ -147,6 +148,62 @@ load = _either(_load, lambda pointer: pointer.run(LANES).copy().view(Lanes))  # 
 store = _either(_store, lambda pointer, value: np.copyto(pointer.run(LANES), value))
 as_floats = _either(_as_floats, lambda pointer: Cursor(pointer.array, pointer.start))
 prefetch = _either(_prefetch, lambda pointer: None)
+
+
+MOST_INTEGER_ROWS = 1 << 13  # in one call to `integer_products`
+
+
+@intrinsic
+def _integer_products(
+    _: Any, columns: Any, first: Any, second: Any, vectors: Any, lane: Any, top: Any, stop: Any, sums: Any
+) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        kinds, i32 = signature.args, ir.IntType(32)
+        wide, half = ir.VectorType(i32, 16), ir.VectorType(i32, 8)
+
+        def row(place: int, number: Any) -> Any:
+            array = context.make_array(kinds[place])(context, builder, values[place])
+            return builder.gep(array.data, [builder.mul(number, builder.extract_value(array.shape, 1))])
+
+        def sixteen(start: Any, index: Any) -> Any:
+            kind = ir.VectorType(start.type.pointee, 16)
+            address = builder.bitcast(builder.gep(start, [index]), kind.as_pointer())
+            return builder.sext(builder.load(address, align=1), wide)
+
+        left = [row(0, values[1]), row(0, values[2])]
+        right = [row(3, builder.add(values[4], values[4].type(k))) for k in range(4)]
+        totals = [cgutils.alloca_once_value(builder, ir.Constant(half, None)) for _ in range(8)]
+        with cgutils.for_range_slice(builder, values[5], values[6], values[5].type(16)) as (index, _):
+            loaded = [[sixteen(each, index) for each in side] for side in (left, right)]
+            for total, (a, b) in zip(totals, itertools.product(*loaded), strict=True):
+                # Multiplying and then adding neighbours is one instruction on most processors.
+                product = builder.mul(a, b)
+                masks = (ir.Constant(half, list(range(start, 16, 2))) for start in (0, 1))
+                pairs = builder.add(*(builder.shuffle_vector(product, product, mask) for mask in masks))
+                builder.store(builder.add(builder.load(total), pairs), total)
+        add_up = cgutils.get_or_insert_function(
+            builder.module, ir.FunctionType(i32, [half]), "llvm.vector.reduce.add.v8i32"
+        )
+        out = context.make_array(kinds[7])(context, builder, values[7]).data
+        for place, total in enumerate(totals):
+            entry = builder.gep(out, [i32(place)])
+            added = builder.sext(builder.call(add_up, [builder.load(total)]), ir.IntType(64))
+            builder.store(builder.add(builder.load(entry), added), entry)
+
+    whole = types.int64
+    return types.void(columns, whole, whole, vectors, whole, whole, whole, sums), emit
+
+
+def _integer_products_in_numpy(
+    columns: Any, first: int, second: int, vectors: Any, lane: int, top: int, stop: int, sums: Any
+) -> None:
+    """Add the products of two rows of int8 with four of int16, over a multiple of 16 entries."""
+    sums += (
+        columns[[first, second], top:stop].astype(np.int64) @ vectors[lane : lane + 4, top:stop].T
+    ).ravel()
+
+
+integer_products = _either(_integer_products, _integer_products_in_numpy)
 
 
 def _constant(value: Any) -> Any:

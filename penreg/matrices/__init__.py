@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from penreg import parallel
 from penreg.compiled import kernel
 from penreg.compiled.structs import Floats, Indices, Ints, StridedFloats, Struct, aligned, routine, struct
 from penreg.compiled.vectors import LANES, ThinProduct, add_product, every_lane, load, padded, prefetch, store
+from penreg.matrices.rounded import Limits, Rounded, read_only
 
 # Matrix products, cut to the shapes that BLAS does best.
 
@@ -178,13 +179,15 @@ FAR_FROM_ZERO = 1e3  # a mean this many spreads out cancels too many digits unle
 class Dense:
     values: np.ndarray
     rows: np.ndarray  # a fold is a list of rows, never a copy
+    rounding: Callable[[], Rounded] | None = None  # made on first use, and shared by all the folds
 
     @classmethod
     def of(cls, exog: np.ndarray) -> Dense:
         values = np.asarray(exog)
         if not values.dtype.isnative or values.dtype in (np.float16, np.longdouble):
             values = values.astype(float)  # Numba cannot read these
-        return cls(read_only(values), np.arange(len(values)))
+        rounding = cache(partial(Rounded.of, values)) if Rounded.suits(values) else None
+        return cls(read_only(values), np.arange(len(values)), rounding)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -201,7 +204,7 @@ class Dense:
         return self.values.size if len(self.rows) == len(self.values) else 0
 
     def subset(self, rows: np.ndarray) -> Dense:
-        return Dense(self.values, self.rows[rows])
+        return Dense(self.values, self.rows[rows], self.rounding)
 
     def tile(
         self,
@@ -242,13 +245,21 @@ class Dense:
         return self._scan(visit, 2 * len(weights))
 
     def cross(
-        self, vectors: np.ndarray, centre: np.ndarray, scale: np.ndarray, remoteness: float
+        self,
+        vectors: np.ndarray,
+        centre: np.ndarray,
+        scale: np.ndarray,
+        remoteness: float,
+        limits: Limits | None = None,
     ) -> np.ndarray:
         """Every column of (x - centre) * scale times `vectors`. They and the result are from `in_lanes`.
 
-        `remoteness` is the largest ratio of a column's centre to its spread.
+        `remoteness` is the largest ratio of a column's centre to its spread. A product that is within the
+        `limits` may be approximate.
         """
         (n, p), lanes = self.shape, vectors.shape[1]
+        if limits and self.rounding:
+            return cross_within(self, self.rounding(), vectors, centre, scale, limits)
         # Held-out rows are multiplied by zero, so they must be few. They are finite: the full fit checked.
         in_place = self.values.dtype == float and self.values.flags.aligned and 2 * n > len(self.values)
         in_place = in_place and remoteness < FAR_FROM_ZERO and (np.diff(self.rows) > 0).all()
@@ -261,7 +272,7 @@ class Dense:
                 add_cross(self.values[rows, span.start - 1 : span.stop - 1], vectors[rows], out[span])
                 return out
             for some in parallel.spans(span.stop, 256, span.start):
-                for few in parallel.spans(rows.stop, 512, rows.start):
+                for few in parallel.spans(rows.stop, 1024, rows.start):
                     tile = self.tile(few, np.arange(some.start, some.stop), centre[some], scale[some])
                     add_cross(tile.T, vectors[few], out[some])
             return out
@@ -298,11 +309,33 @@ class Dense:
         return result
 
 
-def read_only(values: np.ndarray) -> np.ndarray:
-    """A view that kernels cannot write to, which also spares them a second compiled variant."""
-    view = values.view()
-    view.flags.writeable = False
-    return view
+def cross_within(
+    matrix: Dense,
+    rounded: Rounded,
+    vectors: np.ndarray,
+    centre: np.ndarray,
+    scale: np.ndarray,
+    limits: Limits,
+) -> np.ndarray:
+    """`cross`, from the rounded columns, and again from the true ones where that leaves any doubt."""
+    result, spread_out = (
+        in_lanes(matrix.shape[1], vectors.shape[1]),
+        np.zeros((rounded.n_rows, vectors.shape[1])),
+    )
+    if (np.diff(matrix.rows) > 0).all():
+        spread_out[matrix.rows] = vectors
+    else:
+        np.add.at(spread_out, matrix.rows, vectors)
+    own = limits._replace(by_column=limits.by_column[1:])
+    columns = np.append(0, 1 + rounded.cross(spread_out, centre[1:], scale[1:], own, result[1:]))
+
+    def fill(share: slice) -> None:
+        for span in parallel.spans(share.stop, max(TILE_ENTRIES // len(vectors), 32), share.start):
+            some = columns[span]
+            result[some] = matrix.tile(slice(None), some, centre[some], scale[some]) @ vectors
+
+    parallel.run(fill, parallel.shares(len(columns), len(columns) * len(vectors)))
+    return result
 
 
 @kernel

@@ -17,6 +17,7 @@ from penreg import parallel
 from penreg.families.base import Family
 from penreg.matrices import Sparse, SparseTile
 from penreg.matrices.moments import ColumnMoments, Moments
+from penreg.matrices.rounded import Limits
 from penreg.penalties import Pieces
 from penreg.solver import passes
 from penreg.solver.absorption import Absorption
@@ -166,9 +167,16 @@ class Loss(ABC):
 
     @abstractmethod
     def evaluate(
-        self, subspace: Subspace, coefs: np.ndarray, curvature: bool = False, everywhere: bool = False
+        self,
+        subspace: Subspace,
+        coefs: np.ndarray,
+        curvature: bool = False,
+        everywhere: bool | Limits = False,
     ) -> Evaluation:
-        """With `everywhere`, the gradient covers all coordinates in their order, and not the subspace's."""
+        """With `everywhere`, the gradient covers all coordinates in their order, and not the subspace's.
+
+        If that is a `Limits`, an entry within them may be approximate.
+        """
 
     @abstractmethod
     def hessian(
@@ -213,7 +221,11 @@ class MomentLoss(Loss):
         self.total_squares = scaled[p:, p:].trace()
 
     def evaluate(
-        self, subspace: Subspace, coefs: np.ndarray, curvature: bool = False, everywhere: bool = False
+        self,
+        subspace: Subspace,
+        coefs: np.ndarray,
+        curvature: bool = False,
+        everywhere: bool | Limits = False,
     ) -> Evaluation:
         fits, outputs = len(coefs), len(self.origin)
         chosen: Any = subspace.coordinates
@@ -279,6 +291,10 @@ class RowLoss(Loss):
     def _scaling(self) -> tuple[np.ndarray, np.ndarray, float]:
         return self.basis.centre, self.basis.scale / self.weight, self.basis.remoteness
 
+    def _scaling_for(self, limits: bool | Limits) -> tuple[Any, ...]:
+        """The arguments of the matrix's `cross`."""
+        return (*self._scaling, limits) if isinstance(limits, Limits) else self._scaling
+
     def sums(self, subspace: Subspace) -> RowSums:
         """For rows in memory."""
         subspace.sums = subspace.sums or RowSums(
@@ -290,10 +306,14 @@ class RowLoss(Loss):
         return len(subspace.coordinates) < self.basis.starts[-1]
 
     def evaluate(
-        self, subspace: Subspace, coefs: np.ndarray, curvature: bool = False, everywhere: bool = False
+        self,
+        subspace: Subspace,
+        coefs: np.ndarray,
+        curvature: bool = False,
+        everywhere: bool | Limits = False,
     ) -> Evaluation:
         beyond = everywhere and self._is_partial(subspace)
-        question = coefs, curvature, self._scaling if beyond else None
+        question = coefs, curvature, self._scaling_for(everywhere) if beyond else None
         if self.partitioned:
             gradient, diagonal, deviance, mass = self.rows.total(
                 passes.evaluate, subspace.selection, *question
@@ -311,11 +331,11 @@ class RowLoss(Loss):
             gradient, diagonal / self.weight, np.maximum(deviance, 0) / self.weight, mass / self.weight
         )
 
-    def latest_gradient(self, subspace: Subspace) -> np.ndarray | None:
+    def latest_gradient(self, subspace: Subspace, limits: bool | Limits) -> np.ndarray | None:
         """The gradient in all coordinates at the last eight fits evaluated, if their slopes were kept."""
         if subspace.sums is None or subspace.sums.slopes is None:
             return None
-        return self.basis.mix(subspace.sums.gradient_from(subspace.sums.slopes, self._scaling)).T
+        return self.basis.mix(subspace.sums.gradient_from(subspace.sums.slopes, self._scaling_for(limits))).T
 
     def _hessians(
         self, subspace: Subspace, coefs: np.ndarray, first: int, observed: bool
@@ -479,7 +499,7 @@ class WorkingSet:
             (whole.shape, *(values[self.blocks] for values in whole[1:-1]), whole.exact)
         )
 
-    def evaluate(self, coefs: np.ndarray, everywhere: bool = False) -> Evaluation:
+    def evaluate(self, coefs: np.ndarray, everywhere: bool | Limits = False) -> Evaluation:
         return self.loss.evaluate(self.subspace, coefs, self.objective.rescales, everywhere)
 
     def rescaling(self, coefs: np.ndarray) -> np.ndarray:

@@ -6,8 +6,10 @@ import numpy as np
 
 from penreg.compiled import kernel
 from penreg.compiled.vectors import LANES
+from penreg.matrices.rounded import Limits
 from penreg.solver.objective import Objective, WorkingSet
 from penreg.solver.quadratic import LARGE
+from penreg.solver.sample import Sample
 
 MARGIN = 0.3  # a column is taken on when its gradient is expected within this share of its threshold
 LEAST_ROOM = 48  # columns that may join at once: so few cost less than one more check
@@ -66,6 +68,17 @@ class Screen:
             LEAST_ROOM, int((2 if penalties.exact else 1) * np.sqrt(objective.width) / objective.sizes.mean())
         )
         self.violators = np.zeros(0, dtype=int)
+
+    def limits(self, working: WorkingSet, lambdas: np.ndarray) -> Limits | bool:
+        """Within which a gradient need not be exact, since its column stays zero; or True, if all must be."""
+        objective, rows = self.objective, self.objective.loss.rows
+        rounds = isinstance(rows, Sample) and getattr(rows.matrix, "rounding", None) is not None
+        plain = objective.singles and objective.loss.basis.mixing is None and not objective.problem.swaps
+        if not (rounds and plain and lambdas.all()):
+            return True
+        by_column = np.where(objective.usable, self.threshold, np.inf)
+        by_column[working.blocks] = -np.inf
+        return Limits(by_column, lambdas)
 
     def ratios(self, gradients: np.ndarray, lambdas: np.ndarray) -> np.ndarray:
         """Each block's highest ratio over these fits."""

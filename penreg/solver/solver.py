@@ -304,11 +304,12 @@ class PathSolver:
         working, rows = space.working, slice(state.first, state.first + state.solved)
         space.trace.checks += 1
         self.gradients = self.gradients[:0].copy()  # freed now: on a wide problem they are most of the memory
-        latest = (
-            loss.latest_gradient(working.subspace) if state.batched and isinstance(loss, RowLoss) else None
-        )
+        wanted = self.screen.limits(working, state.lambda_[rows]) if state.screens and self.screen else False
+        latest = None
+        if state.batched and isinstance(loss, RowLoss):
+            latest = loss.latest_gradient(working.subspace, wanted)
         if latest is None:
-            found = working.evaluate(space.fits("coefs")[rows], everywhere=bool(state.screens))
+            found = working.evaluate(space.fits("coefs")[rows], wanted)
             latest = found.gradient
             space.store(rows, latest[:, working.entries] if state.screens else latest, *found[1:])
         if state.screens and self.screen:

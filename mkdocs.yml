@@ -38,6 +38,7 @@ nav:
       - objective.md
       - formulas.md
       - families.md
+      - related-rows.md
       - results.md
       - networks.md
   - Tune:
@@ -47,7 +48,6 @@ nav:
       - validation.md
   - Estimate an effect:
       - inference.md
-      - fixed-effects.md
   - Model curves:
       - curves.md
       - explaining.md

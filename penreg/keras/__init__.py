@@ -13,7 +13,7 @@ except ModuleNotFoundError as error:
 from penreg.keras.penalty import Penalty
 from penreg.keras.proximal import Proximal
 from penreg.keras.repeated_dense import RepeatedDense
-from penreg.keras.selection.result import InputSelection
-from penreg.keras.selection.select import select_inputs
+from penreg.keras.result import InputSelection
+from penreg.keras.select import select_inputs
 
 __all__ = ["InputSelection", "Penalty", "Proximal", "RepeatedDense", "select_inputs"]

@@ -225,9 +225,9 @@ class PathResults:
         >>> res = penreg.mcp("progression ~ .", data=penreg.datasets.load("diabetes")).fit()
         >>> ax = res.plot_path(standardized=True)
         """
-        from penreg.results.plots import path
+        from penreg.results.plots.path import plot_path
 
-        return path.plot(self._view, ax, max_labels, standardized, response)
+        return plot_path(self._view, ax, max_labels, standardized, response)
 
     def plot_cv(self, ax: Axes | None = None) -> Axes:
         """Draw the cross-validated score against lambda, with bars of one standard error.
@@ -249,9 +249,9 @@ class PathResults:
         >>> res.plot_cv().get_ylabel()
         'Mean squared error'
         """
-        from penreg.results.plots import cv
+        from penreg.results.plots.path import plot_cv
 
-        return cv.plot(self._view, ax)
+        return plot_cv(self._view, ax)
 
     def plot_coef(
         self, ax: Axes | None = None, *, max_bars: int = 25, standardized: bool = False, response: Any = None
@@ -280,9 +280,9 @@ class PathResults:
         >>> res = penreg.mcp("progression ~ .", data=penreg.datasets.load("diabetes")).fit()
         >>> ax = res.plot_coef(standardized=True)
         """
-        from penreg.results.plots import coef
+        from penreg.results.plots.path import plot_coef
 
-        return coef.plot(self._view, ax, max_bars, standardized, response)
+        return plot_coef(self._view, ax, max_bars, standardized, response)
 
     def plot_fit(self, x: str | None = None, ax: Axes | None = None) -> Axes:
         """Draw the data, and the fitted curve along one predictor.
@@ -307,9 +307,9 @@ class PathResults:
         >>> res.plot_fit("petal_length").get_xlabel()
         'petal_length'
         """
-        from penreg.results.plots import fit
+        from penreg.results.plots.fit import plot_fit
 
-        return fit.plot(self._view, x, ax)
+        return plot_fit(self._view, x, ax)
 
     def plot_survival(
         self,
@@ -343,10 +343,10 @@ class PathResults:
         >>> res = penreg.mcp("Surv(time, died) ~ ulcer", data=patients, family="cox").fit()
         >>> ax = res.plot_survival({"ulcer": ["absent", "present"]})
         """
-        from penreg.results.plots.survival import plot
+        from penreg.results.plots.fit import plot_survival
 
         subjects = survival.subjects(self._view, "plot_survival()", data, offset, strata, unseen)
-        return plot(self._view, *subjects, ax)
+        return plot_survival(self._view, *subjects, ax)
 
     @property
     def lambda_(self) -> float:

@@ -13,7 +13,7 @@ from penreg.fitting import censoring
 from penreg.fitting.scores import Predictions, area
 from penreg.results.description import Description
 from penreg.results.plots import canvas
-from penreg.results.plots.survival import name_survival_axes
+from penreg.results.plots.fit import name_survival_axes
 from penreg.validation import calibration
 from penreg.validation.rows import Scored
 

@@ -10,7 +10,8 @@ import pandas as pd
 
 from penreg import checks
 from penreg.design import Table, is_table
-from penreg.keras.selection.network import (
+from penreg.keras.examples import Examples, Scaling, check_enough, coded, read_rows, response_scaling, split
+from penreg.keras.network import (
     check_model,
     compiled_loss,
     for_raw_data,
@@ -18,11 +19,8 @@ from penreg.keras.selection.network import (
     last_activation,
     uncompiled,
 )
-from penreg.keras.selection.path import REFIT_RATE, choose, compare, walk
-from penreg.keras.selection.response import coded, response_scaling
-from penreg.keras.selection.result import InputSelection
-from penreg.keras.selection.rows import Examples, Scaling, check_enough, read_rows, split
-from penreg.keras.selection.trainer import Trainer
+from penreg.keras.result import InputSelection
+from penreg.keras.training import REFIT_RATE, Trainer, choose, compare, walk
 from penreg.penalties import MCP, Penalty, checked_penalty
 from penreg.progress import Progress
 

@@ -9,7 +9,7 @@ import numpy as np
 from keras import ops
 
 from penreg.design import listing
-from penreg.keras.selection.rows import Scaling
+from penreg.keras.examples import Scaling
 
 MOST_MOMENTUM = 0.9  # of batch normalization, whose moving statistics must catch up within a round
 

@@ -2,12 +2,22 @@
 
 from __future__ import annotations
 
+import weakref
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from penreg.families.base import CALIBRATION, Family, Outcome, Target
+from penreg.compiled.structs import Failures
+from penreg.families.base import (
+    BOUNDED_LINKS,
+    CALIBRATION,
+    Family,
+    LinearPredictors,
+    Outcome,
+    Target,
+    interpret,
+)
 from penreg.families.classes import Binomial, entropy
 
 # The numbers that, with its class, make a statsmodels family or link.
@@ -16,6 +26,7 @@ FAMILY_SETTINGS: dict[str, tuple[str, ...]] = {
     "Tweedie": ("var_power", "eql"),
 }
 LINK_SETTINGS: dict[str, tuple[str, ...]] = {"Power": ("power",), "NegativeBinomial": ("alpha",)}
+STEP = 1e-3  # in eta: a second difference then has about seven digits
 LEAST_MEAN = 1e-100  # fits a zero as well as any, and its variance does not underflow
 
 
@@ -101,6 +112,29 @@ class Adapted(Family):
 
     def evaluate(self, target: Target, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return *self.derivatives(target, eta, True), self.deviance(target, eta) / 2
+
+    def bind_curvatures(self, rows: LinearPredictors, target: Target, failures: Failures) -> None:
+        """Under a link whose predictor has no units, the derivatives are differences of the slope.
+
+        Where the loss is not convex, and under other links, the Fisher weights stand in.
+        """
+        self.bind(rows, target, failures)
+        own = weakref.proxy(rows)
+
+        def differentiate() -> None:
+            eta = own.lanes("eta").copy()
+            interpret(self, target, own)
+            if own.wants_fisher:
+                return
+            with np.errstate(all="ignore"):
+                above, below = (self.derivatives(target, eta + step, False)[0] for step in (STEP, -STEP))
+            second, third = (above - below) / (2 * STEP), (above + below - 2 * own.lanes("eta")) / STEP**2
+            is_convex = second > 1e-3 * own.lanes("fisher")
+            own.lanes("directions")[:] = np.where(is_convex, third, 0.0)
+            np.copyto(own.lanes("fisher"), second, where=is_convex)
+
+        if self.link in BOUNDED_LINKS:
+            rows.delegate(failures, interpret=differentiate)
 
     def derivatives(self, target: Target, eta: np.ndarray, curvature: bool) -> tuple[np.ndarray, Any]:
         mu, rise = self._valid_mean(target.y, eta), self.source.link.inverse_deriv(eta)

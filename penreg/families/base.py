@@ -63,6 +63,24 @@ def by_pointwise(family: AnyStruct, rows: LinearPredictors) -> None:
     rows.totals[1] += mass
 
 
+def by_curvatures(family: AnyStruct, rows: LinearPredictors) -> None:
+    """For one output. Unless Fisher's is wanted, `fisher` gets the loss's own second derivative.
+
+    `directions` gets the third.
+    """
+    weights, y, eta, fisher = rows.weights + rows.top, rows.y + rows.top, rows.eta, rows.fisher
+    thirds, wants_fisher = rows.directions, rows.wants_fisher
+    loss = mass = every_lane(0.0)
+    for i in range(rows.count):
+        slope, information, own = family.pointwise(y[i], eta[i])
+        second, third = family.curvatures(y[i], slope, information)
+        eta[i], thirds[i] = weights[i] * slope, weights[i] * third
+        fisher[i] = weights[i] * (information if wants_fisher else second)
+        loss, mass = loss + weights[i] * own, mass + weights[i] * information
+    rows.totals[0] += loss
+    rows.totals[1] += mass
+
+
 def by_interpreter(_: AnyStruct, rows: LinearPredictors) -> None:
     rows.interpret(rows)
 
@@ -77,6 +95,9 @@ def interpret(family: Any, target: Any, rows: LinearPredictors) -> None:
 
 
 CALIBRATION = ("calibration_intercept", "calibration_slope")
+
+
+BOUNDED_LINKS = ("log", "logit", "probit", "cloglog")  # the mean nears a bound as eta goes to infinity
 
 
 class Outcome(NamedTuple):
@@ -205,6 +226,10 @@ class Family(ABC):
         """Whether its Hessian is only an upper bound, since it holds the estimated parameters fixed."""
         return self.n_estimated > 0 and not self.coupled
 
+    def parameter_range(self, target: Any) -> tuple[float, float, float]:
+        """For a search beside random effects: where its one estimated parameter starts, and its limits."""
+        raise NotImplementedError
+
     def learn(self, pilot: Any) -> Self:
         """With all that it must know of the training rows beforehand, from a `solver.pilot.Pilot`."""
         return self
@@ -306,6 +331,10 @@ class Family(ABC):
         """
         raise NotImplementedError
 
+    def curvatures(self, y: Any, slope: Any, information: Any) -> tuple[Any, Any]:
+        """The loss's second and third derivatives in eta, from what `pointwise` found."""
+        raise NotImplementedError
+
     def loss_offset(self, target: Any) -> float:
         """The part of the summed loss that does not depend on eta, which compiled code leaves out."""
         return 0.0
@@ -319,14 +348,21 @@ class Family(ABC):
             rows.use(differentiate=by_interpreter)
             rows.delegate(failures, interpret=partial(interpret, self, target, weakref.proxy(rows)))
 
-    def predictors(self, target: Any, run: int, failures: Failures) -> LinearPredictors:
+    def bind_curvatures(self, rows: LinearPredictors, target: Any, failures: Failures) -> None:
+        """`bind`, for Newton's method in the effects of absorbed factors: see `by_curvatures`."""
+        rows.family = as_struct(self)
+        rows.differentiate = routine(by_curvatures, type(rows.family))
+
+    def predictors(
+        self, target: Any, run: int, failures: Failures, curvatures: bool = False
+    ) -> LinearPredictors:
         """Room for runs of so many of the target's rows."""
         n_rows, outputs = target.y.shape[1], self.outputs(target.y)
         rows = LinearPredictors(n_rows, outputs)
         weights = np.ones(n_rows) if target.weights is None else np.ascontiguousarray(target.weights, float)
         rows.set(y=np.ascontiguousarray(target.y, float), weights=weights)
         rows.allocate((run * outputs * LANES, "eta fisher directions"), (2 * LANES, "totals"))
-        self.bind(rows, target, failures)
+        (self.bind_curvatures if curvatures else self.bind)(rows, target, failures)
         return rows
 
     def derivatives(self, target: Any, eta: np.ndarray, curvature: bool) -> tuple[np.ndarray, Any]:
@@ -351,7 +387,9 @@ class Family(ABC):
         rows.count, rows.wants_fisher = eta.shape[-1], True
         for first in range(0, len(fits), LANES):
             some = slice(first, first + LANES)
-            rows.fits, rows.totals[:] = len(fits[some]), 0.0
+            rows.fits, rows.totals[:] = LANES, 0.0
+            rows.lanes("eta")[:] = fits[some][-1]  # spare lanes repeat the last fit
+            rows.fits = len(fits[some])
             rows.lanes("eta")[:] = fits[some]
             rows.differentiate(rows.family, rows)
             slope[some], fisher[some] = rows.lanes("eta"), rows.lanes("fisher")

@@ -150,6 +150,9 @@ class Binomial(Family):
         success = odds * failure
         return (1 - y) * success - y * failure, success * failure, log(1 + odds) + ((1 - y) * eta - capped)
 
+    def curvatures(self, y: Any, slope: Any, information: Any) -> tuple[Any, Any]:
+        return information, information * (1 - 2 * (slope + y))
+
     def loss_offset(self, target: Target) -> float:
         return float(target.total(entropy(target.y)))
 

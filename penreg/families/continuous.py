@@ -39,6 +39,9 @@ class Gaussian(Family):
         error = eta - y
         return error, 1 + 0 * error, 0.5 * error * error
 
+    def curvatures(self, y: Any, slope: Any, information: Any) -> tuple[Any, Any]:
+        return information, 0 * information
+
     def log_likelihood(self, target: Target, eta: np.ndarray, scale: float) -> float:
         log_weights = 0.0 if target.weights is None else len(eta) * np.log(target.weights).sum()
         return (

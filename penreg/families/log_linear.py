@@ -67,6 +67,9 @@ class Poisson(LogLinear):
         mean = exp(eta)
         return mean - y, mean, mean - y * eta
 
+    def curvatures(self, y: Any, slope: Any, information: Any) -> tuple[Any, Any]:
+        return information, information
+
     def loss_offset(self, target: Target) -> float:
         return float(target.total(x_log_x(target.y) - target.y))
 
@@ -92,6 +95,9 @@ class Gamma(LogLinear):
     def pointwise(self, y: Any, eta: Any) -> tuple[Any, Any, Any]:
         ratio = y * exp(0 - eta)
         return 1 - ratio, 1 + 0 * eta, ratio + eta
+
+    def curvatures(self, y: Any, slope: Any, information: Any) -> tuple[Any, Any]:
+        return 1 - slope, slope - 1
 
     def loss_offset(self, target: Target) -> float:
         return -float(target.total(np.log(target.y) + 1))
@@ -155,6 +161,10 @@ class Tweedie(LogLinear):
         low, high = self.power - 1, 2 - self.power
         falling, rising = y * exp(minimum(0 - low * eta, 600.0)), exp(high * eta)
         return rising - falling, rising, rising * (1 / high) + falling * (1 / low)
+
+    def curvatures(self, y: Any, slope: Any, information: Any) -> tuple[Any, Any]:
+        low, high, falling = self.power - 1, 2 - self.power, information - slope
+        return high * information + low * falling, high * high * information - low * low * falling
 
     def loss_offset(self, target: Target) -> float:
         return -float(target.total(target.y ** (2 - self.power))) / ((self.power - 1) * (2 - self.power))
@@ -307,6 +317,10 @@ class NegativeBinomial(Estimating, Poisson):
         logarithm = log(ratio) + (excess - (ratio - 1)) * share  # log1p
         return (mean - y) * share, mean * share, (y + 1 / alpha) * logarithm - y * eta
 
+    def curvatures(self, y: Any, slope: Any, information: Any) -> tuple[Any, Any]:
+        second = information * (1 - self.alpha * slope)
+        return second, second * (1 - 2 * self.alpha * information)
+
     def loss_offset(self, target: Target) -> Any:
         """The loss is measured from Poisson's saturated fit, so that it compares across alphas."""
         saturated = float(target.total(x_log_x(target.y) - target.y))
@@ -322,13 +336,17 @@ class NegativeBinomial(Estimating, Poisson):
     def bind(self, rows: LinearPredictors, target: Target, failures: Failures) -> None:
         if self.by_rows:
             return super().bind(rows, target, failures)
-        series, y = Series.of(target.y[0], target.weights), target.y
-        typical = max(float(target.total(y * y) / (target.total(y) or 1.0)), 1.0)
-        state = Dispersion(len(series.x), len(series.z), 1 / typical)
-        state.set(**series._asdict())
-        state.allocate((LANES, "alpha step"))
-        rows.family = state
+        rows.family = _dispersion(target)
         rows.use(differentiate=_differentiate)
+
+    def bind_curvatures(self, rows: LinearPredictors, target: Target, failures: Failures) -> None:
+        if self.by_rows:
+            return super().bind_curvatures(rows, target, failures)
+        rows.family = _dispersion(target)
+        rows.use(differentiate=_differentiate_at_alpha)
+
+    def parameter_range(self, target: Target) -> tuple[float, float, float]:
+        return 0.3, NEGLIGIBLE * _dispersion(target).unit, LARGEST_ALPHA
 
     def estimates(self, target: Any, state: Any) -> np.ndarray:
         alpha = state.alpha[:, None]
@@ -349,6 +367,16 @@ class Dispersion(Struct):
     z_weights: Floats
     alpha: LaneArray  # the last estimates, from which the next ones start
     step: LaneArray
+    sums: LaneArray  # see `_differentiate_at_alpha`
+
+
+def _dispersion(target: Target) -> Dispersion:
+    series, y = Series.of(target.y[0], target.weights), target.y
+    typical = max(float(target.total(y * y) / (target.total(y) or 1.0)), 1.0)
+    state = Dispersion(len(series.x), len(series.z), 1 / typical)
+    state.set(**series._asdict())
+    state.allocate((LANES, "alpha step"), (3 * LANES, "sums"))
+    return state
 
 
 @inner
@@ -422,4 +450,28 @@ def _differentiate(state: Dispersion, rows: LinearPredictors) -> None:
         eta[i], mass = information - weights[i] * y[i] * share, mass + information
         rows.fisher[i] = information if rows.wants_fisher else information * (1 + alpha * y[i]) * share
     rows.totals[0] += loss + rest
+    rows.totals[1] += mass
+
+
+def _differentiate_at_alpha(state: Dispersion, rows: LinearPredictors) -> None:
+    """As `by_curvatures`, with each lane's alpha given.
+
+    `sums` gets the loss's slope in log(alpha). Then come the sum, and the sum of squares, of the share of
+    each row's variance that is due to alpha.
+    """
+    eta, mean, y, weights, alpha = rows.eta, rows.fisher, rows.y, rows.weights, state.alpha[0] + 1e-100
+    loss = mass = squares = every_lane(0.0)
+    for i in range(rows.count):
+        mean[i] = exp(eta[i])
+        loss -= weights[i] * y[i] * eta[i]
+    value, state.sums[0], _ = _in_alpha(state, rows, alpha)
+    for i in range(rows.count):
+        share = 1 / (1 + alpha * mean[i])
+        information = mean[i] * share
+        eta[i] = weights[i] * (information - y[i] * share)
+        rows.fisher[i] = weights[i] * information * (1 + alpha * y[i]) * share
+        rows.directions[i] = rows.fisher[i] * (2 * share - 1)
+        mass, squares = mass + weights[i] * information, squares + weights[i] * information * information
+    state.sums[1], state.sums[2] = alpha * mass, alpha * alpha * squares
+    rows.totals[0] += loss + value
     rows.totals[1] += mass

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from penreg.fitting import new_levels
 from penreg.fitting.criteria import with_tied_minimum
 from penreg.fitting.folds import DatasetFolds, Folds
 from penreg.fitting.plan import Plan
@@ -132,14 +133,10 @@ class CrossValidation:
             weight = moments.products[0, 0]
             errors = [moments.squared_errors(segment.columns, segment.coefs) for segment in path.segments]
             return np.concatenate(errors) / (weight or 1.0), weight
-        held_out = folds.held_out(fold)
         if fit.loss.absorption:
-            # A level with an infinite effect in training has the same prediction at every lambda.
-            assert isinstance(held_out, Sample) and held_out.absorbed
-            finite = held_out.absorbed.times(np.abs(fit.loss.absorption.infinite)) == 0
-            if not finite.any():
-                return 0.0, 0.0
-            held_out = held_out if finite.all() else held_out.subset(np.flatnonzero(finite))
+            assert isinstance(folds, DatasetFolds)
+            return new_levels.score(fit.loss.absorption, folds, fold, path, scoring)
+        held_out = folds.held_out(fold)
         if scoring == "deviance" and self.rows.family.survival:
             # Verweij and van Houwelingen: what the fold adds to the deviance, so its risk sets are full ones.
             assert isinstance(folds, DatasetFolds) and isinstance(held_out, Sample)

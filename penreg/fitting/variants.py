@@ -87,6 +87,8 @@ def blends(solver: Solver, path: Path, gammas: Sequence[float]) -> list[Path]:
 
 
 def with_deviance(path: Path, rows: Rows) -> Path:
+    if not np.isnan(path.deviance).any():  # finding the effects of absorbed factors gave it
+        return path
     return replace(path, deviance=rows.total(along_path.evaluate, path.segments, along_path.deviance))
 
 

@@ -241,7 +241,7 @@ class EstimationSample:
     def residuals(self, columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """From the intercept and the absorbed factors."""
         if absorbed := self.sample.absorbed:
-            return np.reshape([absorbed.residuals(each, weights) for each in columns], columns.shape)
+            return absorbed.residuals(columns, weights)
         return columns - (columns @ weights / weights.sum())[:, None] if self.factors else columns
 
     def deviance(self, eta: np.ndarray) -> float:
@@ -285,7 +285,7 @@ def _informative(sample: Dataset) -> tuple[Dataset, Matrix]:
         if (kept := (sample.absorbed.sums()[sample.absorbed.codes] > 1).all(axis=1)).all():
             absorption = Absorption(sample)
             if (kept := absorption.finite).all():
-                return sample, absorption.within.matrix
+                return sample, absorption.within.matrix.subset(np.argsort(absorption.rows))
         if not kept.any():
             raise ValueError("The absorbed factors fit every row exactly, so no effect can be estimated.")
         sample = sample.subset(np.flatnonzero(kept))

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 
-from penreg import parallel
-from penreg.compiled import kernel
-
-ACCURACY = 1e-12  # of the residual's projection on the indicators, as a share of the vector's own norm
-MOST_ITERATIONS = 100_000
-ENTRIES_PER_CALL = 1 << 27  # between chances for Python to hear Ctrl-C
+from penreg.matrices.cells import Cells, LeastSquares
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,13 +21,33 @@ class Indicators:
 
     codes: np.ndarray  # rows by factors
     starts: np.ndarray
+    random: tuple[int, ...] = ()  # the positions of the factors whose effects are random
+    conditioned: int | None = None  # that of a factor which a conditional likelihood eliminates
 
     @property
     def spans(self) -> list[slice]:
         return [slice(*ends) for ends in pairwise(self.starts)]
 
     def subset(self, rows: np.ndarray) -> Indicators:
-        return Indicators(self.codes[rows], self.starts)
+        return replace(self, codes=self.codes[rows])
+
+    @cached_property
+    def cells(self) -> Cells:
+        return Cells(self.codes, int(self.starts[-1]))
+
+    def only(self, factors: Sequence[int]) -> Indicators | None:
+        """Some of the factors, whose levels keep their numbers. None if there are none."""
+        if len(factors) in (0, self.codes.shape[1]):
+            return self if len(factors) else None
+        places = {k: place for place, k in enumerate(factors)}
+        random = tuple(places[k] for k in self.random if k in places)
+        conditioned = None if self.conditioned is None else places.get(self.conditioned)
+        return Indicators(self.codes[:, list(factors)], self.starts, random, conditioned)
+
+    @cached_property
+    def fixed(self) -> Indicators | None:
+        """The factors that are not random."""
+        return self.only([k for k in range(self.codes.shape[1]) if k not in self.random])
 
     def zeros(self, *shape: int) -> np.ndarray:
         return np.zeros((*shape, self.starts[-1] + 1))
@@ -52,9 +69,8 @@ class Indicators:
 
         present = self.sums() > 0
         rank = int(present.sum()) - 1
-        for k in range(
-            1, len(self.spans)
-        ):  # each set of levels that two factors connect repeats one constant
+        # Each set of levels that two factors connect repeats one constant.
+        for k in range(1, self.codes.shape[1]):
             counts = []
             for other in self.codes.T[:k]:
                 links = coo_array((np.ones(len(other), bool), (other, self.codes[:, k])), (len(present),) * 2)
@@ -63,73 +79,8 @@ class Indicators:
             rank -= int(max(counts))
         return rank
 
-    def regress(self, values: np.ndarray, weights: np.ndarray, inexact: float = 0.0) -> np.ndarray:
-        """The effects that fit `values` best in weighted least squares; 0 for a level without weight.
-
-        They may miss the share `inexact` of what the factors explain.
-        """
-        values, weights = (np.require(each, float, ["C", "W"]) for each in (values, weights))
-        effects, work = self.zeros(), self.zeros(4)
-        target = ACCURACY**2 * _start(self.codes, values, weights, work)
-        target = max(target, inexact**2 * (work[1] @ work[2]))
-        steps = max(ENTRIES_PER_CALL // self.codes.size, 1)
-        for _ in range(0, MOST_ITERATIONS, steps):
-            if not _iterate(self.codes, weights, effects, work, target, min(steps, MOST_ITERATIONS)) > target:
-                return effects
-            parallel.checkpoint()
-        raise ValueError(
-            "The absorbed factors share too few rows for their effects to be told apart. Absorb fewer."
-        )
-
-    def residuals(self, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        return values - self.times(self.regress(values, weights))
-
-
-@kernel
-def _start(codes: np.ndarray, values: np.ndarray, weights: np.ndarray, work: np.ndarray) -> float:
-    """Set up the normal equations, and return the weighted sum of squares of `values`."""
-    inverse, residual, direction, squares = work[0], work[1], work[2], 0.0
-    for i in range(len(codes)):
-        squares += weights[i] * values[i] * values[i]
-        for k in range(codes.shape[1]):
-            inverse[codes[i, k]] += weights[i]
-            residual[codes[i, k]] += weights[i] * values[i]
-    for j in range(len(inverse)):
-        inverse[j] = 1 / inverse[j] if inverse[j] > 0 else 0.0
-        direction[j] = inverse[j] * residual[j]
-    return squares
-
-
-@kernel
-def _iterate(
-    codes: np.ndarray, weights: np.ndarray, effects: np.ndarray, work: np.ndarray, target: float, steps: int
-) -> float:
-    """Conjugate gradients, preconditioned by the levels' weights. One factor takes one step."""
-    inverse, residual, direction, product, size = work[0], work[1], work[2], work[3], 0.0
-    for j in range(len(inverse)):
-        size += inverse[j] * residual[j] * residual[j]
-    for _ in range(steps):
-        if not size > target:
-            break
-        for j in range(len(inverse)):
-            product[j] = 0.0
-        curvature, last = 0.0, codes.shape[1] - 1
-        for i in range(len(codes)):  # the first and last factors are written out, since most fits have two
-            first, final = np.uint32(codes[i, 0]), np.uint32(codes[i, last])
-            total = direction[first] + (direction[final] if last else 0.0)
-            for k in range(1, last):
-                total += direction[codes[i, k]]
-            weighted = weights[i] * total
-            curvature += weighted * total
-            product[first] += weighted
-            product[final] += weighted if last else 0.0
-            for k in range(1, last):
-                product[codes[i, k]] += weighted
-        step, before, size = size / curvature, size, 0.0
-        for j in range(len(inverse)):
-            effects[j] += step * direction[j]
-            residual[j] -= step * product[j]
-            size += inverse[j] * residual[j] * residual[j]
-        for j in range(len(inverse)):
-            direction[j] = inverse[j] * residual[j] + size / before * direction[j]
-    return size
+    def residuals(self, columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Of a vector, or of each row of a matrix, in weighted least squares."""
+        left = np.array(columns, float, order="C", ndmin=2)
+        LeastSquares(self.cells, weights).remove(left)
+        return left.reshape(np.shape(columns))

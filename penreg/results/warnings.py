@@ -69,13 +69,6 @@ def warn_of_fit(fit: Fit, training: Training) -> None:
 def warn_of_free_levels(training: Training, problem: Problem, repeats: Sequence[Splits]) -> None:
     if not repeats or repeats[0].parts or not isinstance(training, InMemory):
         return
-    for label, share in _unseen_shares(training, repeats[0]).items() if problem.absorbs else ():
-        if share > 0.2:
-            warn(
-                f"In cross-validation, {share:.0%} of the held-out rows have a level of {label!r} with no "
-                "training row, and get the average effect. That inflates the CV error and can mislead the "
-                'choice of lambda. Use folds that cut across the levels, or select="bic".'
-            )
     if problem.factors is None:
         return
     if found := _held_out_whole(training, problem.factors, repeats):
@@ -126,18 +119,6 @@ def _held_out_whole(training: InMemory, factors: np.ndarray, repeats: Sequence[S
             ):
                 found[term] = int(count)
     return found
-
-
-def _unseen_shares(training: InMemory, splits: Splits) -> dict[str, float]:
-    """By absorbed factor, the share of the held-out rows whose level has no training row."""
-    assert training.observations.absorbed is not None
-    indicators = training.observations.absorbed.subset(training.used)
-    unseen = [
-        (indicators.subset(splits.training(k)).sums() == 0)[indicators.codes[splits.held_out(k)]]
-        for k in range(len(splits.names))
-    ]
-    labels = (factor.expression.label for factor in training.design.absorbed)
-    return dict(zip(labels, np.vstack(unseen).mean(axis=0), strict=True))
 
 
 def _levels(values: sp.csr_array) -> sp.csr_array:

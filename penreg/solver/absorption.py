@@ -1,223 +1,251 @@
-"""Unpenalized factors of any size, taken out of a problem before it is solved and put back after.
+"""Factors of any size that have effects and no columns, taken out of a problem and put back after it.
 
-Each column is replaced by its residuals on the factors. For squared error that is all (Frisch, Waugh and
-Lovell). Any other loss is also minimized over the factors' effects whenever it is evaluated.
+Each column is replaced by its residuals on the fixed factors. For squared error that is all (Frisch, Waugh
+and Lovell). Any other loss, and any with random factors, is also minimized over the effects whenever it is
+evaluated: see `profiled`. The sets of a conditional logit count as one more fixed factor.
 """
 
 from __future__ import annotations
 
-import weakref
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, Self
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
 
 import numpy as np
 
 from penreg import parallel
-from penreg.compiled.structs import Failures, Struct, routine, struct
 from penreg.compiled.vectors import LANES
-from penreg.families.base import Family, LinearPredictors, Target, by_interpreter
+from penreg.families.base import BOUNDED_LINKS
+from penreg.families.conditional import ConditionalLogit
 from penreg.matrices import Dense
+from penreg.matrices.cells import Cells, LeastSquares
 from penreg.matrices.indicators import Indicators
 from penreg.solver import along_path
 from penreg.solver.path import Path, Segment
 from penreg.solver.problem import NonFiniteError
+from penreg.solver.profiled import Profiled, Solved
+from penreg.solver.random_effects import RandomEffects
 from penreg.solver.sample import Sample
 
 INFINITE_EFFECT = 40.0  # it leaves a mean within rounding of its bound
 MOST_FILLED = 1 << 28  # entries of a sparse matrix, which the residuals make dense: 2 GB
+LEVELS_IN_CACHE = 10_000  # with more, a few columns are worth copying so that the rows can be sorted
+FEW_COLUMNS = 64
+AnySample = TypeVar("AnySample", bound=Sample)
+
+
+def has_levels(sample: Sample) -> bool:
+    return bool(sample.absorbed) or (
+        isinstance(sample.family, ConditionalLogit) and not sample.family.pins_intercept
+    )
+
+
+def factors_of(sample: Sample) -> Indicators:
+    """The absorbed factors, and then any strata."""
+    absorbed = sample.absorbed
+    if sample.strata is None:
+        assert absorbed is not None
+        return absorbed
+    codes, starts = (
+        (absorbed.codes, absorbed.starts) if absorbed else (np.zeros((sample.shape[0], 0), int), [0])
+    )
+    sets = starts[-1] + sample.strata
+    return Indicators(np.column_stack([codes, sets]), np.append(starts, sets.max() + 1), (), codes.shape[1])
+
+
+def conditioned(sample: AnySample, factors: Indicators) -> AnySample:
+    """With the conditional likelihood, if one of the factors is to be eliminated so."""
+    if factors.conditioned is None:
+        return sample
+    family = ConditionalLogit(pins_intercept=True)
+    return replace(sample, family=family, strata=factors.codes[:, factors.conditioned])
+
+
+def typical_information(sample: Sample) -> float:
+    """A row's Fisher weight at the mean response, per unit of its own weight."""
+    family = sample.family.at(np.zeros(sample.family.n_estimated))
+    mean = np.average(sample.y, 1, sample.weights)
+    if isinstance(family, ConditionalLogit):
+        return 0.25
+    target = family.prepare(mean[:, None], None, None)
+    return family.derivatives(target, family.start(mean).reshape(1, 1, 1), True)[1].item()
 
 
 class Absorption:
-    """`within` is the sample that the solver sees. It has only the `finite` rows: see `infinite_effects`."""
+    """`within` is the sample that the solver sees. It has only the `finite` rows: see `infinite_effects`.
 
-    def __init__(self, sample: Sample) -> None:
-        assert sample.absorbed is not None
-        self.infinite, self.finite = infinite_effects(sample)
+    `rows` has their positions, in its order. A fit with only random factors may have no `intercept`.
+    """
+
+    def __init__(self, sample: Sample, intercept: bool = True) -> None:
+        self.family, self.starts = sample.family, sample.absorbed.starts if sample.absorbed else None
+        factors = factors_of(sample)
+        self.infinite, self.finite = infinite_effects(sample, factors)
         if not self.finite.any():
-            raise ValueError(
-                "The response is constant within each absorbed level, which leaves nothing to fit."
+            within = "absorbed level" if sample.strata is None else "set"
+            raise ValueError(f"The response is constant within each {within}, which leaves nothing to fit.")
+        self.rows = np.flatnonzero(self.finite)
+        factors = factors.subset(self.rows)
+        cells, is_dense = factors.cells, isinstance(sample.matrix, Dense)
+        is_profiled = bool(factors.random) or not sample.family.quadratic
+        copies = factors.fixed or (
+            is_dense and len(cells.levels) > LEVELS_IN_CACHE and sample.width <= FEW_COLUMNS
+        )
+        if copies and is_profiled:  # each pass then reads and writes the levels in order
+            self.rows, factors, cells = (
+                self.rows[cells.order],
+                factors.subset(cells.order),
+                cells.of_sorted_rows(),
             )
-        sample = sample if self.finite.all() else sample.subset(np.flatnonzero(self.finite))
-        assert sample.absorbed is not None
-        self.indicators, (n, width) = sample.absorbed, sample.shape
+        if (copies and is_profiled) or not self.finite.all():
+            sample = sample.subset(self.rows)
+        self.indicators, within = factors, replace(conditioned(sample, factors), absorbed=None)
+        self.weights = np.ones(len(self.rows)) if sample.weights is None else sample.weights
+        # Of each column, with the response in the intercept's place: its mean and the levels' effects on it.
+        self.means, self.effects = np.zeros(sample.width), None
+        if copies:
+            fixed = factors.fixed.cells if factors.fixed and factors.random else cells
+            within = self._with_residuals(within, fixed if factors.fixed else None, intercept)
+        elif sample.family.quadratic:
+            within = replace(within, y=self._response(within)[None], offset=None)
+            self.means[0] = np.average(within.y[0], weights=self.weights) * intercept
+            within.y -= self.means[0]
+        self.random = None
+        self.information = information = typical_information(within)
+        if factors.random:
+            self.random = RandomEffects(within, factors, cells, information)
+            within = self.random.sample
+        elif is_profiled and (factors.conditioned is None or factors.codes.shape[1] > 1):
+            within = replace(within, family=Profiled.of(within.family, cells, information))
+        self.within = within
+        self.units: Profiled | None = None
+        if factors.conditioned is not None and sample.strata is None:  # predictions need their effects
+            units = factors.only([factors.conditioned])
+            assert units is not None
+            self.units = Profiled.of(self.family, units.cells, information)
+
+    @staticmethod
+    def _response(sample: Sample) -> np.ndarray:
+        return sample.y[0] - (0.0 if sample.offset is None else sample.offset)
+
+    def _with_residuals(self, sample: Sample, fixed: Cells | None, centred: bool) -> Sample:
+        """A dense copy. A column is exactly 0 if the factors explain all of it but rounding."""
+        (n, width), weights, quadratic = sample.shape, self.weights, sample.family.quadratic
         if not isinstance(sample.matrix, Dense) and n * width > MOST_FILLED:
             raise ValueError(
                 f"absorb() makes the other columns dense, and {n:,} rows of {width - 1:,} are over the limit "
                 f"of {MOST_FILLED:,} entries. Absorb the large factors among them too."
             )
-        self.weights = np.ones(n) if sample.weights is None else sample.weights
-        # Of each column, with the response in the intercept's place: its mean and the levels' effects on it.
-        self.means, self.effects = np.zeros(width), self.indicators.zeros(width)
-        residuals = np.empty((width - 1, n))
+        values = sample.matrix.tile(slice(0, n), np.arange(width), np.zeros(width), np.ones(width))
+        values[0] = self._response(sample) if quadratic else 0.0
+        self.effects = np.zeros((width, fixed.pinned + 1)) if fixed else None
 
-        def fill(span: slice) -> None:
-            for j in range(span.start, span.stop):
-                column = sample.matrix.tile(slice(0, n), np.array([j + 1]), np.zeros(1), np.ones(1))[0]
-                residuals[j] = self._residuals(j + 1, column)
+        def squares(columns: np.ndarray) -> np.ndarray:
+            return np.einsum("ji,ji,i->j", columns, columns, weights)
 
-        parallel.run(fill, parallel.shares(width - 1, 20 * n * width))
-        within = replace(sample, matrix=Dense.of(residuals.T), absorbed=None)
-        if sample.family.quadratic:
-            response = sample.y[0] if sample.offset is None else sample.y[0] - sample.offset
-            self.within = replace(within, y=self._residuals(0, response)[None], offset=None)
-        else:
-            self.within = replace(within, family=Profiled.of(sample.family, self.indicators))
+        def fill(batches: slice) -> None:
+            span = slice(batches.start * LANES, batches.stop * LANES)
+            columns = values[span]
+            self.means[span] = means = columns @ weights / weights.sum() * bool(fixed or centred)
+            columns -= means[:, None]
+            if fixed and self.effects is not None:
+                if not np.isfinite(before := squares(columns)).all():
+                    raise NonFiniteError("A column has values too large to square (over 1e150). Rescale it.")
+                self.effects[span] = fixed.as_given(LeastSquares(fixed, weights).remove(columns))
+                columns[squares(columns) <= 1e-16 * before + 1e-30 * means**2 * weights.sum()] = 0.0
 
-    def _residuals(self, place: int, values: np.ndarray) -> np.ndarray:
-        """They are exactly 0 if the factors explain all but rounding."""
-        weights = self.weights
-        self.means[place] = mean = values @ weights / weights.sum()
-        centred = values - mean
-        if not np.isfinite(squares := np.square(centred) @ weights):
-            raise NonFiniteError("A column has values too large to square (over 1e150). Rescale it.")
-        self.effects[place] = self.indicators.regress(centred, weights)
-        centred -= self.indicators.times(self.effects[place])
-        return centred * (np.square(centred) @ weights > 1e-16 * squares + 1e-30 * mean**2 * weights.sum())
+        parallel.run(fill, parallel.shares(-(-width // LANES), 20 * n * width))
+        if self.effects is not None:
+            self.means += self._centre(self.effects)
+        within = replace(sample, matrix=Dense.of(values[1:].T))
+        return replace(within, y=values[:1], offset=None) if quadratic else within
+
+    def _centre(self, effects: np.ndarray) -> np.ndarray:
+        """Give each fixed factor's average level the effect 0, as one with no rows has. Return the shift."""
+        fixed, total = self.indicators.fixed, np.zeros(len(effects))
+        shares = fixed.sums(self.weights) / self.weights.sum() if fixed else np.zeros(0)
+        for span in self.indicators.spans if fixed else ():
+            total += (mean := effects[:, span] @ shares[span])
+            effects[:, span] -= np.outer(mean, shares[span] > 0)
+        return total
+
+    @property
+    def df(self) -> int:
+        """The parameters that the likelihood has beside the intercept and the columns."""
+        factors = self.indicators
+        count = len(factors.random) + (factors.fixed.rank() if factors.fixed else 0)
+        if factors.conditioned is None:
+            return count
+        return count - len(np.unique(factors.codes[:, factors.conditioned])) + (self.units is None)
 
     def restore(self, path: Path) -> Path:
-        """The path with the intercept and the levels' effects that go with its other coefficients."""
-        return replace(path, segments=[self._restore(segment) for segment in path.segments])
+        """The path with the intercept, the effects and the variances that go with its coefficients."""
+        if not path.segments:
+            return path
+        parts = (self._restore(each, np.isnan(path.deviance).any()) for each in path.segments)
+        segments, deviances = zip(*parts, strict=True)
+        deviance = np.where(np.isnan(path.deviance), np.concatenate(deviances), path.deviance)
+        return replace(path, segments=list(segments), deviance=deviance)
 
-    def _restore(self, segment: Segment) -> Segment:
-        coefs, columns, within = segment.coefs.copy(), segment.columns[1:], self.within
-        effects = -coefs[:, 1:, 0] @ self.effects[columns]
+    def _restore(self, segment: Segment, wants_deviance: bool) -> tuple[Segment, np.ndarray]:
+        within, count, columns = self.within, len(segment.coefs), segment.columns
+        effects, deviance = self.indicators.zeros(count), np.full(count, np.nan)
+        variances = np.zeros((count, len(self.indicators.random) + 1)) if self.random else None
+        parameters = np.tile(self.family.parameters, (count, 1))
         if isinstance(within.family, Profiled):
-            coefs[:, 0] = within.family.start(np.average(within.y, 1, self.weights))
-            chunks = along_path.linear_predictors(within, [segment._replace(coefs=coefs)])
-            for own, eta in zip(effects, (fit for chunk in chunks for fit in chunk), strict=True):
-                own += within.family.solve(within.target, eta)[0]
+            for some, found in solved_along(within.family, within, [segment]):
+                deviance[some], parameters[some] = found.deviance, found.family_params
+                if self.random and variances is not None:
+                    effects[some], variances[some] = self.random.of(found, segment.coefs[some, :, 0], columns)
+                else:
+                    effects[some] = found.effects
+        elif not within.family.quadratic and wants_deviance:
+            deviance = along_path.evaluate(within, [segment], along_path.deviance)
+        if self.starts is None:
+            return segment._replace(coefs=segment.coefs * (columns > 0)[:, None]), deviance
+        if self.units:
+            rows = replace(within, family=self.family, absorbed=self.indicators)
+            for some, found in solved_along(self.units, rows, [segment._replace(effects=effects)]):
+                effects[some] += found.effects
+        coefs, signed = segment.coefs.copy(), -segment.coefs[:, :, 0]
+        signed[:, 0] = 1.0  # for the response
+        if within.family.quadratic:
+            coefs[:, 0] = 0.0  # but for rounding
         else:
-            effects += self.effects[0]
-            coefs[:, 0] = self.means[0]
-        coefs[:, 0, 0] -= coefs[:, 1:, 0] @ self.means[columns]
-        shares = self.indicators.sums(self.weights) / self.weights.sum()
-        for span in self.indicators.spans:  # the average level's effect is 0, as is that of one with no rows
-            mean = effects[:, span] @ shares[span]
-            effects[:, span] -= np.outer(mean, shares[span] > 0)
-            coefs[:, 0, 0] += mean
-        effects += self.infinite
-        return segment._replace(coefs=coefs, effects=effects)
+            coefs[:, 0, 0] += self._centre(effects)
+        coefs[:, 0, 0] += signed @ self.means[columns]
+        for some in parallel.spans(count, LANES) if self.effects is not None else ():
+            effects[some] += signed[some] @ self.effects[columns]
+        infinite = np.flatnonzero(self.infinite)
+        effects[:, infinite] += self.infinite[infinite]
+        if effects.shape[1] > self.starts[-1] + 1:  # strata have none
+            effects = np.column_stack([effects[:, : self.starts[-1]], np.zeros(count)])
+        segment = segment._replace(coefs=coefs, effects=effects, variances=variances)
+        return segment._replace(family_params=parameters if parameters.size else None), deviance
 
 
-def infinite_effects(sample: Sample) -> tuple[np.ndarray, np.ndarray]:
-    """Effects for levels whose responses are all at one bound, such as 0; and a mask of the other rows.
+def solved_along(
+    loss: Profiled, sample: Sample, segments: Sequence[Segment], **given: Any
+) -> Iterator[tuple[slice, Solved]]:
+    """The effects that go with each of some fits, a few at a time after their positions."""
+    etas, done = (eta[:, 0] for eta in along_path.linear_predictors(sample, segments, LANES)), 0
+    for found in loss.along(sample.target, etas, **given):
+        yield slice(done, done := done + len(found.deviance)), found
+
+
+def infinite_effects(sample: Sample, factors: Indicators) -> tuple[np.ndarray, np.ndarray]:
+    """Effects for fixed levels whose responses are all at one bound, such as 0; and a mask of the other rows.
 
     Setting such rows aside can leave another level at a bound, whose effect must not outweigh the first's.
     """
-    indicators: Indicators | None = sample.absorbed
-    assert indicators is not None
-    effects, finite, y = indicators.zeros(), np.ones(sample.shape[0], dtype=bool), sample.y[0]
-    low, high = sample.family.response_range or (0.0, 1.0)
-    while sample.family.link in ("log", "logit", "probit", "cloglog") and (y.min() == low or y.max() == high):
-        above, below = (indicators.sums(finite & (y != bound)) > 0 for bound in (low, high))
-        signs = above.astype(float) - below
+    family = sample.family
+    fixed, effects, finite, y = factors.fixed, factors.zeros(), np.ones(sample.shape[0], bool), sample.y[0]
+    low, high = family.response_range or (0.0, 1.0)
+    while fixed and family.link in BOUNDED_LINKS and (y.min() == low or y.max() == high):
+        above, below = (fixed.sums(finite & (y != bound)) > 0 for bound in (low, high))
+        signs = np.append((above.astype(float) - below)[:-1], 0.0)
         if not signs.any():
             break
-        effects = len(indicators.spans) * effects + INFINITE_EFFECT * signs
-        finite &= indicators.times(np.abs(signs)) == 0
+        effects = fixed.codes.shape[1] * effects + INFINITE_EFFECT * signs
+        finite &= fixed.times(np.abs(signs)) == 0
     return effects, finite
-
-
-# A family's loss, minimized over the effects of absorbed factors: the profile likelihood.
-
-
-# Newton's decrement, per unit of deviance, after which one more step leaves only rounding. Without a
-# canonical link the steps are Fisher's, which converge only linearly.
-DECREMENT = {True: 1e-14, False: 1e-21}
-LONGEST_STEP = 4.0  # in a logarithm or a logit, whose quadratic model holds no further
-LEAST_INFORMATION = 1e-14  # of the mean: a level that goes to infinity then slows down, and never underflows
-INEXACT = 1e-5  # of a step: the next one corrects it, and the last is itself near rounding
-MOST_STEPS = 300
-
-
-@struct
-class _Coupling(Struct):
-    multiply: Callable[[Self], None]
-
-
-def _couple(coupling: _Coupling, _: LinearPredictors) -> None:
-    coupling.multiply(coupling)
-
-
-@dataclass(frozen=True, eq=False)
-class Profiled(Family):
-    """To the solver it is a loss that couples rows, as Cox's does. Columns must have a weighted mean of 0."""
-
-    family: Family
-    indicators: Indicators
-    latest: np.ndarray  # the effects at the last fit in each lane, where the next search starts
-
-    compiled, coupled, by_rows = False, True, False
-    evaluate = Family.evaluate_compiled
-
-    @classmethod
-    def of(cls, family: Family, indicators: Indicators) -> Profiled:
-        profiled = cls(family, indicators, indicators.zeros(LANES))
-        for name in "name", "link", "convex", "separates":
-            object.__setattr__(profiled, name, getattr(family, name))
-        return profiled
-
-    def start(self, mean: np.ndarray) -> np.ndarray:
-        return self.family.start(mean)
-
-    def mean(self, eta: np.ndarray) -> np.ndarray:
-        return self.family.mean(eta)
-
-    def log_likelihood(self, target: Target, eta: np.ndarray, scale: float) -> float:
-        return self.family.log_likelihood(
-            target, eta + self.indicators.times(self.solve(target, eta)[0]), scale
-        )
-
-    def solve(self, target: Target, eta: np.ndarray, lane: int = 0) -> tuple[Any, Any, Any, float]:
-        """For one fit, by Newton's method: the effects; and there the slope, Fisher weights and deviance."""
-        family, indicators, effects = self.family, self.indicators, self.latest[lane]
-        eta = (eta + indicators.times(effects)).reshape(1, 1, -1)
-        offset, weight = family.loss_offset(target), target.total(np.ones_like(eta))[0]
-
-        def evaluate(eta: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
-            slope, fisher, loss = family.evaluate(target, eta)
-            return slope[0, 0], fisher[0, 0], 2 * (loss[0] + offset)
-
-        slope, fisher, deviance = evaluate(eta)
-        for _ in range(MOST_STEPS if np.isfinite(deviance) else 0):
-            floored = np.maximum(fisher, LEAST_INFORMATION * max(fisher.mean(), 1e-100))
-            step = indicators.regress(-slope / floored, floored, INEXACT)
-            change = indicators.times(step)
-            if not np.isfinite(decrement := -slope @ change):
-                break
-            if decrement <= DECREMENT[family.canonical] * max(
-                deviance, 1e-3 * weight * (family.link != "identity")
-            ):
-                self.latest[lane] = effects = effects + step
-                return effects, slope + floored * change, floored, deviance - decrement
-            length = 1.0 if family.link == "identity" else min(LONGEST_STEP / np.abs(change).max(), 1.0)
-            rounding = 1e-12 * (deviance + weight * (family.link != "identity"))
-            while not (trial := evaluate(eta + length * change))[2] <= deviance + rounding:
-                length /= 2
-            effects, eta, (slope, fisher, deviance) = effects + length * step, eta + length * change, trial
-        return effects, np.nan, np.nan, np.inf
-
-    def bind(self, rows: LinearPredictors, target: Target, failures: Failures) -> None:
-        own, coupling = weakref.proxy(rows), _Coupling()
-        rows.use(differentiate=by_interpreter)
-        rows.delegate(failures, interpret=partial(self._differentiate, target, own))
-        coupling.delegate(failures, multiply=partial(self._multiply, own))
-        rows.family = coupling
-        rows.couple = routine(_couple)
-
-    def _differentiate(self, target: Target, rows: LinearPredictors) -> None:
-        eta, fisher, totals = rows.lanes("eta"), rows.lanes("fisher"), rows.totals.reshape(2, LANES)
-        with np.errstate(all="ignore"):  # a step that overflows is caught by its result
-            for lane in range(rows.fits):
-                _, eta[lane], fisher[lane], deviance = self.solve(target, eta[lane], lane)
-                totals[:, lane] += deviance / 2, fisher[lane].sum()
-
-    def _multiply(self, rows: LinearPredictors) -> None:
-        """By the Hessian in eta, which weights what the factors leave of each direction."""
-        fisher, weights = np.array(rows.lanes("fisher")[0, 0]), rows.weights
-        for direction in rows.directions[: rows.count * LANES].reshape(-1, LANES).T:
-            # The loss is flat in the intercept, which the second term holds in place.
-            level = weights @ direction * fisher.sum() / weights.sum() ** 2
-            direction[:] = fisher * self.indicators.residuals(direction, fisher) + level * weights

@@ -16,22 +16,21 @@ from penreg.solver.path import Path, Segment, family_params
 from penreg.solver.sample import Chunk, Rows, Sample, Selection
 
 
-def linear_predictors(sample: Sample, segments: Sequence[Segment]) -> Iterator[np.ndarray]:
-    """The linear predictor on every row, as (fits, outputs, rows), for a few fits at a time."""
+def linear_predictors(sample: Sample, segments: Sequence[Segment], most: int = 0) -> Iterator[np.ndarray]:
+    """The linear predictor on every row, as (fits, outputs, rows), for a few fits or the `most` at a time."""
+    most = most or max((1 << 20) // (sample.shape[0] * sample.outputs), 1)
     for segment in segments:
         used = np.flatnonzero(segment.coefs.any(axis=(0, 2)) | (segment.columns == 0))
         selection = Selection.raw(segment.columns[used], sample.outputs)
-        for some in parallel.spans(
-            len(segment.coefs), max((1 << 20) // (sample.shape[0] * sample.outputs), 1)
-        ):
+        for some in parallel.spans(len(segment.coefs), most):
             coefs = segment.coefs[some, used].reshape(some.stop - some.start, -1)
-            parts = sample.over_chunks(
-                selection, partial(_listed_predictor, coefs, sample.outputs), len(selection)
-            )
-            eta = np.concatenate(parts, axis=-1)
+            visit = partial(_listed_predictor, coefs, sample.outputs)
+            eta = np.concatenate(sample.over_chunks(selection, visit, len(selection)), axis=-1)
             if sample.absorbed and segment.effects is not None:
                 eta[:, 0] += sample.absorbed.times(segment.effects[some])
-            yield eta if sample.offset is None else eta + sample.offset
+            if sample.offset is not None:
+                eta += sample.offset
+            yield eta
 
 
 def _listed_predictor(coefs: np.ndarray, outputs: int, _: Chunk, tile: Tile) -> list[np.ndarray]:

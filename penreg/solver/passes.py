@@ -562,6 +562,6 @@ def weighted_tiles(sample: Sample, selection: Selection, coefs: np.ndarray) -> l
 
     def visit(chunk: Chunk, tile: Tile) -> list[tuple[Tile, np.ndarray]]:
         eta = predictor(tile, coefs[None], sample.outputs, chunk.offset)
-        return [(tile, sample.family.derivatives(chunk.target, eta, True)[1][0])]
+        return [(tile, sample.family.evaluate(chunk.target, eta)[1][0])]
 
     return sample.over_chunks(selection, visit, 0)

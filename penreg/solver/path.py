@@ -34,6 +34,7 @@ class Segment(NamedTuple):
     standardized: np.ndarray  # (lambdas, the working set's entries)
     effects: np.ndarray | None = None  # (lambdas, levels and one more), of absorbed factors
     family_params: np.ndarray | None = None  # a row for each lambda, if the family has any
+    variances: np.ndarray | None = None  # the same: each random factor's, and then the family's scale
 
 
 def family_params(segments: Sequence[Segment], count: int) -> np.ndarray:
@@ -62,6 +63,12 @@ class Path:
     def family_params(self) -> np.ndarray:
         """A row for each lambda."""
         return family_params(self.segments, len(self.lambdas))
+
+    @property
+    def variances(self) -> Any:
+        """A row for each lambda; None without random factors."""
+        known = [each.variances for each in self.segments if each.variances is not None]
+        return np.concatenate(known) if known else None
 
     def sparse_coefs(self, width: int) -> sp.csr_array:
         """A row for each lambda, with each of `width` columns' outputs side by side."""
@@ -102,7 +109,7 @@ class Path:
         for span, segment in self.spans():
             if span.start < stop and first < span.stop:
                 own = slice(max(first - span.start, 0), stop - span.start)
-                by_lambda = "coefs", "standardized", "effects", "family_params"
+                by_lambda = "coefs", "standardized", "effects", "family_params", "variances"
                 parts = {k: each[own] for k in by_lambda if (each := getattr(segment, k)) is not None}
                 segments.append(segment._replace(**parts))
         figures = self.deviance[some], self.kkt[some], self.converged[some]

@@ -71,21 +71,28 @@ def test_every_lambda_is_optimal_in_the_columns_and_in_the_levels(family):
 
 
 @pytest.mark.parametrize("family", ["gaussian", "poisson"])
-def test_each_fold_learns_the_levels_from_its_own_rows(family):
+@pytest.mark.parametrize("whole", [["f0"], [f"f{k}" for k in range(15)]])
+def test_each_fold_learns_its_own_levels_and_fits_the_others_on_the_rows_held_out(family, whole):
     data, lambdas = panel(family, n=200).eval("y = y + 1"), [0.2, 0.02]
-    data["fold"] = np.where(data.firm == "f0", 0, np.arange(200) % 3)  # one firm is held out whole
+    data["fold"] = np.where(data.firm.isin(whole), data.firm.str[1:].astype(int), np.arange(200)) % 3
     res = penreg.lasso(FORMULA, data, family=family).fit(cv="fold", lambdas=lambdas)
     total = np.zeros(2)
     for _, held_out in data.groupby("fold"):
         part = penreg.lasso(FORMULA, data.drop(held_out.index), family=family).fit(cv=None, lambdas=lambdas)
-        means = [part.at(each).predict(held_out, unseen="average") for each in lambdas]
-        total += [FAMILIES[family].deviance(held_out.y.to_numpy(), mean.to_numpy()) for mean in means]
+        new = pd.get_dummies(held_out.firm).filter(whole).astype(float)
+        for k, lambda_ in enumerate(lambdas):
+            eta = part.at(lambda_).predict(held_out, which="linear", unseen="average")
+            if new.size:
+                eta += new @ sm.GLM(held_out.y, new, FAMILIES[family], offset=eta).fit(tol=1e-12).params
+            total[k] += FAMILIES[family].deviance(held_out.y, FAMILIES[family].link.inverse(eta))
     np.testing.assert_allclose(res.path["cv_mean"], total / 200, rtol=1e-6)
 
 
-def test_folds_that_hold_out_whole_levels_get_a_warning():
-    with pytest.warns(UserWarning, match="100% of the held-out rows .* 'firm'"):
-        penreg.lasso(FORMULA, panel()).fit(cv=3, cv_groups="firm", n_lambdas=3)
+def test_a_shock_to_each_held_out_year_does_not_change_the_choice_of_lambda():
+    data = panel()
+    shocked = data.assign(y=data.y + 50 * np.sin(data.year))
+    plain, other = (penreg.lasso(FORMULA, each, time="year").fit(n_lambdas=10) for each in (data, shocked))
+    np.testing.assert_allclose(other.path["cv_mean"], plain.path["cv_mean"], rtol=1e-8)
 
 
 def test_an_unseen_level_follows_the_option():

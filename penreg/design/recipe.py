@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from penreg import checks
+from penreg.design import wide
 from penreg.design.absorbed import Components, find_components
 from penreg.design.formula_design import FormulaDesign
 from penreg.design.frame import ModelFrame, named_columns
@@ -18,7 +20,8 @@ from penreg.design.response import LeftSide, Response
 from penreg.design.shaping import Shaping, shape, with_days
 from penreg.design.terms import arrange
 from penreg.design.variables import Factor, MissingIndicator, Numeric, ValueSummary, Variable, learn_factor
-from penreg.formula.expression import Expression
+from penreg.formula.expression import Expression, check_formula_type
+from penreg.formula.parser import mentions
 from penreg.formula.terms import Formula, parse_formula
 from penreg.messages import shown, typed
 from penreg.tables import misreads
@@ -226,10 +229,11 @@ def from_formula(
     table = Table(data, snapshot=True)
     options = {"weights": weights, "offset": offset}
     named = named_columns(options, table)
-    with np.errstate(all="ignore"):  # what is not finite is reported with its row
-        parsed = parse_formula(
-            formula, table, environment, {*named.values(), *exclude, *filter(None, [time])}
-        )
+    left_out = {*named.values(), *exclude, *filter(None, [time])}
+
+    @np.errstate(all="ignore")  # what is not finite is reported with its row
+    def observe(table: Table) -> Observations:
+        parsed = parse_formula(formula, table, environment, left_out)
         misreads.check_alignment(table.frame)
         if time is not None and parsed.lags and len(table):
             _check_times_known(time, table, [name for name in parsed.columns if name not in parsed.lags])
@@ -247,6 +251,15 @@ def from_formula(
         learn = partial(_learn, frame=frame)
         recipe = learn_recipe(parsed, learn, named, needs_offset, coding, frame, intercept_absorbed)
         return recipe.observe(frame)
+
+    check_formula_type(formula)
+    if "." in formula and missing != "impute" and len(table.names) >= 2 * wide.SHORTEST_RUN:
+        mentioned = mentions(formula, table.positions)
+        with np.errstate(all="ignore"), suppress(ValueError):  # the whole table gives the better message
+            narrow = "." in mentioned and wide.narrowed(table, mentioned | left_out)
+            if narrow and (observations := wide.widened(observe(narrow[0]), table, narrow[1])):
+                return observations
+    return observe(table)
 
 
 def _learn(expression: Expression, frame: ModelFrame) -> tuple[Expression, ValueSummary]:

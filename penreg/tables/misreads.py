@@ -72,6 +72,11 @@ def warn_of_lost_rows(columns: Mapping[str, Column], kept: np.ndarray) -> None:
     )
 
 
+def is_name_of_index(name: str) -> bool:
+    """Tell quickly whether `check_dotted` may have something to say of a column of this name."""
+    return name[-2:].lower() == "id" or (name[:3].lower() in ("unn", "ind", "row"))
+
+
 def check_dotted(name: str, column: Column) -> None:
     """Notice a saved index or a row number that the dot took as a predictor."""
     if _UNNAMED.fullmatch(name):
@@ -277,7 +282,7 @@ def _cause(name: str, numbers: list[str], values: list[Level]) -> str:
 
 
 _TOTAL = re.compile(r"(?i)\W*(grand\s*)?(totals?|sum|all)\W*")
-_MAX_COLUMNS = 20
+SUMMED_COLUMNS = 20  # the first numeric ones, in which a row of totals is looked for
 
 
 class _Row(NamedTuple):
@@ -310,7 +315,9 @@ class ColumnSums:
     ) -> ColumnSums:
         """Of a `whole` table, the last row's text is read only if its numbers are sums."""
         empty = [name for name, each in columns.items() if each.missing is not None and each.missing.all()]
-        names = list(islice((name for name, each in columns.items() if each.kind == "number"), _MAX_COLUMNS))
+        names = list(
+            islice((name for name, each in columns.items() if each.kind == "number"), SUMMED_COLUMNS)
+        )
         numbers = [columns[name] for name in names]
         if not kept.any():
             return cls(names, len(kept), empty, _sums(numbers, slice(None)), None)
@@ -370,6 +377,13 @@ def _sums(columns: list[Column], rows: slice) -> np.ndarray:
             )
             sums[:, j] = values.sum(dtype=float), np.count_nonzero(values)
     return sums
+
+
+def may_lack_calls(values: np.ndarray) -> np.ndarray:
+    """Mark the columns of integers that `check_genotypes` may refuse."""
+    if values.dtype.char not in "bB":
+        return np.zeros(values.shape[1], dtype=bool)
+    return np.isin((values.min if values.dtype.char == "b" else values.max)(axis=0), _MISSING_CALLS)
 
 
 def check_genotypes(name: str, values: np.ndarray) -> None:

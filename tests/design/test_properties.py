@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import penreg
-from penreg.design import design_from_record, from_formula
+from penreg.design import design_from_record, from_formula, wide
 from penreg.design import terms as matrix
 from tests.design.checks import assert_least_squares, fitted
 
@@ -78,6 +78,31 @@ def test_dot_is_patsys_sum_on_narrow_and_wide_tables(width, seed):
     data.columns = ["y", *(f"v{j}" for j in range(width))]
     built = from_formula("y ~ .", data, environment={})
     assert_patsys(built.design, built.exog, patsy.dmatrix(" + ".join(data.columns[1:]), data))
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "y ~ .",
+        "y ~ v90 + . - v100 + g:v3",
+        "y ~ 0 + log(x) + . + offset(v150)",
+        "y ~ . * k",
+        "y ~ . + lag(x, by='v120')",
+    ],
+)
+@pytest.mark.parametrize("dtype", ["float64", "int8"])
+def test_runs_of_a_wide_table_give_what_single_columns_do(formula, dtype):
+    many = np.random.default_rng(0).integers(0, 3, (30, 330)).astype(dtype)
+    data = pd.concat([table(0), pd.DataFrame(many).add_prefix("v")], axis=1)
+    data.insert(200, "text", data.g.str.upper() + "x")
+    data["v250"] = data.v250.where(data.index != 4)
+    found = from_formula(formula, data, environment={}, weights="v20")
+    with mock.patch.object(wide, "SHORTEST_RUN", 10**6):
+        expected = from_formula(formula, data, environment={}, weights="v20")
+    assert found.design.to_record() == expected.design.to_record()
+    assert list(found.design.terms.items()) == list(expected.design.terms.items())
+    assert (found.design.names, found.dropped) == (expected.design.names, expected.dropped)
+    np.testing.assert_array_equal(found.exog, expected.exog)
 
 
 TOKENS = [

@@ -10,7 +10,7 @@ import pandas as pd
 
 from penreg import checks
 from penreg.design import Table, is_table
-from penreg.keras.examples import Examples, Scaling, check_enough, coded, read_rows, response_scaling, split
+from penreg.keras.examples import Examples, Scaling, check_enough, read_rows, split
 from penreg.keras.network import (
     check_model,
     compiled_loss,
@@ -19,6 +19,7 @@ from penreg.keras.network import (
     last_activation,
     uncompiled,
 )
+from penreg.keras.response import coded, response_scaling
 from penreg.keras.result import InputSelection
 from penreg.keras.training import REFIT_RATE, Trainer, choose, compare, walk
 from penreg.penalties import MCP, Penalty, checked_penalty

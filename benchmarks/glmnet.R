@@ -1,4 +1,4 @@
-# Times glmnet for compare.py. The exchange is described in solvers.py.
+# Times glmnet for compare.py and default_calls.py. The exchange is described in solvers.py.
 suppressPackageStartupMessages(library(glmnet))
 
 reply <- function(...) {
@@ -16,7 +16,8 @@ answer <- function(folder) {
   }
   y <- drop(matrix(doubles("y"), task$n))
   if (task$family == "cox") y <- survival::Surv(y[, 1], y[, 2])
-  lambdas <- doubles("lambdas")
+  own_grid <- task$folds < 0
+  lambdas <- if (!own_grid) doubles("lambdas")
   run <- function(fitter, ...) {
     fitter(x, y, family = task$family, lambda = lambdas, alpha = as.numeric(task$penalty != "ridge"),
            type.multinomial = "grouped", ...)
@@ -25,10 +26,16 @@ answer <- function(folder) {
   times <- numeric()
   while (sum(times) < 1 && length(times) < 10) {
     start <- Sys.time()
-    fit <- if (task$folds) run(cv.glmnet, foldid = rep_len(seq_len(task$folds), task$n))$glmnet.fit else run(glmnet)
+    fit <- if (own_grid) {
+      run(cv.glmnet)
+    } else if (task$folds) {
+      run(cv.glmnet, foldid = rep_len(seq_len(task$folds), task$n))$glmnet.fit
+    } else {
+      run(glmnet)
+    }
     times <- c(times, as.numeric(difftime(Sys.time(), start, units = "secs")))
   }
-  path <- coef(fit)
+  path <- if (own_grid) coef(fit, s = "lambda.min") else coef(fit)
   if (task$family == "multinomial") path <- do.call(rbind, path)
   if (task$family == "cox") path <- rbind(0, path)
   writeBin(c(min(times), as.matrix(path)), file.path(folder, "answer"))

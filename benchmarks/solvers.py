@@ -1,4 +1,4 @@
-"""Times one Python solver for compare.py, which starts it in the solver's own interpreter.
+"""Times one Python solver for compare.py or default_calls.py, in the solver's own interpreter.
 
     python solvers.py NAME
 
@@ -49,10 +49,12 @@ def penreg(task):
 
     def solve():
         model = penreg.Model(y, task.X, penalty=penalty, family=task.family, groups=groups)
+        if task.own_grid:
+            return model.fit(progress=False)
         return model.fit(lambdas=task.lambdas, cv=task.folds, progress=False)
 
     def read(result):
-        path = result.coef_path.to_numpy()
+        path = (result.coef_path.loc[[result.lambda_]] if task.own_grid else result.coef_path).to_numpy()
         if task.family == "cox":
             return 0, path
         path = path.reshape(len(path), -1, task.X.shape[1] + 1)
@@ -75,6 +77,10 @@ def adelie(task):
             glm = adelie.glm.cox(np.zeros(len(times)), times, events)
         else:
             glm = getattr(adelie.glm, task.family)(np.ascontiguousarray(task.y))
+        if task.own_grid:
+            return adelie.cv_grpnet(Z, glm, n_folds=10, seed=0, progress_bar=False).fit(
+                Z, glm, progress_bar=False
+            )
         return adelie.grpnet(
             adelie.matrix.sparse(Z) if sp.issparse(Z) else Z,
             glm,
@@ -89,7 +95,8 @@ def adelie(task):
 
     def read(state):
         coefs = state.betas.toarray().reshape(-1, Z.shape[1], classes).transpose(0, 2, 1)
-        return restore(np.reshape(state.intercepts, (-1, classes)), coefs)
+        wanted = slice(-1 if task.own_grid else 0, None)
+        return restore(np.reshape(state.intercepts, (-1, classes))[wanted], coefs[wanted])
 
     return solve, read
 
@@ -152,6 +159,8 @@ def sklearn(task):
     Z, restore = whitened(task)
 
     def solve():
+        if task.own_grid:
+            return LassoCV(cv=10, n_jobs=-1).fit(Z, task.y).coef_[None]
         if task.folds is not None:
             LassoCV(alphas=task.lambdas, cv=PredefinedSplit(task.folds), n_jobs=-1).fit(Z, task.y)
         return lasso_path(Z, task.y - task.y.mean(), alphas=task.lambdas)[1].T
@@ -189,7 +198,8 @@ def read_task(folder):
         penalty=penalty,
         group_size=group_size,
         lambdas=np.fromfile(folder / "lambdas"),
-        folds=np.arange(rows) % folds if folds else None,
+        folds=np.arange(rows) % folds if folds > 0 else None,
+        own_grid=folds < 0,
     )
 
 

@@ -251,15 +251,15 @@ def screened(res, case):
 
 def refitted(res, case):
     last = res.at(res.lambdas[-1])
-    with warnings.catch_warnings(action="ignore"):  # statsmodels' own, of collinear columns
-        try:
-            found = last.refit(cov_type="cluster", cov_kwds={"groups": case.subjects.to_numpy()})
-        except ValueError as error:
-            if "no finite coefficients" not in str(error):
-                raise
-            assert np.linalg.matrix_rank(last.model.exog[last.selected].diff()[1:]) < len(last.selected)
-            return
-    assert set(last.selected) <= set(found.model.exog_names) and np.isfinite(found.params).all(axis=None)
+    try:
+        found = last.refit()
+    except ValueError as error:
+        if "no single, finite unpenalized fit" not in str(error):
+            raise
+        singular = np.linalg.matrix_rank(last.model.exog[last.selected].diff()[1:]) < len(last.selected)
+        assert singular or last._view.about.design.absorbed or last._view.about.family.separates
+        return
+    assert set(found.selected) <= set(last.selected) and found.deviance <= last.deviance * (1 + 1e-6)
 
 
 def explained(res, case):
@@ -357,12 +357,6 @@ def refusals(case, res=None):
         contrasted: inference,
         stable: {"is not available": not selects or has("pairs(")},
         screened: {"is not available": no_rate or "adaptive" in asks},
-        refitted: {
-            "no statsmodels model|takes one response": "refit" not in offers
-            and kind not in ("Cox", "multinomial"),
-            "cannot pass weights": kind in ("Cox", "multinomial") and "weights" in asks,
-            "cannot pass absorb": has("absorb(") and kind != "gaussian",
-        },
         deployed: {"lag": res is not None and any("lag(" in name for name in res.selected)},
     }
     return {step: "|".join(words for words, holds in each.items() if holds) for step, each in rules.items()}
@@ -379,7 +373,10 @@ def test_a_draw(seed, tmp_path):
 
     with warnings.catch_warnings():
         warnings.simplefilter("error")
-        warnings.filterwarnings("ignore", "The scores leave out|.* cannot be estimated|The path ends early")
+        warnings.filterwarnings(
+            "ignore",
+            "There are only . clusters|The scores leave out|.* cannot be estimated|The path ends early",
+        )
         warnings.filterwarnings("ignore", ".*cv_groups")  # advice on rows that may be dependent
         if words := refusals(case)[None]:
             with pytest.raises(ValueError, match=words):

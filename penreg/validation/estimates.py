@@ -77,7 +77,7 @@ def nested(view: View, cv: Any, times: Any, random_state: Any, progress: Any) ->
         naming_columns(view.about.design),
     ):
         bar.note(f"validating on {count:,} outer folds")
-        scored, shifts, choices = _out_of_fold(
+        scored, refits, choices = _out_of_fold(
             view, folds, apparent, FitProgress(bar, count * len(view.fit.problems))
         )
     if missed := sum(not choice.converged for choice in choices):
@@ -93,7 +93,13 @@ def nested(view: View, cv: Any, times: Any, random_state: Any, progress: Any) ->
     scored = scored.subset(held)
     if periods := data.related.periods or folds.splits.time_order(len(codes)):
         scored.clusters["runs of periods"] = rows.time_blocks(periods.codes[held])
-    table = limits.table(scored, shifts[..., held], apparent.finite().predictions, asked, random_state)
+    table = limits.table(
+        scored,
+        refits._replace(shifts=refits.shifts[..., held]),
+        apparent.finite().predictions,
+        asked,
+        random_state,
+    )
     return Validation(
         view.about,
         scored,
@@ -124,11 +130,10 @@ class Choice(NamedTuple):
 
 def _out_of_fold(
     view: View, folds: DatasetFolds, apparent: Scored, progress: FitProgress
-) -> tuple[Scored, np.ndarray, list[Choice]]:
-    """Each row's prediction by a fit that repeats every choice without it; and how fits differ at the row.
+) -> tuple[Scored, limits.Refitting, list[Choice]]:
+    """Each row's prediction by a fit that repeats every choice without it.
 
-    That is a shift in `eta` and one in `aligned`, as large as another sample would cause: the next fold's fit
-    less the whole one, scaled as in the jackknife. A row that is never held out keeps its apparent values.
+    A row that is never held out keeps its apparent values.
     """
     data, splits, whole, problems = folds.data, folds.splits, apparent.predictions, view.fit.problems
     # A lambda that was picked with at() is used as it is, and a rule that was is applied afresh.
@@ -139,12 +144,13 @@ def _out_of_fold(
         plan = replace(plan, cv=None)  # the inner folds would choose nothing
     eta, aligned, shifts = whole.eta.copy(), whole.eta.copy(), np.zeros((2, *whole.eta.shape))
     survival = None if whole.survival is None else whole.survival.copy()
-    at_bound, families, choices = apparent.at_bound.copy(), [], []
+    at_bound, families, choices, spreads = apparent.at_bound.copy(), [], [], []
 
     def centre(part: Dataset, eta: np.ndarray, usable: np.ndarray) -> np.ndarray:
         weights = usable * (1 if part.weights is None else part.weights)
         return np.average(eta if part.offset is None else eta - part.offset, 1, weights, keepdims=True)
 
+    offset = 0.0 if data.offset is None else data.offset
     whole_centre = centre(data, whole.eta, ~apparent.at_bound)
 
     def predict(fold: int) -> None:  # a function, so that each fit is freed before the next
@@ -163,7 +169,10 @@ def _out_of_fold(
         )
         level = whole_centre - centre(part, every[:, training], ~bound[training])
         eta[:, held], aligned[:, held], at_bound[held] = every[:, held], every[:, held] + level, bound[held]
-        before = before[~(bound | apparent.at_bound)[before]]
+        finite = ~(bound | apparent.at_bound)
+        own_spread, spread = (np.std((each[0] - offset)[finite]) for each in (every, whole.eta))
+        spreads.append(own_spread / spread if spread > 0 else np.nan)
+        before = before[finite[before]]
         moved = (every - whole.eta)[:, before]
         scale = np.sqrt(part.nobs / (data.nobs - part.nobs))
         shifts[..., before] = (
@@ -189,7 +198,11 @@ def _out_of_fold(
         survival=survival,
         families=tuple(families) if data.family.parameter_names else (),
     )
-    return replace(apparent, predictions=predictions, at_bound=at_bound), shifts, choices
+    return (
+        replace(apparent, predictions=predictions, at_bound=at_bound),
+        limits.Refitting(shifts, np.array(spreads)),
+        choices,
+    )
 
 
 def _notes(view: View, choices: Sequence[Choice], unscored: int) -> Iterator[str]:

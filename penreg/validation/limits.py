@@ -18,9 +18,18 @@ HELD_OUT_PARTS, NESTED_PARTS = 40, 20  # nested cross-validation scores each par
 LARGE_PART = 250  # independent units, and rows of the rarest outcome
 
 
+class Refitting(NamedTuple):
+    """How far the outer folds' fits lie from the whole one."""
+
+    # For each row, a shift in `eta` and one in `aligned`, as large as another sample would cause: the next
+    # fold's fit less the whole one, scaled as in the jackknife.
+    shifts: np.ndarray
+    spreads: np.ndarray  # by fold, the standard deviation of its linear predictor over the whole fit's
+
+
 def table(
     scored: Scored,
-    shifts: np.ndarray | None,
+    refits: Refitting | None,
     apparent: Predictions | None,
     times: tuple[float, ...],
     seed: Any,
@@ -30,27 +39,30 @@ def table(
     The jackknife over rows measures the luck of the rows that are scored. In nested cross-validation each
     row also trains the fits that predict the others, so the part of that variance that comes from the fits'
     own errors counts twice. That part is the jackknife's variance of the change in the score when the
-    predictions move by `shifts`.
+    predictions move as another sample would move them.
     """
     kept, generator = scored.finite(), np.random.default_rng(checks.seed(seed))
     found = replace(kept.predictions, times=times)
     estimates = pd.Series(measure(found)).rename_axis("score")
-    splits = list(_splits(kept, HELD_OUT_PARTS if shifts is None else NESTED_PARTS, generator))
+    splits = list(_splits(kept, HELD_OUT_PARTS if refits is None else NESTED_PARTS, generator))
     values = [_without_each(found, split) for split in splits]
-    variances, refitting = np.array([_jackknife(each) for each in values]), 0.0
-    if shifts is not None:
-        eta, aligned = shifts[..., ~scored.at_bound]
+    variances = np.array([_jackknife(each) for each in values])
+    # A partial likelihood grows with the risk sets, so it has no value on many new rows.
+    unknown = (estimates.index == "deviance") & found.family.survival
+    if refits is not None:
+        eta, aligned = refits.shifts[..., ~scored.at_bound]
         survival = None if found.survival is None else found.survival ** np.exp(aligned)
         moved = replace(found, eta=found.eta + eta, aligned=found.aligned + aligned, survival=survival)
         changes = [
             _jackknife(_without_each(moved, each) - own) for each, own in zip(splits, values, strict=True)
         ]
-        variances, refitting = variances + changes, np.max(changes, axis=0)
+        variances += changes
+        # A fit's slope falls as the spread of its predictions rises, and so depends on its own lambda. Where
+        # the fits differ much, the folds' slope says too little of the whole fit's.
+        slope = estimates.index == "calibration_slope"
+        unknown |= slope & (np.max(changes, axis=0) > variances.max(axis=0) / 3)
+        variances += np.where(slope, estimates**2 * np.mean((refits.spreads - 1) ** 2), 0)
     variance, squared = squared_margin(variances, [len(each.shares) for each in splits])
-    # Where the fits differ this much, the whole fit's slope depends on its own lambda more than on the rows.
-    unknown = (estimates.index == "calibration_slope") & (refitting > variance / 3)
-    # A partial likelihood grows with the risk sets, so it has no value on many new rows.
-    unknown |= (estimates.index == "deviance") & found.family.survival
     errors, margins = np.where(unknown, np.nan, np.sqrt([variance, squared]))
     bounds = [score.bounds for _, score, _ in reported(found)]
     lower, upper = np.transpose(

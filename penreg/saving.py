@@ -69,6 +69,7 @@ FIELDS = (
     Field("related.together", "about.related.together", dict),
     Field("related.periods", "about.related.periods", dict),
     Field("absorbed_df", "fit.absorbed_df", float),
+    Field("conditioned", "fit.conditioned", int, optional=True),
     Field("null_deviance", "fit.path.null_deviance", float),
     Field("stop", "fit.reason", str, optional=True),
     Field("overdispersion", "overdispersion", float, optional=True),
@@ -92,6 +93,7 @@ BY_LAMBDA = (
     Field("convex", "convex", "b"),
     Field("family_params", "family_params", "f", ("parameters",)),
     Field("absorbed", "absorbed_effects", "f", ("levels",), True),
+    Field("variances", "variances", "f", ("variances",), True),
 )
 
 # The same, for what a fit keeps among its `extras`. The function gives None if it has no such figure.
@@ -245,6 +247,7 @@ def _fit(file: Archive, about: Description, values: dict[str, Any], folder: str,
     )
     levels = sum(len(factor.levels) for factor in about.design.absorbed)
     sizes = {"outputs": about.outputs, "parameters": len(about.family.parameter_names), "levels": levels}
+    sizes["variances"] = len(about.design.random) + 1
 
     def column(field: Field) -> Any:
         return _value(
@@ -253,6 +256,10 @@ def _fit(file: Archive, about: Description, values: dict[str, Any], folder: str,
 
     figures = {field.attribute: column(field) for field in BY_LAMBDA}
     file.require(not levels or figures["absorbed_effects"] is not None, f"it has no {folder}/absorbed")
+    file.require(not about.design.random or figures["variances"] is not None, f"it has no {folder}/variances")
+    file.require(
+        values["fit.conditioned"] in (None, *range(len(about.design.absorbed))), "conditioned is no factor"
+    )
     path = Path(segments=[], stop=None, **_part(figures, "path"), **_part(values, "fit.path"))
     plan, own = Plan(Grid(), about.convergence, **_part(values, "fit.plan")), _part(values, "fit")
     fit = Fit(about.family, about.problem, plan, own["n_rows"], about.spreads, about.outputs, path, path)
@@ -333,7 +340,7 @@ def _from_format_2(file: Archive) -> None:
     together = {"cv_groups": groups} if groups else {}
     file.document["related"] = {"clusters": {}, "together": together, "periods": {}}
     file.value("options", dict)["frequency_column"] = None
-    absorbs = file.value("absorbed", dict, None) is not None
+    absorbs, file.document["conditioned"] = file.value("absorbed", dict, None) is not None, None
     file.document["absorbed_df"] = file.value("absorbed.df", int) if absorbs else 0
     file.value("rows", dict)["fitted"] = file.value("absorbed.rows" if absorbs else "rows.used", int)
     alpha = file.value("family", dict).get("alpha")  # beside absorb() it was always given, and not stored

@@ -12,6 +12,7 @@ from penreg import checks
 from penreg.design import Design, FormulaDesign
 from penreg.design.variables import Numeric
 from penreg.explain import effects as variables
+from penreg.families.conditional import ConditionalLogit
 from penreg.fitting.statistics import mfdr
 from penreg.inference.tables import why_no_effects
 from penreg.results.summary_layout import Row, Summary
@@ -67,7 +68,7 @@ def _model_facts(view: View) -> list[Row]:
         ("Chosen by:", RULES.get(view.rule) or f"least {str(view.rule).upper()}"),
     ]
     if curve and fit is view.fit and np.isfinite(curve.mean[position]):
-        squared = curve.scoring == "deviance" and family.quadratic
+        squared = curve.scoring == "deviance" and family.quadratic and not about.design.random
         label = "squared error" if squared else SCORE_LABELS.get(curve.scoring, curve.scoring)
         facts.append((f"CV {label}:", f"{number(curve.mean[position])} (SE {number(curve.se[position], 2)})"))
     facts.append(("Columns selected:", f"{fit.n_nonzero[position]:,} of {about.design.n_columns:,}"))
@@ -82,13 +83,19 @@ def _statistics(view: View) -> list[Row]:
         facts.append(("Events:", f"{view.fit.events:,}"))
     if about.design.strata_levels is not None:
         facts.append(("Strata:", f"{len(about.design.strata_levels):,}"))
-    if absorbed := about.design.absorbed:
-        sizes = [f"{each.expression.label:.20} ({len(each.levels):,})" for each in absorbed]
-        facts.append(("Absorbed:", listed(sizes, 2)))
+    random, is_conditional = about.design.random, _is_conditional(view)
+    absorbed = [each for each in about.design.absorbed if each.expression.label not in random]
+    for title, factors in ("Absorbed:", absorbed), ("Random:", about.design.absorbed[len(absorbed) :]):
+        if sizes := [f"{each.expression.label:.20} ({len(each.levels):,})" for each in factors]:
+            facts.append((title, listed(sizes, 2)))
     facts.append(("Df model:", _degrees(view.df_model)))
-    if not survival:
+    if not (survival or random or is_conditional):
         facts.append(("Df residuals:", _degrees(view.df_resid)))
-    if about.family.quadratic:
+    if random:
+        facts += [(f"{name:.20} SD:", number(np.sqrt(value))) for name, value in view.variances.items()]
+        if about.family.estimates_scale and not about.family.quadratic:
+            facts[-1] = "Dispersion:", number(view.variances.iloc[-1])
+    elif about.family.quadratic:
         facts.append(("Within R-squared:" if absorbed else "R-squared:", f"{view.rsquared:z.3f}"))
         if view.df_resid > 0:
             facts.append(("Residual SD:", number(np.sqrt(max(view.deviance, 0) / view.df_resid))))
@@ -96,12 +103,17 @@ def _statistics(view: View) -> list[Row]:
         if not survival:
             facts.append(("Deviance:", number(view.deviance, 5)))
         facts.append(("Deviance explained:", f"{view.rsquared:z.1%}"))
+    kind = "Partial log" if survival else "Conditional log" if is_conditional else "Log"
     return [
         *facts,
-        ("Partial log-likelihood:" if survival else "Log-likelihood:", number(view.llf, 5)),
+        (f"{kind}-likelihood:", number(view.llf, 5)),
         ("AIC:", number(view.criterion("aic"), 5)),
         ("BIC:", number(view.criterion("bic"), 5)),
     ]
+
+
+def _is_conditional(view: View) -> bool:
+    return view.fit.conditioned is not None or isinstance(view.about.family, ConditionalLogit)
 
 
 def _degrees(value: float) -> str:
@@ -204,6 +216,7 @@ def general_notes(view: View) -> list[str]:
         *_columns(view),
         *_duplicates(view),
         *_family(view),
+        *_levels(view),
         *_method(view),
         *_rows(view),
         *_choice(view),
@@ -226,7 +239,8 @@ def _columns(view: View) -> Iterator[str]:
     problem, names = about.problem, about.design.names
     factors = np.ones(len(names)) if problem.factors is None else problem.factors
     selected, constant, excluded = coefs.any(axis=1), about.spreads == 0, np.isinf(factors)
-    within = " within the absorbed factors" * bool(about.design.absorbed)
+    within = " within the absorbed factors" * (len(about.design.absorbed) > len(about.design.random))
+    within = " within the sets" if isinstance(about.family, ConditionalLogit) else within
     kinds = {"Unpenalized": factors == 0, "Kept out": excluded, f"Constant{within}, so left out": constant}
     if about.design.shaped:  # its table of variables says which are not selected
         pass
@@ -316,6 +330,20 @@ def _family(view: View) -> Iterator[str]:
         yield f"The pinball loss is smoothed with bandwidth {width:.3g}."
 
 
+def _levels(view: View) -> Iterator[str]:
+    about = view.about
+    if about.design.random:
+        method = "maximum likelihood" + ", with Laplace's approximation" * (not about.family.quadratic)
+        yield f"The variances are estimated at each lambda by {method}."
+        if view.fit.curve and view.fit.curve.scoring == "deviance":
+            yield "The CV deviance integrates out the effect of each level that a fold holds out whole."
+    if (unit := view.fit.conditioned) is not None:
+        label = about.design.absorbed[unit].expression.label
+        yield f"{label} has few rows to a level, so the likelihood is conditional on each level's cases."
+    if isinstance(about.family, ConditionalLogit):
+        yield "A prediction is the odds relative to a row of the same set whose predictors are all 0."
+
+
 def _method(view: View) -> Iterator[str]:
     fit = view.fit
     if fit.plan.adaptive:
@@ -335,7 +363,9 @@ def _rows(view: View) -> Iterator[str]:
         causes = sorted(row_counts.missing.items(), key=lambda cause: -cause[1])
         where = listed([f"{name} ({count:,})" for name, count in causes])
         yield f"Dropped {counted(row_counts.incomplete, 'row')} with missing values, in {where}."
-    if design.absorbed and (aside := row_counts.used - view.fit.n_rows):
+    if (aside := row_counts.used - view.fit.n_rows) and isinstance(about.family, ConditionalLogit):
+        yield f"Set aside {counted(aside, 'row')} whose set has only cases or only controls."
+    elif aside and design.absorbed:
         yield f"Set aside {counted(aside, 'row')} whose absorbed level has no finite effect."
     if about.weighted:
         weightless = f" Dropped {counted(row_counts.weightless, 'row')} of zero weight."

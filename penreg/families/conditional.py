@@ -21,6 +21,7 @@ from penreg.families.classes import LEAST_LOG_PROBABILITY, Binomial
 
 MOST_TERMS = 2_500_000  # of one set's recursion: its rows times the fewer of its cases and its controls
 MOST_SHIFTS = 1000
+TWO_CLASSES = "a response of two classes: a row for each case and each control, or freq_weights="
 
 
 class Sets(NamedTuple):
@@ -49,11 +50,11 @@ class Sets(NamedTuple):
 
     def why_unsuitable(self) -> str | None:
         if (self.y * (1 - self.y)).any():
-            return "a response of two classes, with a row for each case and control, or freq_weights="
+            return TWO_CLASSES
         least, most = (
             each.reduceat(self.weights[self.members], self.bounds[:-1]) for each in (np.minimum, np.maximum)
         )
-        if (most > least).any():
+        if (most > least * (1 + 1e-12)).any():
             return "the same weight for all the rows of a set. For rows that repeat, use freq_weights="
         if self.terms > MOST_TERMS:
             return (
@@ -206,14 +207,14 @@ class ConditionalLogit(Family):
     separates = True
     coupled = True
     by_rows = False
-    has_inference = True
     evaluate = Family.evaluate_compiled
     why_in_memory = (
         "each case is compared with the rest of its set, so its loss does not add across partitions"
     )
 
     def encode(self, outcome: Outcome, classes: tuple[Any, ...] | None) -> np.ndarray:
-        self.check_shape(outcome)
+        if Binomial().trials(outcome) is not None:
+            raise ValueError(f"The conditional logit of strata() needs {TWO_CLASSES}.")
         return Binomial().encode(outcome, classes)
 
     def classes(self, outcome: Outcome) -> tuple[Any, ...]:
@@ -244,7 +245,9 @@ class ConditionalLogit(Family):
         sets = _Recursion(len(target.counts), self.pins_intercept)
         sets.set(members=target.members, bounds=target.bounds, counts=target.counts, signs=target.signs)
         sets.allocate((len(target.members) * LANES, "odds"), (terms * LANES, "before before_change"))
-        sets.allocate(((target.counts.max() + 1) * LANES, "after after_change"), (LANES, "mass unsettled"))
+        sets.allocate(
+            ((int(target.counts.max()) + 1) * LANES, "after after_change"), (LANES, "mass unsettled")
+        )
         rows.family = sets
         rows.use(differentiate=_differentiate, couple=_couple)
 

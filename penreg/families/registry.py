@@ -8,6 +8,7 @@ from penreg import checks
 from penreg.families import adapter
 from penreg.families.base import Family
 from penreg.families.classes import Binomial, Multinomial, Ordinal
+from penreg.families.conditional import ConditionalLogit
 from penreg.families.continuous import Gaussian, Huber, Quantile
 from penreg.families.log_linear import Gamma, NegativeBinomial, Poisson, Tweedie
 from penreg.families.survival import Cox, FineGray
@@ -27,6 +28,7 @@ FAMILIES: dict[str, type[Family]] = {
         Tweedie,
         Cox,
         FineGray,
+        ConditionalLogit,
     )
 }
 # The statsmodels families that, with the same link, are fitted as penreg's own.
@@ -45,7 +47,7 @@ def checked_family(family: Any, ties: str | None) -> Family:
         raise ValueError("Say which status to model, as in family=penreg.families.FineGray(cause=1).")
     if isinstance(family, type) and issubclass(family, Family):
         raise TypeError(f"family must be an object, not its class. Write {family.__name__}().")
-    names = [name for name in FAMILIES if name != FineGray.name]
+    names = [name for name in FAMILIES if name not in (FineGray.name, ConditionalLogit.name)]
     if isinstance(family, str):
         return FAMILIES[checks.choice("family", family, names)]()
     from statsmodels.genmod import families

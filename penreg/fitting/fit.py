@@ -26,6 +26,7 @@ from penreg.solver.path import Path, Stop
 from penreg.solver.problem import Problem
 from penreg.solver.sample import Rows, Sample
 from penreg.solver.solver import Solver
+from penreg.solver.variances import Scale
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ class Fit:
     path: Path  # the same, or for a relaxed fit the blend
     gamma: float | None = None  # for a relaxed fit, the share of the penalized one
     absorbed_df: float = 0  # the degrees of freedom of absorbed factors
+    conditioned: int | None = None  # the absorbed factor that a conditional likelihood eliminated
     candidates: Sequence[Candidate] = ()  # none without cross-validation
     winner: int = 0
     rule: str | None = None  # that chooses the lambda; None if that was given, and so is the path's last
@@ -71,6 +73,7 @@ class Fit:
     explains_nothing: bool = False
     diverges: bool = False  # at the chosen lambda, some coefficient has no finite value
     log_weights: float = 0.0  # their sum over the rows
+    scale: Scale | None = None  # if the deviance is that of a marginal or a conditional likelihood
     kept_solver: Solver | None = field(default=None, repr=False)  # one that needs only inner products
 
     def __getstate__(self) -> dict[str, Any]:
@@ -166,6 +169,11 @@ class Fit:
         """A row for each lambda."""
         return self.path.family_params
 
+    @cached_property
+    def variances(self) -> np.ndarray | None:
+        """A row for each lambda: each random factor's variance, and then the scale. None without any."""
+        return self.path.variances
+
     def family_at(self, position: int) -> Family:
         """The family with its parameters fixed at one fit's."""
         return self.family.at(self.family_params[position])
@@ -211,6 +219,8 @@ class Fit:
     def llf(self) -> np.ndarray:
         """As in statsmodels: the gaussian variance by maximum likelihood, other scales by Pearson's rule."""
         family, path, n = self.family_at(0), self.path, self.n_rows
+        if self.scale:
+            return self.scale.log_likelihood(path.deviance)
         if family.quadratic:
             variance = np.maximum(path.deviance / (n * self.outputs), np.finfo(float).tiny)
             return self.outputs * (self.log_weights - n * (np.log(2 * np.pi * variance) + 1)) / 2

@@ -73,7 +73,20 @@ class RowLabels:
         clusters = self._implied(units, time) if cluster is None else self.clusters(cluster)
         # Folds cut across the clusters whose own effects the model estimates, or it could not estimate them.
         whole = (each for each in clusters if not self._has_effects(each))
-        return Relations(clusters, None if periods else next(whole, None), periods)
+        together = None if periods else next(whole, None)
+        # A conditional likelihood compares the rows of a set, and one period leaves it nothing to compare.
+        sets = self._conditioned()
+        if sets and (periods.size <= 2 if periods else sets.size >= FEWEST_SETS):
+            together = next((each for each in clusters if _is_nested(sets, each)), sets)
+        return Relations(clusters, together, periods)
+
+    def _conditioned(self) -> Labels | None:
+        known = self.observations
+        if known.strata is not None and known.design.strata_levels is None:
+            return _recoded("strata", known.strata[self.used])
+        if known.absorbed is None or (unit := known.absorbed.conditioned) is None:
+            return None
+        return _recoded(known.design.absorbed[unit].expression.label, known.absorbed.codes[self.used, unit])
 
     def _absorbed(self, random: bool) -> Iterator[tuple[Any, Labels]]:
         known = self.observations

@@ -17,6 +17,7 @@ import numpy as np
 from penreg.compiled import inner, kernel
 from penreg.families import Quantile
 from penreg.families.base import Family
+from penreg.families.conditional import ConditionalLogit
 from penreg.fitting import censoring
 from penreg.matrices import wrap
 from penreg.penalties import Lasso
@@ -194,8 +195,8 @@ def _concordance(found: Predictions) -> Any:
     strata = np.zeros(n, dtype=int) if found.strata is None else found.strata.astype(int)
     if found.folds is not None:
         strata = strata * (found.folds.max() + 1) + found.folds
-    if found.family.multiclass:  # a higher class counts as an earlier event
-        y = np.stack([np.full(n, -np.inf), -y.argmax(axis=0), np.ones(n)])
+    if not found.family.survival:  # a higher class counts as an earlier event
+        y = np.stack([np.full(n, -np.inf), -y.argmax(axis=0) if len(y) > 1 else -y[0], np.ones(n)])
     pairs = _concordant_pairs(y, found.weights, strata, found.eta.reshape(-1, n))
     return np.divide(*pairs).reshape(found.eta.shape[:-2])
 
@@ -277,6 +278,8 @@ def _numeric(family: Family) -> bool:
 def _kind(family: Family) -> str:
     if family.survival:
         return "survival"
+    if isinstance(family, ConditionalLogit):
+        return "matched"
     if family.response_range is None:
         return "multinomial" if family.per_class else "ordinal" if family.multiclass else "binary"
     return (
@@ -297,18 +300,19 @@ class Score(NamedTuple):
 
 MEANS, CLASSES, SURVIVAL = {"real", "amount"}, {"binary", "multinomial", "ordinal"}, {"survival"}
 NUMBERS = MEANS | {"quantile"}
-ALL = NUMBERS | CLASSES | SURVIVAL
+COMPARED = SURVIVAL | {"matched"}  # a prediction has a meaning only beside others
+ALL = NUMBERS | CLASSES | COMPARED
 SHARE, REAL = (0, 1), (-np.inf, np.inf)
 
 # A name that ends in an underscore is given at each of the times, which completes it.
 SCORES = {
     "deviance": Score(_deviance, ALL, tunes=ALL, title="Mean deviance"),
     "rmse": Score(_rmse, MEANS),
-    "mae": Score(_mae, MEANS, tunes=ALL - SURVIVAL, title="Mean absolute error"),
+    "mae": Score(_mae, MEANS, tunes=ALL - COMPARED, title="Mean absolute error"),
     "pinball": Score(_pinball, {"quantile"}),
     "coverage": Score(_coverage, {"quantile"}, SHARE),
     "rsquared": Score(_rsquared, NUMBERS, (-np.inf, 1)),
-    "concordance": Score(_concordance, {"survival", "ordinal"}, SHARE, SURVIVAL, "Concordance", ranks=True),
+    "concordance": Score(_concordance, COMPARED | {"ordinal"}, SHARE, COMPARED, "Concordance", ranks=True),
     "class": Score(
         lambda found: _mean(found, 1 - _right(found)), set(), SHARE, CLASSES, "Misclassification rate"
     ),

@@ -62,7 +62,7 @@ class Estimator:
 
 
 def hat_root(at: Curvature, basis: np.ndarray) -> np.ndarray:
-    return np.divide(at.times(basis).T, np.sqrt(at.weights)[:, None], order="C")
+    return np.ascontiguousarray(at.roots(basis).T)
 
 
 class Unpenalized(Estimator):
@@ -107,7 +107,7 @@ class Unpenalized(Estimator):
                 break
             # Under a canonical link the curvature changes too little over a short step for it to overshoot.
             if not data.family.canonical or np.abs(step).max() > 0.5:
-                ceiling = data.deviance(eta) + 1e-9 * data.null.dispersion
+                ceiling = data.deviance(eta) * (1 + 1e-11) + 1e-9 * data.null.dispersion
                 while step.any() and not data.deviance(eta + step) <= ceiling:
                     step = np.nan_to_num(step / 2)
             eta = eta + step
@@ -116,9 +116,9 @@ class Unpenalized(Estimator):
     @staticmethod
     def _step(at: Curvature, centred: np.ndarray, eigenvalues: np.ndarray, vectors: np.ndarray) -> np.ndarray:
         """Newton's, in eta. The intercept and the factors take the part that centring would remove."""
-        working, directions = -at.slope / at.weights, vectors[:, eigenvalues > NEGLIGIBLE]
+        directions = vectors[:, eigenvalues > NEGLIGIBLE]
         coefs = directions @ (directions.T @ (centred @ -at.slope) / eigenvalues[eigenvalues > NEGLIGIBLE])
-        return coefs @ centred + (working - at.centre(working[None])[0])
+        return coefs @ centred + at.step_in_factors()
 
     @cached_property
     def hat_root(self) -> np.ndarray:  # type: ignore[override]
@@ -166,7 +166,7 @@ def sandwich(fit: Estimator, combinations: np.ndarray) -> Sandwich:
     """For the combinations of the coefficients that have these rows of weights."""
     influence = combinations @ fit.whitening @ fit.basis
     data, at = fit.data, fit.at
-    scores, roots = fit.scores(influence), at.times(influence) / np.sqrt(at.weights)
+    scores, roots = fit.scores(influence), at.roots(influence)
     found = _one_way(fit, scores, roots, data.members)
     if data.crossed:
         second, pairs = (_one_way(fit, scores, roots, members) for members in data.crossed)
@@ -174,6 +174,11 @@ def sandwich(fit: Estimator, combinations: np.ndarray) -> Sandwich:
         both = found.covariance + second.covariance - pairs.covariance
         both = _at_least(_at_least(both, found.covariance), second.covariance)
         found = Sandwich(both, min(found.df, second.df), found.lone | second.lone, found.leverage)
+    for covariance, df in at.beyond_clusters(influence, fit.basis):
+        # Satterthwaite's rule, from the mean share of the variance that this part has.
+        total = found.covariance + covariance
+        share = np.trace(np.linalg.pinv(total, hermitian=True) @ covariance) / len(total)
+        found = found._replace(covariance=total, df=1 / ((1 - share) ** 2 / found.df + share**2 / df))
     return found._replace(covariance=found.covariance + fit.omitted_covariance(combinations))
 
 

@@ -248,6 +248,8 @@ def _check_supported(view: View, rows: OtherRows) -> None:
     instead = "Fit the selected columns to these rows with penreg, and use effects()."
     if model is None:
         raise ValueError(f"refit(data) has no statsmodels model for the {family.name} family. {instead}")
+    if about.design.random:
+        raise ValueError(f"refit(data) cannot pass (1 | g) to statsmodels. {instead}")
     if rows.absorbed and model != "OLS":
         raise ValueError(f"refit(data) cannot pass absorb() to statsmodels' {model}. {instead}")
     if view.in_memory and view.in_memory.frequencies is not None:

@@ -6,6 +6,7 @@ row for each.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -14,13 +15,20 @@ import numpy as np
 import scipy.sparse as sp
 
 from penreg.compiled.structs import Failures
+from penreg.compiled.vectors import LANES
 from penreg.dataset import Dataset
 from penreg.families.classes import Ordinal
+from penreg.families.conditional import ConditionalLogit
+from penreg.families.continuous import Gaussian
 from penreg.families.survival import LEAST_LOG_RISK, FineGray
 from penreg.matrices import DenseTile, Matrix, Sparse, SparseTile, Tile
-from penreg.solver.absorption import Absorption
+from penreg.matrices.cells import LeastSquares
+from penreg.solver.absorption import Absorption, factors_of, has_levels, infinite_effects, typical_information
 from penreg.solver.objective import RowLoss
 from penreg.solver.problem import Problem
+from penreg.solver.profiled import Search
+from penreg.solver.random_effects import RandomEffects
+from penreg.solver.sample import Sample
 
 DEPENDENT = 1e-10  # a direction with under this share of its columns' curvature is spanned by the others
 
@@ -61,6 +69,19 @@ class Curvature:
     def scores(self, columns: np.ndarray) -> np.ndarray:
         """Each row's part of each column's score."""
         return columns * -self.slope
+
+    def roots(self, columns: np.ndarray) -> np.ndarray:
+        """The products with a square root of the Hessian, or with about one where rows are coupled."""
+        return self.times(columns) / np.sqrt(self.weights)
+
+    def step_in_factors(self) -> np.ndarray:
+        """Newton's step in the intercept and the factors alone, in eta."""
+        working = -self.slope / self.weights
+        return working - self.centre(working[None])[0]
+
+    def beyond_clusters(self, influence: np.ndarray, basis: np.ndarray) -> Iterator[tuple[np.ndarray, float]]:
+        """Any parts of the covariance that `scores` leave out, each with its degrees of freedom."""
+        return iter(())
 
     def log_det_slope(self, basis: np.ndarray, leverage: np.ndarray) -> np.ndarray:
         """The slope in eta of the Hessian's log determinant. `basis` is orthonormal under the Hessian."""
@@ -173,6 +194,124 @@ class OrdinalCurvature(Curvature):
         return slope - self.weights * (slope.sum() / self.weights.sum())
 
 
+class ConditionalCurvature(Curvature):
+    """For the conditional logit. Centring takes out the sets and any other factors, under Hajek's weights."""
+
+    def _derivatives(self, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        self.rows = rows = self.family.predictors(self.target, len(eta), Failures())
+        rows.count, rows.fits = len(eta), LANES
+        rows.lanes("eta")[:] = eta
+        rows.differentiate(rows.family, rows)
+        return rows.lanes("eta")[0, 0].copy(), rows.lanes("fisher")[0, 0].copy()
+
+    def times(self, columns: np.ndarray) -> np.ndarray:
+        products, directions = np.empty(columns.shape), self.rows.lanes("directions")[:, 0]
+        for first in range(0, len(columns), LANES):
+            some = columns[first : first + LANES]
+            directions[: len(some)] = some
+            self.rows.couple(self.rows.family, self.rows)
+            products[first : first + LANES] = directions[: len(some)]
+        return products
+
+    def log_det_slope(self, basis: np.ndarray, leverage: np.ndarray) -> np.ndarray:
+        """The estimates are those of the conditional likelihood itself."""
+        return np.zeros(len(leverage))
+
+
+class MixedCurvature(Curvature):
+    """For the marginal likelihood of random intercepts. Its eta holds no effects, which are found anew.
+
+    A random factor that lies within the clusters counts as noise, which their scores measure. Any other adds
+    the covariance that its variance implies.
+    """
+
+    def __init__(self, data: EstimationSample, eta: np.ndarray) -> None:
+        assert data.search is not None
+        self.data, self.family, self.eta = data, data.family, eta
+        self.remove, self.counts, loss = data.residuals, data.counts, data.search.loss
+        self.slope, self.weights = data.search.at_one_fit(eta)
+        self.scale, self.ridge = data.search.pass_.scale[0], loss.ridge[:, 0].copy()
+        self.least_squares = LeastSquares(loss.cells, self.weights, self.ridge)
+        self.codes = loss.cells.codes[loss.cells.of_row].T
+        # The effects, and the degrees of freedom that each factor's take.
+        self.modes, self.shares = loss.latest[:, 0].copy(), data.search.shares[:, 0].copy()
+        self.of_ones = self.times(np.ones((1, data.n)))[0]
+
+    def centre(self, columns: np.ndarray) -> np.ndarray:
+        if self.data.absorbs or not self.data.factors:
+            return self.remove(columns, self.weights)
+        return columns - (columns @ self.of_ones / self.of_ones.sum())[:, None]
+
+    def step_in_factors(self) -> np.ndarray:
+        moves = self.data.factors and not self.data.absorbs
+        return np.full(self.data.n, -self.slope.sum() / self.of_ones.sum() if moves else 0.0)
+
+    def times(self, columns: np.ndarray) -> np.ndarray:
+        self.least_squares.remove(left := np.array(columns, order="C"))
+        return left * self.weights
+
+    def roots(self, columns: np.ndarray) -> np.ndarray:
+        """By taking out a share of each level's mean. That is exact for one factor."""
+        left = columns.copy()
+        for codes, ridge in zip(self.codes, self.ridge, strict=True):
+            totals = np.bincount(codes, self.weights)[codes]
+            shares = (1 - np.sqrt(ridge / (ridge + totals))) / totals
+            for each in left:
+                each -= shares * np.bincount(codes, each * self.weights)[codes]
+        left *= np.sqrt(self.weights)
+        squares = np.maximum((self.times(columns) * columns).sum(axis=1), 0)
+        return left * np.sqrt(squares / np.maximum(np.square(left).sum(axis=1), 1e-300))[:, None]
+
+    @cached_property
+    def _crossing(self) -> list[int]:
+        """The random factors that lie within no way of clustering."""
+
+        def is_within(codes: np.ndarray, clusters: np.ndarray) -> bool:
+            cluster_of = np.zeros(len(self.modes), clusters.dtype)
+            cluster_of[codes] = clusters
+            return bool((cluster_of[codes] == clusters).all())
+
+        ways = self.data.ways
+        return [
+            k
+            for k in np.flatnonzero(self.ridge)
+            if not any(is_within(self.codes[k], way.codes) for way in ways)
+        ]
+
+    def scores(self, columns: np.ndarray) -> np.ndarray:
+        sample, effects = self.data.sample, self.modes[self.codes]
+        own = sample.family.derivatives(sample.target, (self.eta + effects.sum(axis=0))[None, None], False)[
+            0
+        ][0, 0]
+        within = [k for k in np.flatnonzero(self.ridge) if k not in self._crossing]
+        noise = effects[within].sum(axis=0) - own / self.weights
+        kept = max(1 - self.shares[self._crossing].sum() / self.data.df, 0.1)
+        # The last term is the determinant's part of the score.
+        return (self.times(columns) * noise - columns * (self.slope - own)) / np.sqrt(kept)
+
+    def beyond_clusters(self, influence: np.ndarray, basis: np.ndarray) -> Iterator[tuple[np.ndarray, float]]:
+        for k in self._crossing:
+
+            def by_level(columns: np.ndarray, codes: np.ndarray = self.codes[k]) -> np.ndarray:
+                return np.array([np.bincount(codes, each) for each in self.times(columns)])
+
+            totals, ones, levels = (
+                by_level(influence),
+                np.bincount(self.codes[k], self.of_ones),
+                self.shares[k],
+            )
+            # Maximum likelihood understates the variance by the share of those that the columns use up.
+            used = np.square(by_level(basis)).sum() + (
+                0 if self.data.absorbs else ones @ ones / self.of_ones.sum()
+            )
+            left = max(levels - used / self.ridge[k], levels / 10, 1e-300)
+            yield totals @ totals.T * (self.scale / self.ridge[k] * levels / left), max(left, 1.0)
+
+    def log_det_slope(self, basis: np.ndarray, leverage: np.ndarray) -> np.ndarray:
+        """The estimates are those of the marginal likelihood itself."""
+        return np.zeros(len(leverage))
+
+
 class EstimationSample:
     """The rows that bear on the coefficients. Columns are numbered from 0, without the intercept.
 
@@ -181,8 +320,14 @@ class EstimationSample:
     """
 
     def __init__(self, sample: Dataset, problem: Problem) -> None:
-        self.family, self.absorbs = sample.family, sample.absorbed is not None
         sample, matrix = _informative(sample)
+        self.family, self.fixed = sample.family, sample.absorbed and sample.absorbed.fixed
+        self.absorbs, self.search = self.fixed is not None, None
+        if (factors := sample.absorbed) and factors.random:
+            self.family = RandomEffects(
+                sample, factors, factors.cells, typical_information(sample), False
+            ).loss
+            self.search = Search(self.family, sample.target, Failures())
         self.sample, self.n, self.p = sample, sample.shape[0], sample.width - 1
         self.counts = np.ones(self.n) if sample.frequencies is None else sample.frequencies * 1.0
         # One or two ways of clustering. The selections, and `by_cluster`, go by the coarser.
@@ -198,18 +343,14 @@ class EstimationSample:
             if isinstance(matrix, Sparse)
             else DenseTile(matrix.tile(slice(0, self.n), *scaling))
         )
-        factors = np.ones(self.p) if problem.factors is None else problem.factors
-        self.kept_out = np.isinf(factors)
+        given = np.ones(self.p) if problem.factors is None else problem.factors
+        self.kept_out = np.isinf(given)
         self.nested = self._nested_indicators() & ~self.kept_out
-        self.forced = np.flatnonzero((factors == 0) | self.nested)  # the columns that are always controls
+        self.forced = np.flatnonzero((given == 0) | self.nested)  # the columns that are always controls
         # What is profiled out, as codes by row, the factor of most levels first. An intercept has one level.
         codes = [np.zeros(self.n) if sample.strata is None else sample.strata] * problem.centred
-        self.factors = sorted(
-            map(_renumbered, sample.absorbed.codes.T if sample.absorbed else codes), key=np.max
-        )[::-1]
-        levels = (
-            sample.absorbed.rank() + 1 if sample.absorbed else sum(each.max() + 1 for each in self.factors)
-        )
+        self.factors = sorted(map(_renumbered, self.fixed.codes.T if self.fixed else codes), key=np.max)[::-1]
+        levels = self.fixed.rank() + 1 if self.fixed else sum(each.max() + 1 for each in self.factors)
         self.df, self.events = sample.nobs - int(levels), count_events(sample)
         offset = np.zeros(self.n) if sample.offset is None else sample.offset
         self.null = self.curvature(offset + (loss.origin + loss.start)[0])
@@ -234,14 +375,18 @@ class EstimationSample:
         return nested & (np.mean(nested @ ones == 1) >= 0.5)
 
     def curvature(self, eta: np.ndarray) -> Curvature:
+        if self.search:
+            return MixedCurvature(self, eta)
+        if isinstance(self.family, ConditionalLogit):
+            return ConditionalCurvature(self, eta)
         if self.family.survival:
             return RiskCurvature(self, eta)
         return (OrdinalCurvature if isinstance(self.family, Ordinal) else Curvature)(self, eta)
 
     def residuals(self, columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """From the intercept and the absorbed factors."""
-        if absorbed := self.sample.absorbed:
-            return absorbed.residuals(columns, weights)
+        if self.fixed:
+            return self.fixed.residuals(columns, weights)
         return columns - (columns @ weights / weights.sum())[:, None] if self.factors else columns
 
     def deviance(self, eta: np.ndarray) -> float:
@@ -274,18 +419,27 @@ def _informative(sample: Dataset) -> tuple[Dataset, Matrix]:
 
     The others are in no risk set, alone in an absorbed level, or in one whose responses are all at a bound.
     """
-    if sample.absorbed is None:
+    if has_levels(sample):
+        sample = replace(sample, absorbed=factors_of(sample), strata=None)
+    if sample.absorbed is None or sample.absorbed.fixed is None:
         kept = sample.family.informative(sample.target)
         # Fine and Gray's weights depend on every row's censoring time.
         if kept is not None and kept.any() and not kept.all() and not isinstance(sample.family, FineGray):
             sample = sample.subset(np.flatnonzero(kept))
         return sample, sample.matrix
     while True:
-        assert sample.absorbed is not None
-        if (kept := (sample.absorbed.sums()[sample.absorbed.codes] > 1).all(axis=1)).all():
-            absorption = Absorption(sample)
-            if (kept := absorption.finite).all():
-                return sample, absorption.within.matrix.subset(np.argsort(absorption.rows))
+        factors = factors_of(sample)
+        fixed = factors.fixed or factors
+        kept = (fixed.sums()[fixed.codes] > 1).all(axis=1) & infinite_effects(sample, fixed)[1]
+        if kept.all():
+            plain = Sample(
+                Gaussian(), sample.matrix, sample.y, sample.weights, absorbed=replace(fixed, conditioned=None)
+            )
+            if factors.conditioned is not None:
+                sample = replace(
+                    sample, family=ConditionalLogit(), strata=factors.codes[:, factors.conditioned]
+                )
+            return sample, Absorption(plain).within.matrix
         if not kept.any():
             raise ValueError("The absorbed factors fit every row exactly, so no effect can be estimated.")
         sample = sample.subset(np.flatnonzero(kept))

@@ -47,6 +47,28 @@ class View:
         family = self.about.family
         return pd.Series(family.parameters.copy(), list(family.parameter_names), float)
 
+    @property
+    def variances(self) -> pd.Series:
+        (fit, at), design = self.place, self.description.design
+        if fit.variances is None:
+            return pd.Series(dtype=float)
+        labels = [each.expression.label for each in design.absorbed if each.expression.label in design.random]
+        labels += ["Residual"] * self.description.family.estimates_scale
+        return pd.Series(fit.variances[at, : len(labels)].copy(), labels)
+
+    def random_effects(self, name: str | None) -> pd.Series:
+        design, effects = self.description.design, self.absorbed_effects
+        if effects is None or not design.random:
+            raise ValueError("The model has no random intercepts. Add them to the formula, as (1 | g).")
+        labels = [each.expression.label for each in design.absorbed]
+        if name is None and len(design.random) == 1:
+            (name,) = design.random
+        k = labels.index(checks.choice("factor", name, [each for each in labels if each in design.random]))
+        first, levels = sum(len(each.levels) for each in design.absorbed[:k]), design.absorbed[k].levels
+        return pd.Series(
+            effects[first : first + len(levels)].copy(), pd.Index(levels, name=name), name="effect"
+        )
+
     @cached_property
     def overdispersion(self) -> float | None:
         """The chosen fit's `excess` dispersion. None on Dask, where it would cost a pass."""

@@ -26,6 +26,7 @@ from penreg.solver.problem import NonFiniteError
 from penreg.solver.profiled import Profiled, Solved
 from penreg.solver.random_effects import RandomEffects
 from penreg.solver.sample import Sample
+from penreg.solver.variances import KnownScale, Scale
 
 INFINITE_EFFECT = 40.0  # it leaves a mean within rounding of its bound
 MOST_FILLED = 1 << 28  # entries of a sparse matrix, which the residuals make dense: 2 GB
@@ -168,6 +169,13 @@ class Absorption:
             total += (mean := effects[:, span] @ shares[span])
             effects[:, span] -= np.outer(mean, shares[span] > 0)
         return total
+
+    @property
+    def scale(self) -> Scale | None:
+        """What turns the solver's deviance into a marginal or conditional likelihood, if it is one's."""
+        if self.random:
+            return self.random.scale
+        return None if self.indicators.conditioned is None else KnownScale()
 
     @property
     def df(self) -> int:

@@ -20,7 +20,7 @@ from penreg.matrices.moments import ColumnMoments, Moments
 from penreg.matrices.rounded import Limits
 from penreg.penalties import Pieces
 from penreg.solver import passes
-from penreg.solver.absorption import Absorption
+from penreg.solver.absorption import Absorption, has_levels
 from penreg.solver.passes import RowSums
 from penreg.solver.problem import NonFiniteError, Problem
 from penreg.solver.quadratic import IN_CACHE, MOST_GRAM, Columns
@@ -260,8 +260,14 @@ class MomentLoss(Loss):
 class RowLoss(Loss):
     """Any family's loss, by passes over the rows."""
 
-    def __init__(self, rows: Rows, problem: Problem, moments: ColumnMoments | None = None) -> None:
-        """`moments` are the columns', if they are already known."""
+    def __init__(
+        self,
+        rows: Rows,
+        problem: Problem,
+        moments: ColumnMoments | None = None,
+        grams: GroupProducts | None = None,
+    ) -> None:
+        """`moments` are the columns', and `grams` gives the groups', if they are not to be found here."""
         self.rows, self.family, self.partitioned = rows, rows.family, not isinstance(rows, Sample)
         found, response, offset = rows.total(passes.column_moments, moments is None)
         moments = moments or found
@@ -270,7 +276,7 @@ class RowLoss(Loss):
         def products(groups: np.ndarray, centre: np.ndarray, scale: np.ndarray) -> np.ndarray:
             return rows.total(passes.group_products, groups, centre, scale) / self.weight
 
-        self.basis = Basis.of(moments, problem, products)
+        self.basis = Basis.of(moments, problem, grams or products)
         self._means = response / self.weight, offset / self.weight, problem.intercept
         self._guess_intercept()
 
@@ -402,9 +408,14 @@ class RowLoss(Loss):
 
 
 def make_loss(rows: Rows, problem: Problem, columns: ColumnMoments | None = None) -> Loss:
-    if isinstance(rows, Sample) and rows.absorbed:
-        absorption = Absorption(rows)
-        loss = make_loss(absorption.within, problem)
+    if isinstance(rows, Sample) and has_levels(rows):
+        absorption = Absorption(rows, problem.centred)
+        if random := absorption.random:
+            loss: Loss = RowLoss(
+                absorption.within, problem, random.column_moments(problem.centred), random.group_products
+            )
+        else:
+            loss = make_loss(absorption.within, problem)
         loss.absorption = absorption
         return loss
     if prefers_moments(rows):

@@ -183,6 +183,14 @@ class Search:
             deviance = np.where(np.isfinite(deviance), 2 * (loss + self.offset), np.inf)
         return np.array([deviance / 2, mass * own.factor])
 
+    def at_one_fit(self, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's slope and weight, in the units of the family's own deviance."""
+        slopes, weights = (in_lanes(len(eta), LANES) for _ in range(2))
+        slopes[:] = eta[:, None]
+        with np.errstate(all="ignore"):
+            self.run(slopes.reshape(-1), weights.reshape(-1), False)
+        return slopes[:, 0] / self.pass_.factor[0], weights[:, 0] + self.pass_.floor
+
     def multiply(self, directions: np.ndarray) -> None:
         """By the first lane's Hessian in eta, after `run`. It weights what the factors leave of each row."""
         own, loss = self.pass_, self.loss
@@ -271,6 +279,7 @@ class Search:
             equations.finish(1e-18 * equations.begin() + UNSOLVED * np.abs(deviance))
             blocks.adjoint[:] = own.system.solution
         sums = sum_by_factor(blocks, own.system)
+        self.shares = sums.shares
         excess = self.loss.ridge * (sums.squares - 2 * sums.adjoint) / scale - sums.shares
         parts = np.array([excess, sums.shares, sums.squared_shares])[:, variances.random]
         if self.loss.family.n_estimated:

@@ -51,7 +51,9 @@ def fixed_weights(cells: Cells, weights: np.ndarray | None, random: np.ndarray) 
 class RandomEffects:
     """`sample` is for the solver. It is the given one with another family, or else a `Summary` of that."""
 
-    def __init__(self, sample: Sample, factors: Indicators, cells: Cells, information: float) -> None:
+    def __init__(
+        self, sample: Sample, factors: Indicators, cells: Cells, information: float, summarizes: bool = True
+    ) -> None:
         family, random = sample.family, np.isin(cells.factors, factors.random)
         self.factors, self.scale = factors, _scale(sample, factors)
         self.places = np.argsort(cells.factors)[
@@ -62,7 +64,9 @@ class RandomEffects:
         least, most = LEAST_RATIO * start, MOST_RATIO * start
         if family.n_estimated:
             start, least, most = map(np.append, (start, least, most), family.parameter_range(sample.target))
-        self.summary = Summary.of(sample, cells) if family.quadratic and len(random) == 1 else None
+        self.summary = (
+            Summary.of(sample, cells) if summarizes and family.quadratic and len(random) == 1 else None
+        )
         if self.summary:
             sample, cells = self.summary.sample, self.summary.cells
         determinant = Determinant(cells, information * fixed_weights(cells, sample.weights, random))

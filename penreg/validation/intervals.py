@@ -13,11 +13,11 @@ import numpy as np
 import pandas as pd
 
 from penreg import checks, parallel
-from penreg.dataset import Dataset
+from penreg.dataset import Dataset, Relations
 from penreg.families.base import Family
 from penreg.fitting.cross_validation import CrossValidation, FoldFit
 from penreg.fitting.fit import Fit
-from penreg.fitting.folds import DatasetFolds
+from penreg.fitting.folds import DatasetFolds, FoldPlan
 from penreg.results.prediction.rows import labelled, linear_predictor
 from penreg.results.view import View
 from penreg.solver import along_path
@@ -48,7 +48,7 @@ def table(view: View, level: float, data: Any, offset: Any, unseen: str) -> pd.D
     if model is not None:  # a fit saved by release 1.1.0 has none
         scale = scale * noise.expected_size(view, model, rows)
     sides = mean + _at_level(quantiles[position], level) * scale
-    if model is not None and data is not None and unseen == "average":
+    if model is not None and data is not None and (unseen == "average" or about.design.random):
         sides = _widened(family, sides, mean, noise.unseen_margin(view, data, rows, level))
     sides = sides.clip(*family.response_range)
     parts = [labelled(about, side, rows.complete, rows.index) for side in sides]
@@ -132,7 +132,11 @@ def _held_out(whole: Fit, data: Dataset, wanted: np.ndarray) -> HeldOut:
     """The folds are solved again, since most fits never need their paths."""
     lambdas = np.append(whole.path.lambdas[whole.path.lambdas > wanted[0]], wanted)
     plan = replace(whole.plan, gammas=None if whole.gamma is None else (whole.gamma,))
-    count = sum(len(held_out) for splits in whole.splits for _, held_out in splits)
+    repeats = whole.splits
+    if data.absorbed and data.absorbed.random and not data.related.periods:
+        # These folds cut across the levels, so the residuals are a known level's. A new level's adds to them.
+        repeats = [each.splits for each in FoldPlan("auto", None).split(replace(data, related=Relations()))]
+    count = sum(len(held_out) for splits in repeats for _, held_out in splits)
     share = min(max(MOST_RESIDUALS // whole.outputs, 2000) / count, 1.0)
 
     def visit(fit: FoldFit) -> HeldOut:
@@ -152,7 +156,7 @@ def _held_out(whole: Fit, data: Dataset, wanted: np.ndarray) -> HeldOut:
         )
 
     found = []
-    for splits in whole.splits:
+    for splits in repeats:
         folds = CrossValidation(data, DatasetFolds(data, splits))
         found += folds.over_folds(visit, whole.given_problem, plan, lambdas)
     return HeldOut(*(np.concatenate(parts, axis=-1) for parts in zip(*found, strict=True)))

@@ -12,8 +12,18 @@ import pandas as pd
 
 from penreg.dask.partitions import is_dask
 from penreg.dataset import Dataset
-from penreg.design import Response, Table, check_weights, finite_numbers, listing, read_vector, warn
+from penreg.design import (
+    FormulaDesign,
+    Response,
+    Table,
+    check_weights,
+    finite_numbers,
+    listing,
+    read_vector,
+    warn,
+)
 from penreg.families.base import Family, Outcome
+from penreg.families.conditional import ConditionalLogit
 from penreg.fitting import censoring
 from penreg.fitting.scores import Predictions
 from penreg.matrices.indicators import Indicators
@@ -58,7 +68,9 @@ class Scored:
 
     def repeated(self) -> Scored:
         """Copies of a survival time are tied events, which one row with their weight is not."""
-        if self.frequencies is None or not self.predictions.family.survival:
+        if self.frequencies is None or (
+            self.predictions.strata is None and not self.predictions.family.survival
+        ):
             return self
         rows = np.arange(len(self.rows)).repeat(self.frequencies)
         return replace(self.with_frequencies(rows, np.ones(len(rows), dtype=np.int64)), frequencies=None)
@@ -123,7 +135,8 @@ def on_new_rows(
             "Call .compute() on the data, or on a sample of it."
         )
     response, has_response = about.design.read_response(data, endog)
-    coded = view.coded_rows(data, offset, strata, unseen)
+    is_matched = isinstance(about.family, ConditionalLogit)
+    coded = view.coded_rows(data, offset, None if is_matched else strata, unseen)
     rows = coded.with_effects(view.absorbed_effects)
     survival.check_strata(view, rows)
     table = Table(data) if about.design.formula is not None or hasattr(data, "columns") else None
@@ -143,6 +156,9 @@ def on_new_rows(
     if (trials := about.family.trials(outcome)) is not None:
         given[has_response] *= trials
     usable = rows.complete & has_response & ~np.isnan(given)
+    if is_matched:
+        sets = _sets(about, data, strata, read, usable)
+        usable, rows = usable & (sets >= 0), replace(rows, strata=sets[rows.complete])
     if not (used := usable & (given > 0)).any():
         raise ValueError(
             "There is no row to score: none has a response, all its predictors and a positive weight."
@@ -164,6 +180,23 @@ def on_new_rows(
     return Scored(
         predictions, np.flatnonzero(used), rows.index, read, at_bound, {}, frequencies, columns
     ).repeated()
+
+
+def _sets(
+    about: Description, data: Any, given: Any, read: Callable[[str, Any], Any], among: np.ndarray
+) -> np.ndarray:
+    """A code for each new row's matched set, or -1. The sets need not be those of the training rows."""
+    design, codes = about.design, np.full(len(among), -1)
+    if isinstance(design, FormulaDesign) and design.sets and given is None:
+        frame = design.frame(design.table(data), design.sets.columns, among)
+        column, among = frame.value(design.sets), frame.kept
+    elif given is None:
+        raise ValueError("A conditional logit is scored within sets. Pass strata= with a label for each row.")
+    else:
+        column = read("strata", given)
+        column = column.take(among := among if column.missing is None else among & ~column.missing)
+    codes[among] = column.as_category().values
+    return codes
 
 
 def new_clusters(about: Description, scored: Scored, given: Any) -> dict[str, np.ndarray] | None:

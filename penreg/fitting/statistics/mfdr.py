@@ -40,7 +40,7 @@ def why_no_mfdr(family: Family, problem: Problem, outputs: int, adaptive: bool) 
     if problem.data_driven:
         return "s(), pairs() or fuse(), whose columns the response helped to choose. Use validate()"
     if problem.absorbs:
-        return "absorb(). Use effects() or stability()"
+        return "absorb() or (1 | g). Use effects() or stability()"
     if not problem.selects:
         return f"{problem.penalty}, which selects no columns. Use the lasso, the elastic net, MCP or SCAD"
     if problem.groups is not None and np.bincount(problem.groups).max(initial=0) > 1:

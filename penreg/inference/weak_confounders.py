@@ -59,17 +59,30 @@ class WeakConfounders:
     def estimator(self, fit: Unpenalized, term: np.ndarray, given: np.ndarray) -> Estimator:
         """`fit` itself, unless the columns beyond `given` may confound the term."""
         given = np.setdiff1d(np.union1d(given, self.base.columns), term)
-        if (parts := self.unweighted.split(term, given)) is None:
+        plain = self.unweighted
+        if (parts := plain.split(term, given)) is None:
             return fit
-        ridge, evidence = self.unweighted.reml(parts.controls, parts.columns, parts.directions)
+        ridge, evidence = plain.reml(parts.controls, parts.columns, parts.directions)
         if evidence < EVIDENCE_IN_TERM and not self.always:
             return fit
-        if (parts := parts if self.equal else self.weighted.split(term, given)) is None:
+        spectrum = self.weighted
+        own = parts if self.equal else spectrum.split(term, given)
+        if own is None:
             return fit
-        ratio = UNPENALIZED if self.least_squares else ridge.ratio
-        ridge = RidgeResiduals(self.weighted, parts.controls, parts.columns, ratio)
-        instruments = (ridge.times if self.least_squares else ridge.instruments)(parts.directions)
-        return RidgeAdjusted(self.weighted, parts, instruments, fit, term)
+        if self.least_squares:
+            instruments = RidgeResiduals(spectrum, own.controls, own.columns, UNPENALIZED).times(
+                own.directions
+            )
+        elif fit.data.family.survival and len(own.directions) == len(parts.directions):
+            # A row's weight grows with its own survival time, so an A made with the weights would be biased.
+            instruments = (
+                spectrum.at.times(ridge.instruments(parts.directions) @ plain.basis) @ spectrum.basis.T
+            )
+            instruments -= instruments @ own.controls.T @ own.controls
+        else:
+            ridge = RidgeResiduals(spectrum, own.controls, own.columns, ridge.ratio)
+            instruments = ridge.instruments(own.directions)
+        return RidgeAdjusted(spectrum, own, instruments, fit, term)
 
 
 class Unweighted(Curvature):

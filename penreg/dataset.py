@@ -74,8 +74,12 @@ class Relations:
 class Learner(Protocol):
     """Terms whose columns are chosen by looking at the response, as those of ``s()`` are."""
 
-    def prepare(self, positions: np.ndarray) -> tuple[Learner, Matrix]:
-        """The terms as these of the model's rows choose them, and their columns on all of its rows."""
+    def prepare(self, training: Dataset) -> tuple[Learner, Matrix]:
+        """The terms as some of the model's rows choose them, and their columns on all of its rows."""
+
+    @property
+    def last_lambda(self) -> float:
+        """That of the lasso, where a path ends by default."""
 
     def problem(self, like: Problem) -> Problem:
         """The problem that the model's options give on these columns."""
@@ -123,6 +127,6 @@ class Dataset(Sample):
         """All the rows and the problems, on the columns that a fit of `rows` alone would choose."""
         if self.learner is None:
             return self, problems
-        learner, matrix = self.learner.prepare(self.positions_of(rows))
+        learner, matrix = self.learner.prepare(self.subset(rows))
         matrix = matrix if self.positions is None else matrix.subset(self.positions)
         return replace(self, matrix=matrix, learner=learner), [learner.problem(each) for each in problems]

@@ -160,8 +160,8 @@ class Model:
         return model
 
     def _set_up(self, training: Training, penalties: list[Penalty], options: Options) -> None:
-        design = training.design
         training.relate(options["cluster"], options["time"], options["freq_weights"])
+        design = training.design
         self._training, self._weighted = training, options["weights"] is not None
         self._frequency_column = options["freq_weights"] if isinstance(options["freq_weights"], str) else None
         self._problems = [

@@ -117,7 +117,7 @@ def _with_pilot_factors(given: Any, design: Design, groups: np.ndarray | None) -
     own = design.penalty_factors
     if groups is not None:  # a group has one factor
         own = (np.bincount(groups, own) / np.bincount(groups))[groups]
-    return own if given is None else np.where(np.isinf(given), 1.0, own) * given
+    return own if given is None else np.where(np.isinf(given) | (given == 0), 1.0, own) * given
 
 
 def _with_signs(bounds: np.ndarray | None, design: Design, outputs: int) -> np.ndarray | None:

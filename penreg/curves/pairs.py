@@ -1,168 +1,209 @@
-"""Which pairs interact, by score tests on the pilot fit's residuals. No pair's columns are built for it."""
+"""Which pairs of variables interact, from a pilot fit's scores. No pair's columns are built to find out."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from penreg import parallel
-from penreg.curves.pilot import PilotFit
+from penreg.curves.bins import Bins, Levels
+from penreg.curves.evidence import Choice, Marginal, Posterior, due_to_outliers
+from penreg.curves.pilot import PilotScores
 from penreg.design import Contrast, Curve, Factor
 
 MOST_PAIRS = 30
-ROWS_PER_PAIR = 8
-MOST_LEVELS = 24  # of a factor, the most frequent, that may interact one by one
-LEAST_ROWS_IN_LEVEL = 10
-SIGNIFICANCE = 0.05  # of the Bonferroni test over all the products
-LEAST_STRENGTH = 3.0  # a pair that is not significant is weak if one variable's z statistic is below this
-# Weak pairs times rows. What a test can miss shrinks as rows are added, and a pair's cost grows.
-WEAK_PAIR_ROWS = 30_000
-FEW_ROWS = 4  # a product that rests on so many rows has its penalty doubled
-MOST_COLUMNS = 6  # of each margin in a pair
-HEREDITY = 2.0  # the power of a variable's own z statistic in the prior odds that it interacts
+MOST_WAVES = 6  # of a number in a pair
+MOST_LEVELS, LEAST_ROWS_IN_LEVEL = 24, 10  # of a factor, the most frequent, that may interact one by one
+CELLS_OF_NUMBER, CELLS_OF_FACTOR = 16, 40  # along one side of the grid on which a pair's scores are summed
+MOST_WEIGHED = 120  # products of a pair, whose evidence is weighed together
+MOST_KEPT = 7  # functions on each side of a pair
+LEAST_SQUARE = 1.0  # of its coefficients in standard errors, for which a function is kept
+LEAST_STRENGTH = 3.0  # in standard errors, of a variable that counts as having an effect of its own
+# A pair needs evidence (twice the log of a likelihood ratio) to overcome its prior odds. Between variables
+# with effects of their own it needs this much less: many weak pairs together predict well.
+ALLOWANCE = 9.0
+UNLEARNED = 4.0  # the least penalty factor of a product of which the data taught nothing
+
+Key = tuple[int, int]
 
 
-class Margin(NamedTuple):
-    """A few functions of one variable, given at its knots or levels. A pair multiplies two margins."""
+class Margin:
+    """A few centred functions of one variable, given at its knots or levels, with their prior variances.
 
-    variable: Curve | Factor
-    inputs: np.ndarray  # its numbers or codes on the training rows
-    columns: Contrast
-    factors: np.ndarray  # of the penalty, by column
-    strength: float  # the z statistic of the variable's own term
+    One is the variable's own effect, since much of an interaction is a multiple of that.
+    """
 
-    @classmethod
-    def of(cls, variable: Curve | Factor, inputs: np.ndarray, effect: np.ndarray, strength: float) -> Margin:
-        """`effect` is the variable's own in the pilot fit: much of an interaction is a multiple of that."""
-        if isinstance(variable, Curve):
-            # The rank, and a ramp over each quarter of it.
-            ramps, depths = variable.with_ramps(2), [depth for *_, depth in variable.spans(2)]
-            shares, finest = variable.shares, max(depths, default=0)
-            kept = [1 + j for j, depth in enumerate(depths) if depth in (0, finest)] or [0]
-            matrix, suffixes = ramps.matrix[:, kept], [ramps.suffixes[j] for j in kept]
-            factors = [1.0] + [1.15] * (len(kept) - 1)
+    def __init__(self, variable: Curve | Factor, bins: Levels, own: Choice) -> None:
+        self.variable, self.bins, self.own = variable, bins, own
+        if isinstance(bins, Bins):
+            # A number rises or falls, and then takes the waves after the first.
+            given = bins.bends is not None
+            waves = np.arange(0 if given else 1, min(bins.waves.shape[1], MOST_WAVES))
+            first = bins.line() / (np.ptp(bins.knots) or 1.0) if given else bins.places
+            table, self.names = (
+                np.column_stack([2 * first, bins.waves[:, waves]]),
+                ["[rising]", *bins.wave_names(waves)],
+            )
+            self.prior = np.ones(table.shape[1]) if given else np.arange(1.0, table.shape[1] + 1) ** -2
+            cells = np.unique(
+                np.minimum(bins.places * CELLS_OF_NUMBER + 1e-9, CELLS_OF_NUMBER - 1).astype(int),
+                return_inverse=True,
+            )[1]
         else:
-            counts = np.bincount(inputs, minlength=len(variable.levels))
-            assert variable.shares is not None
-            shares, order = variable.shares, np.argsort(-counts, kind="stable")
-            order = order[1:2] if np.count_nonzero(counts) == 2 else order[:MOST_LEVELS]
-            levels = np.sort(order[counts[order] >= LEAST_ROWS_IN_LEVEL])
-            matrix = 1.0 * (np.arange(len(counts))[:, None] == levels)
-            suffixes, factors = [f"[{variable.levels[j]}]" for j in levels], [1.0] * len(levels)
-        if len(matrix) > 2 and strength > 3 and np.ptp(effect) > 0:
-            matrix = np.column_stack([matrix, effect / np.ptp(effect)])
-            suffixes, factors = [*suffixes, "[own effect]"], [*factors, 1.0]
-        centred = matrix - shares @ matrix
-        return cls(variable, inputs, Contrast(centred, tuple(suffixes)), np.array(factors), strength)
+            assert isinstance(variable, Factor)
+            order, two = np.argsort(-bins.counts, kind="stable"), np.count_nonzero(bins.counts) == 2
+            levels = order[1:2] if two else order[:MOST_LEVELS]
+            levels = levels[bins.counts[levels] >= LEAST_ROWS_IN_LEVEL]
+            table = (np.arange(bins.size)[:, None] == levels) * 1.0
+            self.names, self.prior = (
+                [f"[{variable.levels[j]}]" for j in levels],
+                np.full(len(levels), 1.0 + two),
+            )
+            cells = np.minimum(np.argsort(order), CELLS_OF_FACTOR - 1)
+        members = (cells == np.arange(cells.max() + 1)[:, None]) * bins.shares
+        members /= np.maximum(members.sum(axis=1), 1e-300)[:, None]
+        effect = own.effect if isinstance(bins, Bins) else (members @ own.effect)[cells]  # rare levels share
+        spread = np.sqrt(bins.shares @ np.square(bins.in_bins(effect[:, None]))[:, 0])
+        if bins.size > 2 and own.strength > LEAST_STRENGTH and spread:
+            table = np.column_stack([table, 0.6 * effect / spread])  # as large as a wave
+            self.names, self.prior = [*self.names, "[own effect]"], np.append(self.prior, 1.0)
+        self.table = table - bins.shares @ bins.in_bins(table)
+        self.in_cells = members @ bins.in_bins(self.table)
+        self.codes = cells.astype(np.uint8).take(bins.codes)
 
-    def keeping(self, columns: np.ndarray) -> Margin:
-        matrix, suffixes = self.columns.matrix[:, columns], tuple(self.columns.suffixes[j] for j in columns)
-        return self._replace(columns=Contrast(matrix, suffixes), factors=self.factors[columns])
-
-    def coded(self) -> Curve | Factor:
-        """The variable, with these columns."""
-        variable, columns = self.variable, self.columns
-        if isinstance(variable, Curve):
-            return replace(variable, matrix=columns.matrix, suffixes=columns.suffixes)
-        return Factor(variable.expression, variable.levels, 0, (columns, columns), variable.shares)
-
-    def standardized(self) -> np.ndarray:
-        """Its columns on the training rows, a row for each."""
-        coded = self.coded()
-        values = (
-            coded.basis(self.inputs).T if isinstance(coded, Curve) else self.columns.matrix.T[:, self.inputs]
-        )
-        spreads = values.std(axis=1, keepdims=True)
-        spreads[spreads <= 1e-9 * np.abs(values).max(axis=1, keepdims=True)] = np.inf
-        return ((values - values.mean(axis=1, keepdims=True)) / spreads).astype(np.float32)
+    def coded(self, columns: np.ndarray) -> Curve | Factor:
+        """The variable, with these of the functions as its columns."""
+        variable, bins, table = self.variable, self.bins, self.table[:, columns]
+        names = tuple(self.names[j] for j in columns)
+        if isinstance(variable, Factor):
+            contrast = Contrast(table, names)
+            return Factor(variable.expression, variable.levels, 0, (contrast, contrast), variable.shares)
+        assert isinstance(bins, Bins)
+        own = names[-1] == "[own effect]"
+        highest = max(columns[: len(columns) - own].max(initial=0) + 1, 4 * own)
+        steps = np.abs(np.diff(table[:, -1])) > 0.25 * np.ptp(table[:, -1]) if own else []
+        kept = bins.thinned(max(2 * highest, 4), [k + side for k in np.flatnonzero(steps) for side in (0, 1)])
+        table = bins.through(table[kept], kept)
+        return bins.curve(variable, kept, table - bins.shares @ bins.in_bins(table), names)
 
 
 class Pair(NamedTuple):
+    """A product of some `columns` of two margins. Its own columns run through the first's fastest."""
+
     margins: tuple[Margin, Margin]
-    strength: float  # a z statistic, less what the search explains
-    factors: np.ndarray  # of the penalty, by column
+    columns: tuple[np.ndarray, np.ndarray]
+    factors: np.ndarray
+    sizes: np.ndarray  # of the coefficients, in standard errors
+    evidence: float
+
+    def in_cells(self, coefs: np.ndarray) -> np.ndarray:
+        """Its effect in each cell of the grid, by output."""
+        first, second = (each.in_cells[:, own] for each, own in zip(self.margins, self.columns, strict=True))
+        return np.kron(second, first) @ coefs
 
 
-def screen(margins: Sequence[Margin], allowed: np.ndarray, pilot: PilotFit) -> list[Pair]:
-    """The most promising of the `allowed` pairs. Unless it is significant, both variables need effects."""
-    sizes = np.array([len(each.factors) for each in margins])
-    firsts, seconds = np.nonzero(allowed & (np.outer(sizes, sizes) > 0))
-    if not len(firsts):
-        return []
-    score_tests, columns = _ScoreTests.of(pilot), np.vstack([each.standardized() for each in margins])
-    factors, starts = np.concatenate([each.factors for each in margins]), np.cumsum(sizes) - sizes
-    squares = score_tests.test_all(columns) / np.square(np.outer(factors, factors))
-    edges, place = starts[sizes > 0], np.cumsum(sizes > 0) - 1
-    largest = np.maximum.reduceat(np.maximum.reduceat(squares, edges), edges, axis=1)
-    largest, tests = largest[place[firsts], place[seconds]], sizes[firsts] * sizes[seconds]
-    critical = 2 * np.log(tests.sum() / SIGNIFICANCE)
-    # As log odds: a variable that matters by itself is the likelier to interact.
-    strengths = np.array([each.strength for each in margins])
-    heredity = HEREDITY * np.log((strengths + 2) / (strengths.max() + 2))
-    priors = heredity[firsts] + heredity[seconds] - np.log(tests)
-    weaker = np.where(largest > critical, np.inf, np.minimum(strengths[firsts], strengths[seconds]))
-    order = np.argsort(-(largest + priors), kind="stable")
-    order, n = order[weaker[order] > 0], pilot.scores.shape[1]
-    most, pairs = min(MOST_PAIRS, n // ROWS_PER_PAIR), []
-    for k in order[: 2 * most]:
-        a, b = (slice(starts[j], starts[j] + sizes[j]) for j in (firsts[k], seconds[k]))
-        first, second = (
-            np.sort(np.argsort(-squares[a, b].max(axis=axis), kind="stable")[:MOST_COLUMNS])
-            for axis in (1, 0)
+def choose_pairs(
+    margins: Mapping[int, Margin],
+    allowed: np.ndarray,
+    pilot: PilotScores,
+    fitted: Mapping[Key, np.ndarray],
+    most: int | None,
+) -> dict[Key, Pair]:
+    """The pairs with the most evidence, at `most` so many. `fitted` has the effects of the pilot's own.
+
+    The margins' keys are positions in `allowed`.
+    """
+    keys = np.array(
+        [key for key, each in margins.items() if len(each.prior) and each.bins.size > 1], dtype=int
+    )
+    allowed, most = allowed[np.ix_(keys, keys)], most or MOST_PAIRS
+    if not allowed.any():
+        return {}
+    # A variable that matters by itself is the likelier to interact.
+    strengths = np.array([margins[key].own.strength for key in keys])
+    odds, strong = np.outer(strengths + 2, strengths + 2) * allowed, strengths > LEAST_STRENGTH
+    priors = 2 * np.log(odds / odds.sum()) + np.where(np.outer(strong, strong), ALLOWANCE, -2.0)
+    promise = _screen([margins[key] for key in keys], pilot) + priors
+    order = np.argsort(-promise, axis=None, kind="stable")[: 2 * max(most, MOST_PAIRS)]
+    places = [divmod(k, len(keys)) for k in order.tolist() if promise.flat[k] > 0]
+    places += [tuple(np.searchsorted(keys, key)) for key in fitted if np.isin(key, keys).all()]
+    found = {}
+    for j, k in dict.fromkeys(places):
+        key = int(keys[j]), int(keys[k])
+        if pair := _weigh(margins[key[0]], margins[key[1]], pilot, fitted.get(key), -priors[j, k]):
+            found[key] = pair
+    return dict(sorted(found.items(), key=lambda item: -item[1].evidence)[:most])
+
+
+def _screen(margins: list[Margin], pilot: PilotScores) -> np.ndarray:
+    """For every two variables, the largest score statistic of a product, less the log of its prior's rank."""
+    likely = [np.flatnonzero(each.prior > 0.1) for each in margins]
+    tables = [each.in_cells[:, own].T.astype(np.float32) for each, own in zip(margins, likely, strict=True)]
+    starts, unit = np.cumsum([0, *map(len, likely)]), np.sqrt(pilot.information.mean())
+    variances, sums = np.zeros((starts[-1],) * 2), np.zeros((len(pilot.scores), starts[-1], starts[-1]))
+    for rows in parallel.spans(len(pilot.information), 2048):
+        part = np.vstack(
+            [table.take(each.codes[rows], axis=1) for table, each in zip(tables, margins, strict=True)]
         )
-        kept = margins[firsts[k]].keeping(first), margins[seconds[k]].keeping(second)
-        own_factors = np.outer(kept[1].factors, kept[0].factors).ravel()
-        own, rows = score_tests.test_pair(columns[a][first], columns[b][second])
-        square = (own / own_factors**2).max()
-        weak = weaker[k] <= LEAST_STRENGTH or square <= 2 * np.log(tests[k])
-        own_factors *= 1 + FEW_ROWS / np.maximum(
-            rows, 1
-        )  # a product that rests on a few rows would fit outliers
-        pairs.append((square + priors[k], weak, kept, own_factors))
-    chosen, n_weak = [], 0
-    for evidence, weak, kept, own_factors in sorted(pairs, key=lambda each: -each[0]):
-        n_weak += weak
-        if not weak or n_weak * n <= WEAK_PAIR_ROWS:
-            chosen.append(Pair(kept, float(np.sqrt(max(evidence, 0))), own_factors))
-    return chosen[:most]
+        for total, score in zip(sums, (pilot.scores[:, rows] / unit).astype(np.float32), strict=True):
+            total += (part * score) @ part.T
+        part = np.square(part, out=part) * (np.sqrt(pilot.information[rows]) / unit).astype(np.float32)
+        variances += part @ part.T
+    logs = np.concatenate(
+        [np.log(each.prior[own] / each.prior.sum()) for each, own in zip(margins, likely, strict=True)]
+    )
+    statistics = (
+        np.square(sums).sum(axis=0) / np.maximum(variances, 1e-9) - len(sums) + 1 + logs + logs[:, None]
+    )
+    return np.maximum.reduceat(np.maximum.reduceat(statistics, starts[:-1]), starts[:-1], axis=1)
 
 
-class _ScoreTests(NamedTuple):
-    """The pilot's scores, outputs by rows, and their variances; in units that suit single precision."""
-
-    scores: np.ndarray
-    variances: np.ndarray
-
-    @classmethod
-    def of(cls, pilot: PilotFit) -> _ScoreTests:
-        variances = pilot.dispersion * pilot.information.sum(axis=0)
-        unit = np.sqrt(variances.mean())
-        return cls((pilot.scores / unit).astype(np.float32), (variances / unit**2).astype(np.float32))
-
-    def test_all(self, columns: np.ndarray) -> np.ndarray:
-        """The squared z statistic of the product of every two rows of `columns`; over outputs, their mean."""
-        totals = np.zeros((len(columns), len(columns)))
-        sums = np.zeros((len(self.scores), *totals.shape))
-        for rows in parallel.spans(columns.shape[1], 4096):
-            part, squared = columns[:, rows], np.square(columns[:, rows])
-            for total, score in zip(sums, self.scores, strict=True):
-                total += (part * score[rows]) @ part.T
-            totals += (squared * self.variances[rows]) @ squared.T
-        return np.asarray(np.square(sums).sum(axis=0) / np.maximum(totals, 1e-6))
-
-    def test_pair(self, first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The same for two margins, apart from what those explain alone; and each product's effective rows.
-
-        Between correlated variables, that is much of a product, and `test_all` is too conservative.
-        """
-        products = (second[:, None] * first).reshape(-1, first.shape[1])
-        alone = np.vstack([np.ones_like(first[:1]), first, second])
-        weighted = alone * self.variances
-        slopes = np.linalg.lstsq(weighted @ alone.T, weighted @ products.T, rcond=1e-4)[0]
-        left, squared = products - slopes.T @ alone, np.square(products)
-        totals = np.square(left) @ self.variances + 1e-3 * (squared @ self.variances) + 1e-6
-        rows = squared.sum(axis=1) ** 2 / np.maximum(np.square(squared).sum(axis=1), 1e-30)
-        return np.square(left @ self.scores.T).sum(axis=1) / totals, rows
+def _weigh(
+    first: Margin, second: Margin, pilot: PilotScores, fitted: np.ndarray | None, cost: float
+) -> Pair | None:
+    """The pair, if its evidence beyond what each variable explains alone is more than `cost`."""
+    height, widths = len(first.in_cells), (len(second.prior), len(first.prior))
+    sums = pilot.sums(
+        second.codes.astype(np.intp) * height + first.codes, height * len(second.in_cells), fitted
+    )
+    cells = np.flatnonzero(sums.information)
+    sums, a, b = sums.take(cells), first.in_cells[cells % height], second.in_cells[cells // height]
+    products, alone = (
+        (b[:, :, None] * a[:, None]).reshape(len(cells), -1),
+        np.column_stack([np.ones(len(a)), a, b]),
+    )
+    weighted = alone.T * sums.information
+    gram = weighted @ alone
+    columns = products - alone @ np.linalg.solve(
+        gram + np.diag(1e-6 * gram.diagonal() + 1e-9 * gram[0, 0]), weighted @ products
+    )
+    shape, information = np.outer(second.prior, first.prior).ravel(), sums.information @ columns**2
+    best = np.sort(np.argsort(-information * shape, kind="stable")[:MOST_WEIGHED])
+    columns = columns[:, best]
+    hessian, score = columns.T * sums.information @ columns, columns.T @ sums.score
+    marginal = Marginal(hessian, score, shape[None, best])
+    scale, evidence = marginal.scales[0, marginal.evidence.argmax()], marginal.evidence.max()
+    if not scale or evidence <= cost:
+        return None
+    posterior = Posterior.of(hessian, score, scale * shape[best])
+    # Evidence that rests on a few rows, or on noisy ones, counts for less.
+    effect = np.square(columns @ posterior.means).sum(axis=1)
+    discount = max(effect @ sums.squares / (effect @ sums.information), 1.0)
+    is_new = information[best] > 1e-4 * (sums.information @ sums.centred(products[:, best]) ** 2)
+    learned = posterior.learned & is_new
+    if evidence / discount <= cost or not learned.any():
+        return None
+    doubtful = due_to_outliers(score, sums.squares @ columns**2, information[best])
+    factors, sizes = np.full(len(shape), np.inf), np.zeros(len(shape))
+    factors[best] = (posterior.slopes + doubtful) * sums.units(products[:, best])
+    factors[best] = factors[best].clip(np.where(learned, 0, UNLEARNED), np.inf)
+    sizes[best] = learned * np.maximum(posterior.sizes * np.sqrt(information[best]), 1e-9)
+    totals = (np.square(sizes.reshape(widths)).sum(axis=axis) for axis in (0, 1))
+    own, other = (
+        np.sort(np.argsort(-each, kind="stable")[: np.clip((each > LEAST_SQUARE).sum(), 1, MOST_KEPT)])
+        for each in totals
+    )
+    kept = (other[:, None] * widths[1] + own).ravel()
+    return Pair((first, second), (own, other), factors[kept], sizes[kept], evidence - cost)

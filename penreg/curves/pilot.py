@@ -1,85 +1,188 @@
-"""The pilot fit: a quick lasso, stopped by AIC, that estimates each term's effect and the dispersion."""
+"""A pilot fit: a quick lasso, whose scores and information tell what each term still lacks."""
 
 from __future__ import annotations
 
+from contextlib import closing
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from penreg.penalties import Lasso
+from penreg.dataset import Dataset
 from penreg.solver import along_path
-from penreg.solver.objective import Loss
+from penreg.solver.objective import make_loss
 from penreg.solver.path import Path
 from penreg.solver.problem import Convergence, Problem
-from penreg.solver.sample import Sample
-from penreg.solver.solver import Solver
+from penreg.solver.solver import PathSolver, Solver
 
-STEP = 0.7  # from one lambda to the next
-MOST_STEPS = 30
-CLEAR_RISE = 10.0  # of AIC, past which it is taken not to fall again
-EFFORT = Convergence(tol=1e-5)
+EFFORT = Convergence(tol=1e-4)
+STEP = 0.61  # from one lambda to the next
+LEAST_RATIO = 1e-5  # of the last lambda to the first
+
+
+class Sums(NamedTuple):
+    """Sums over the rows in each bin, in units in which a score's variance is its `information`.
+
+    `score` has a last axis for the outputs, and `squares` sums the squared scores. `weight` is in proportion
+    to the rows' weights. Clusters multiply the variance of a score by `design_effect`.
+    """
+
+    score: np.ndarray
+    information: np.ndarray
+    squares: np.ndarray
+    weight: np.ndarray
+    design_effect: float
+
+    def take(self, bins: np.ndarray) -> Sums:
+        return Sums(*(each[bins] for each in self[:4]), self.design_effect)  # type: ignore[call-arg, arg-type]
+
+    def centred(self, columns: np.ndarray) -> np.ndarray:
+        return columns - self.information @ columns / self.information.sum()
+
+    def units(self, columns: np.ndarray) -> np.ndarray:
+        """By column, what turns the slope of a penalty in its coefficient into a penalty factor."""
+        variances = self.weight @ np.square(columns - self.weight @ columns / self.weight.sum())
+        return np.sqrt(self.design_effect / np.maximum(variances, 1e-300))
 
 
 @dataclass(frozen=True)
-class PilotFit:
-    """`scores` and `information` are the loss's weighted slope, negated, and its curvature: outputs by rows.
+class PilotScores:
+    """The loss's weighted slope, negated, as outputs by rows; and its curvature, by row.
 
-    A sum of scores has about `dispersion` times the sum of their information as its variance.
+    Both are divided by the dispersion. A row stands for `counts` rows, if those are given.
     """
 
-    lambda_: float
     coefs: np.ndarray  # columns by outputs, without the intercept
+    spreads: np.ndarray  # of the columns
     scores: np.ndarray
     information: np.ndarray
+    counts: np.ndarray | None
+    weights: np.ndarray | None
+    clusters: np.ndarray | None
     dispersion: float
-    criterion: float
-    steps: int  # the lambdas down to this one
+    count: float  # of the rows
+    signal: float  # the size of the whole fit, in standard errors
+    error: float  # the standard error of the loss's slope along a standardized column
+
+    def sums(self, codes: np.ndarray, size: int, effect: np.ndarray | None = None) -> Sums:
+        """By bin, as if the term's own fitted `effect`, bins by outputs, had been left out of the fit."""
+        codes, scores = codes.astype(np.intp), self.scores
+        information, weight = (np.bincount(codes, each, size) for each in (self.information, self.weights))
+        if effect is not None and effect.any():
+            effect = effect - information @ effect / information.sum()
+            scores = scores + self.information * effect.T.take(codes, axis=1)
+        squares = np.bincount(codes, _squares(scores, self.counts), size)
+        score = np.column_stack([np.bincount(codes, each, size) for each in scores])
+        inflation = self._design_effect(codes, size)
+        weight = weight * (information.sum() / weight.sum())
+        return Sums(
+            score / inflation, *(each / inflation for each in (information, squares, weight)), inflation
+        )
+
+    def _design_effect(self, codes: np.ndarray, size: int) -> float:
+        """Rows of one cluster that fall in one bin repeat each other's evidence."""
+        if self.clusters is None:
+            return 1.0
+        cells = pd.factorize(self.clusters * size + codes)[0]
+        together = np.mean([np.square(np.bincount(cells, each)).sum() for each in self.scores])
+        return max(float(together / (_squares(self.scores, self.counts).sum() or 1.0)), 1.0)
 
 
-def pilot_fit(sample: Sample, loss: Loss, problem: Problem, expected_steps: int = 1) -> PilotFit:
-    """The lasso, with the problem's factors and bounds, that is best by AIC at the estimated dispersion.
+def repeats(weights: np.ndarray | None, frequencies: np.ndarray | None) -> np.ndarray | None:
+    """How many rows each may stand for: its frequency, or its weight if all are multiples of the least."""
+    if frequencies is not None or weights is None:
+        return frequencies
+    multiples = weights / weights.min()
+    return multiples.round() if np.allclose(multiples, multiples.round(), rtol=0, atol=1e-6) else None
 
-    A good guess at the `steps` saves work, and does not change the answer.
+
+def fit_pilot(data: Dataset, problem: Problem, multiple: float, last: PilotScores | None) -> PilotScores:
+    """The lasso whose lambda is a `multiple` of the standard error that its own residuals give.
+
+    That is the scaled lasso (Sun and Zhang, 2012). The search starts from the `last` pilot's noise.
     """
-    solver = Solver(loss, replace(problem, penalty=Lasso(), swaps=False), EFFORT)
-    sample, most = replace(sample, family=solver.objective.loss.family), int(0.7 * sample.shape[0])
-    lambdas, least = solver.lambda_max * STEP ** np.arange(MOST_STEPS), 0.0
-    path, best = solver.path(lambdas[:expected_steps], most + len(solver.objective.free)), None
+    solver = Solver(make_loss(data, problem), problem, EFFORT)
+    loss, top = solver.objective.loss, solver.lambda_max
+    data = data if loss.absorption else replace(data, family=loss.family)  # which may have learned a scale
+    found = last or _scores_at(data, solver, solver.path(np.array([top])), 0.0, None)
+    # Residuals vanish under separation, which does not make such a response less noisy.
+    has_scale = data.family.estimates_scale or data.family.location
+    least = 0.0 if has_scale else min(found.dispersion, _unit_dispersion(data, found.counts))
+    multiple, done = multiple * np.sqrt(data.outputs), 0
+    first = float(np.clip(multiple * found.error, LEAST_RATIO * top, top)) or 1.0
+    lambdas = first * STEP ** np.arange(
+        -_steps(top or 1.0, first), _steps(first, LEAST_RATIO * (top or 1.0)) + 1
+    )
+    with closing(PathSolver(solver, lambdas, only_predicts=True)) as running:
+        while done < (count := min(_steps(lambdas[0], multiple * found.error) + 1, len(lambdas))):
+            path, done = running.advance(count), count
+            if len(path.lambdas) or found is last:
+                found = _scores_at(data, solver, path, least, last)
+            if path.stop:
+                break
+    return found
+
+
+def _steps(high: float, low: float) -> int:
+    return max(round(np.log(max(low / high, 1e-300)) / np.log(STEP)), 0)
+
+
+def _scores_at(
+    data: Dataset, solver: Solver, path: Path, least_dispersion: float, last: PilotScores | None
+) -> PilotScores:
+    """At the last lambda of a path."""
     if not len(path.lambdas):
         raise ValueError(f"No lambda can be fitted, because {path.reason}.")
-    for step in range(MOST_STEPS):
-        if best and step == len(path.lambdas) and not path.stop:
-            # The best lambda is seldom above the standard error of a column's gradient.
-            error = np.sqrt(best.dispersion * best.information.sum()) / sample.weight
-            path = solver.path(lambdas[: max(step + 2, int((lambdas > error).sum()) + 2)], path.max_df)
-        if step >= len(path.lambdas):
-            break
-        latest = _fit_at(sample, path.at(step), least, step + 1)
-        if not best and not (sample.family.estimates_scale or sample.family.location):
-            # Residuals vanish under separation, which does not make such a response less noisy.
-            weights = np.ones(1) if sample.weights is None else sample.weights
-            least = min(latest.dispersion, np.average(weights, weights=weights))
-        if not best or latest.criterion < best.criterion:
-            best = latest
-        elif latest.criterion > best.criterion + CLEAR_RISE * best.dispersion or step > best.steps + 1:
-            break
-    assert best
-    return best
-
-
-def _fit_at(sample: Sample, path: Path, least_dispersion: float, steps: int) -> PilotFit:
-    (segment,), n = path.segments, sample.shape[0]
-    fitted, eta = next(along_path.fits_along(sample, path.segments))
-    family, coefs = fitted.family, np.zeros((sample.width, sample.outputs))
+    path, scale = path.at(len(path.lambdas) - 1), solver.objective.loss.basis.scale[1:]
+    (segment,), coefs = path.segments, np.zeros((data.width, data.outputs))
     coefs[segment.columns] = segment.coefs[0]
-    slopes, curvatures = family.derivatives(sample.target, eta, True)
-    if family.curvature is not None:  # a robust loss is straight at many rows
-        curvatures = family.curvature * (1.0 if sample.weights is None else sample.weights)
-    information, size = np.broadcast_to(curvatures, slopes.shape)[0], int(coefs[1:].any(axis=1).sum())
-    dispersion = max(np.square(slopes).sum() / information.sum() * n / max(n - size - 1, 1), least_dispersion)
-    if family.separates:  # only the rows whose class is in doubt hold the fit back
-        doubts = information.sum(axis=0) / (1.0 if sample.weights is None else sample.weights)
-        n = doubts.sum() ** 2 / (doubts @ doubts)
-    df = size * family.free_outputs(sample.outputs) * n / max(n - size - 1, 1)
-    criterion = path.deviance[0] + 2 * df * dispersion
-    return PilotFit(path.lambdas[0], coefs[1:], -slopes[0], information, dispersion or 1.0, criterion, steps)
+    fitted, eta = next(along_path.fits_along(data, path.segments))
+    slopes, curvatures = fitted.family.derivatives(data.target, eta, True)
+    if fitted.family.curvature is not None:  # a robust loss is straight at many rows
+        curvatures = fitted.family.curvature * (1.0 if data.weights is None else data.weights)
+    scores, information = -slopes[0], np.broadcast_to(curvatures, slopes.shape)[0].mean(axis=0)
+    counts = repeats(data.weights, data.frequencies)
+    if last:  # the first pilot decides, since a closer fit leaves heavy rows smaller residuals
+        counts = last.counts
+    elif counts is not None and data.frequencies is None and _are_precisions(counts, scores, information):
+        counts = None
+    n, df = data.shape[0] if counts is None else counts.sum(), np.count_nonzero(coefs[1:].any(axis=1)) + 1
+    dispersion = _squares(scores, counts).sum() / information.sum() * n / max(n - df, 0.3 * n)
+    dispersion = max(dispersion, least_dispersion) or 1.0
+    clusters = (
+        max(data.related.clusters, key=lambda each: -each.size).codes if data.related.clusters else None
+    )
+    error = np.sqrt(dispersion * information.sum()) / data.weight
+    signal = np.sqrt(max(path.null_deviance - path.deviance[0], 0) / dispersion)
+    scaled = scores / dispersion, information / dispersion
+    return PilotScores(
+        coefs[1:],
+        (scale > 0) / np.where(scale > 0, scale, 1.0),
+        *scaled,
+        counts,
+        data.weights,
+        clusters,
+        dispersion,
+        n,
+        signal,
+        error,
+    )
+
+
+def _squares(scores: np.ndarray, counts: np.ndarray | None) -> np.ndarray:
+    squares = np.square(scores[0]) if len(scores) == 1 else np.square(scores).mean(axis=0)
+    return squares if counts is None else squares / counts
+
+
+def _unit_dispersion(data: Dataset, counts: np.ndarray | None) -> float:
+    """That of a family with no scale, given the size of the weights."""
+    if data.weights is None:
+        return 1.0
+    return float(np.average(data.weights / (1.0 if counts is None else counts), weights=data.weights))
+
+
+def _are_precisions(counts: np.ndarray, scores: np.ndarray, information: np.ndarray) -> bool:
+    """Whether the residuals are likelier to be means of so many rows than those of one row repeated."""
+    weighted = _squares(scores, None) / np.maximum(information, 1e-300)
+    return bool(np.log(weighted.mean() / (weighted / counts).mean()) < np.log(counts).mean())

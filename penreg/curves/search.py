@@ -1,49 +1,41 @@
-"""From a pilot fit on some rows to a design: the curves' detail, the order of levels, pairs, and penalties.
+"""From some training rows to a design: each term's columns, their penalty factors, and the pairs.
 
-As in the adaptive lasso, a column's penalty factor falls as the pilot's evidence for it grows.
+A pilot fit starts from a line and a few waves for each curve, and a column for each level. Its scores give
+every term the columns and factors that the evidence supports. A second pilot fit on those does so again.
 """
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from penreg import parallel
-from penreg.curves.levels import LevelEffects, leading, with_steps
-from penreg.curves.pairs import Margin, screen
-from penreg.curves.pilot import PilotFit, pilot_fit
+from penreg.curves.bins import Bins, Levels, interpolated
+from penreg.curves.evidence import LEAST_FACTOR, NO_EVIDENCE, Choice
+from penreg.curves.levels import LevelEffects, choose_indicators, choose_steps
+from penreg.curves.pairs import UNLEARNED, Key, Margin, Pair, choose_pairs
+from penreg.curves.pilot import PilotScores, fit_pilot, repeats
+from penreg.curves.smooth import choose_curve, fixed_curve
+from penreg.curves.twins import needless, twin_sets
+from penreg.dataset import Dataset
 from penreg.design import Curve, Factor, FormulaDesign, Fused, Observations, Term, Variable, arrange
 from penreg.families.base import Family
-from penreg.fitting.training import InMemory, dataset_of
-from penreg.matrices import Matrix, wrap
-from penreg.matrices.moments import Moments
+from penreg.fitting.training import InMemory
+from penreg.matrices import Matrix
+from penreg.matrices.binned import wrap
 from penreg.options import check_suits_search, make_problem
 from penreg.penalties import Lasso
-from penreg.solver import passes
-from penreg.solver.objective import Loss, MomentLoss, make_loss, prefers_moments
-from penreg.solver.path import Path
 from penreg.solver.problem import Problem
-from penreg.solver.sample import Sample
-from penreg.solver.solver import Solver
 
-PILOT_DEPTH = 4  # the narrowest ramps then span a sixteenth of the rows
-RAMP_FACTOR = 1.5  # the penalty factor of a ramp over half the rows, beside the line's
-HALVING_FACTOR = 1.23  # and what each halving multiplies that by
-PAIR_FACTOR = 2.3
-SORTING_FACTOR = 3.0  # for levels that do not differ beyond chance: once sorted, they would seem to
+PILOTS = 2
+PILOT_WAVES, UNPENALIZED_WAVES = 3, 16
+FIRST_FACTOR = 1.2  # of each column in the first pilot fit
+WIDEST_PATH = 30_000  # the most by which the first lambda exceeds that of the pilots
+LAST_LAMBDA = 0.15  # of a default path, over that of the pilots. Past it a fit would only follow the noise
+MOST_HELD = 1 << 19  # entries of a matrix of curves that is held dense. Every fold has its own
 _OPTIONS = ("penalty_factor", "bounds", "groups", "standardize", "rescale")
-
-
-class TermChoice(NamedTuple):
-    """A term's first variable as it is to be coded, and the penalty factors of the term's columns."""
-
-    variable: Variable
-    factors: np.ndarray
-    margin: Margin | None = None
 
 
 class DataDrivenTraining(InMemory):
@@ -51,13 +43,16 @@ class DataDrivenTraining(InMemory):
 
     def __init__(self, observations: Observations, family: Family, options: Any) -> None:
         super().__init__(observations, family)
-        known = self.observations
-        assert known.shaping
-        with parallel.threads(1), np.errstate(all="ignore"):
-            search = Search(known, dataset_of(known, self.family, self.y), self.used, options)
-            self.design = design = search.design(self.used)
-        self.learner = LearnedTerms(search, design)
-        self.observations = replace(known, design=design, exog=design.encode(known.shaping.frame).exog)
+        self.options = {name: copy.deepcopy(options[name]) for name in _OPTIONS}
+
+    def relate(self, cluster: Any, time: Any, freq_weights: Any) -> None:
+        """The search waits for this, since clusters and frequencies bear on the evidence."""
+        super().relate(cluster, time, freq_weights)
+        with np.errstate(all="ignore"):
+            search = Search(self.observations, self.rows(), self.used, self.options)
+            self.design, lambda_ = search.design(search.data)
+        self.learner = LearnedTerms(search, self.design, lambda_)
+        self.observations = replace(self.observations, design=self.design, exog=search.exog(self.design))
 
 
 class LearnedTerms(NamedTuple):
@@ -65,224 +60,262 @@ class LearnedTerms(NamedTuple):
 
     search: Search
     design: FormulaDesign
+    pilot_lambda: float  # at which its penalty factors shrink as the evidence says
 
-    def prepare(self, positions: np.ndarray) -> tuple[LearnedTerms, Matrix]:
+    def prepare(self, training: Dataset) -> tuple[LearnedTerms, Matrix]:
         search = self.search
-        key = hash(positions.tobytes())
+        key = hash(
+            tuple(each.tobytes() for each in (training.positions, training.weights) if each is not None)
+        )
         if key not in search.found:  # each candidate penalty asks for the same folds
-            search.found[key] = search.design(search.used[positions])
-        return self._replace(design=search.found[key]), search.matrix(search.found[key])
+            search.found[key] = search.design(training)
+        return LearnedTerms(search, *search.found[key]), search.matrix(search.found[key][0])
+
+    @property
+    def last_lambda(self) -> float:
+        return LAST_LAMBDA * self.pilot_lambda
 
     def problem(self, like: Problem) -> Problem:
         return self.search.problem(self.design, like)
 
-    def lambda_min_ratio(self, sample: Sample, solver: Solver) -> float:
-        """Where a path over its many columns can end. Further on it would only fit noise."""
-        return self.search.lambda_min_ratio(sample, solver)
-
-    def with_hierarchy(
-        self, solver: Solver, path: Path, last: int, max_df: int | None, polish_last: bool
-    ) -> tuple[Solver, Path]:
-        return with_hierarchy(solver, path, last, self.design.parents, max_df, polish_last)
-
 
 class Search:
-    """It holds all the complete rows, and chooses a design from any subset of them."""
+    """It holds the model's rows, and chooses a design from any subset of them.
 
-    def __init__(self, observations: Observations, sample: Sample, used: np.ndarray, options: Any) -> None:
+    `used` has their positions among the complete rows, some of which may have no weight.
+    """
+
+    def __init__(self, observations: Observations, data: Dataset, used: np.ndarray, options: Any) -> None:
         assert observations.shaping and isinstance(observations.design, FormulaDesign)
-        self.shaping, self.plain = observations.shaping, observations.design
-        self.family, self.outputs, self.used = sample.family, sample.outputs, used
-        self.found: dict[int, FormulaDesign] = {}
-        check_suits_search(options, self.plain)
-        self.options: Any = {name: copy.deepcopy(options[name]) for name in _OPTIONS}
-        ungrouped: Any = self.options | {"groups": None, "standardize": True}
-        given = make_problem(ungrouped, Lasso(), self.plain, self.family, self.outputs).factors
-        self.unpenalized = {
-            label
-            for label, columns in self.plain.terms.items()
-            if given is not None and not given[columns].any()
-        }
-        self.start = start = self.fixed_design(PILOT_DEPTH)
-        start.penalty_factors = np.ones(start.n_columns)
-        for term, columns in zip(start.layout, start.terms.values(), strict=True):
-            if isinstance(curve := start.predictors[term.variables[0]], Curve):
-                start.penalty_factors[columns[1:]] = self._with_ramps(curve, PILOT_DEPTH)[1]
-        self.exog = start.encode(self.shaping.frame).exog
-        self.sample = replace(sample, matrix=wrap(self.exog, read_often=not self.family.quadratic))
-        self.whole: tuple[np.ndarray, Moments] | None = None  # the first pilot's rows, which hold all others
-        self.steps = 0  # that the first pilot took, as a guess for the others
-        self.pilot_problem = make_problem(ungrouped, Lasso(), start, self.family, self.outputs)
-
-    def fixed_design(self, depth: int) -> FormulaDesign:
-        plain = self.plain.predictors
-        return self._arranged(
-            [self._with_ramps(each, depth)[0] if isinstance(each, Curve) else each for each in plain]
+        self.shaping, self.plain, self.used = observations.shaping, observations.design, used
+        self.data, self.found = (
+            replace(data, matrix=self.matrix(self.plain, data.family)),
+            dict[int, tuple[FormulaDesign, float]](),
         )
+        check_suits_search(options, self.plain)
+        self.options = options
+        given = self.pilot_problem(self.plain).factors
+        given = np.ones(self.plain.n_columns) if given is None else given
+        # The caller's penalty factors for each variable that has a term of its own, by its position.
+        self.given = {position: given[columns] for position, columns in self._columns(self.plain).items()}
 
-    def matrix(self, design: FormulaDesign) -> Matrix:
-        """The design's columns, on the rows of positive weight."""
-        matrix = wrap(design.encode(self.shaping.frame).exog, read_often=not self.family.quadratic)
-        return matrix if len(self.used) == matrix.shape[0] else matrix.subset(self.used)
+    def design(self, data: Dataset) -> tuple[FormulaDesign, float]:
+        """The design that some of the model's rows choose, and the lambda that suits it."""
+        rows, bins = data.positions_of(np.arange(data.shape[0])), self.bins(data)
+        design, pairs, pilot = self._fixed(bins, PILOT_WAVES), dict[Key, Pair](), None
+        design.penalty_factors = np.full(design.n_columns, FIRST_FACTOR)
+        # Among many columns, more would pass a given threshold by chance.
+        multiple = np.sqrt(1 + 2 * np.log1p(5 * self.plain.n_columns / _count(data)))
+        numbers = {
+            j: own for j, own in bins.items() if isinstance(own, Bins) and self.plain.predictors[j].shaped
+        }
+        twins, left_out = twin_sets(numbers, data.weights), list[int]()
+        for step in range(PILOTS + bool(twins)):
+            coded = replace(data, matrix=self.matrix(design).subset(rows))
+            pilot = fit_pilot(coded, self.pilot_problem(design), multiple, pilot)
+            if twins and not step:  # the first pilot serves only to choose among them
+                left_out = [j for each in twins for j in self._needless(design, each, numbers, rows, pilot)]
+                for position in left_out:
+                    design.penalty_factors[self._columns(design)[position]] = np.inf
+            else:
+                design, pairs = self._revised(design, pairs, bins, pilot, twins, left_out)
+        assert pilot
+        return design, pilot.error
+
+    def fixed_design(self, waves: int, found: FormulaDesign | None = None) -> FormulaDesign:
+        """The design that owes nothing to the response: so many waves, every level apart, and no pairs.
+
+        Given a design that was `found`, it gains the steps and pairs of that, and leaves out the same twins.
+        """
+        design = self._fixed(self.bins(self.data), waves, found)
+        if found is None or found.penalty_factors is None:
+            return design
+        predictors = [*design.predictors, *found.predictors[len(design.predictors) :]]
+        pairs, n_own = found.layout[len(design.layout) :], design.n_columns
+        design = design.with_terms(predictors, [*design.layout, *pairs], len(pairs))
+        of_pairs = found.penalty_factors[found.n_columns - (design.n_columns - n_own) :]
+        design.penalty_factors = np.append(np.ones(n_own), np.where(of_pairs < UNLEARNED, 1.0, np.inf))
+        for position, columns in self._columns(found).items():
+            if np.isinf(found.penalty_factors[columns]).any():
+                design.penalty_factors[self._columns(design)[position]] = np.inf
+        return design
+
+    def exog(self, design: FormulaDesign) -> Any:
+        return design.encode(self.shaping.frame, most_held=MOST_HELD).exog
+
+    def matrix(self, design: FormulaDesign, family: Family | None = None) -> Matrix:
+        """The design's columns on the model's rows."""
+        matrix = wrap(self.exog(design), read_often=not (family or self.data.family).quadratic)
+        return matrix if np.array_equal(self.used, np.arange(matrix.shape[0])) else matrix.subset(self.used)
 
     def problem(self, design: FormulaDesign, like: Problem) -> Problem:
-        problem = make_problem(self.options, like.penalty, design, self.family, self.outputs)
+        problem = make_problem(self.options, like.penalty, design, self.data.family, self.data.outputs)
         return replace(problem, swaps=like.swaps)
 
-    def lambda_min_ratio(self, sample: Sample, solver: Solver) -> float:
-        objective = solver.objective
-        margin = 0.25 if sample.family.quadratic else 0.5  # the last lambdas of other losses cost the most
-        end = pilot_fit(sample, objective.loss, objective.problem).lambda_ * margin
-        return float(min(end / objective.problem.penalty.l1_ratio / solver.lambda_max, margin))
+    def pilot_problem(self, design: FormulaDesign) -> Problem:
+        options: Any = self.options | {"groups": None, "standardize": True, "rescale": False}
+        return make_problem(options, Lasso(), design, self.data.family, self.data.outputs)
 
-    def design(self, rows: np.ndarray) -> FormulaDesign:
-        sample, start = self.sample.subset(rows), self.start
-        pilot = pilot_fit(sample, self._pilot_loss(sample, rows), self.pilot_problem, self.steps or 1)
-        self.steps = self.steps or pilot.steps + 1
-        choices = {
-            term.variables: self._choice(term, columns, rows, pilot)
-            for term, columns in zip(start.layout, start.terms.values(), strict=True)
+    def bins(self, data: Dataset) -> dict[int, Levels]:
+        """By position, each variable that has a term of its own and is a curve, a factor or in `pairs`."""
+        shaping, places = self.shaping, self.used[data.positions_of(np.arange(data.shape[0]))]
+        weights, counts, found = data.weights, repeats(data.weights, data.frequencies), dict[int, Levels]()
+        for position in self.given:
+            each = shaping.paired.get(position, self.plain.predictors[position])
+            if isinstance(each, Curve):
+                knots = shaping.requests[position].knots if position in shaping.requests else None
+                found[position] = Bins(
+                    each.numbers(shaping.frame)[places].astype(float, copy=False), weights, counts, knots
+                )
+            elif isinstance(each, Factor):
+                codes = each.values(shaping.frame)[places].astype(np.min_scalar_type(len(each.levels)))
+                found[position] = Levels(codes, len(each.levels), weights, counts)
+        return found
+
+    def _fixed(
+        self, bins: dict[int, Levels], waves: int, beside: FormulaDesign | None = None
+    ) -> FormulaDesign:
+        predictors = list(self.plain.predictors)
+        for position, own in bins.items():
+            if isinstance(curve := predictors[position], Curve):
+                found: Any = beside and beside.predictors[position]
+                assert isinstance(own, Bins)
+                predictors[position] = fixed_curve(curve, own, waves, found)
+        return self._arranged(predictors)
+
+    def _arranged(self, predictors: list[Variable]) -> FormulaDesign:
+        return self.plain.with_terms(
+            predictors, arrange(self.shaping.products, predictors, self.shaping.has_constant)
+        )
+
+    def _columns(self, design: FormulaDesign) -> dict[int, range]:
+        """Those of each variable's own term, by its position."""
+        spans = zip(design.layout, design.terms.values(), strict=True)
+        return {term.variables[0]: columns for term, columns in spans if len(term.variables) == 1}
+
+    def _needless(
+        self,
+        design: FormulaDesign,
+        twins: list[int],
+        bins: dict[int, Bins],
+        rows: np.ndarray,
+        pilot: PilotScores,
+    ) -> list[int]:
+        curves: Any = design.predictors
+        columns, places = self._columns(design), self.used[rows]
+        fitted = {
+            j: (curves[j], pilot.coefs[columns[j]], curves[j].numbers(self.shaping.frame)[places])
+            for j in twins
+            if np.isfinite(self.given[j]).all()
         }
-        predictors = list(start.predictors)
-        for (position, *_), choice in choices.items():
-            predictors[position] = choice.variable
+        return needless(fitted, bins, [j for j in fitted if not self.given[j].any()], pilot) if fitted else []
+
+    def _revised(
+        self,
+        design: FormulaDesign,
+        pairs: dict[Key, Pair],
+        bins: dict[int, Levels],
+        pilot: PilotScores,
+        twins: list[list[int]],
+        left_out: list[int],
+    ) -> tuple[FormulaDesign, dict[Key, Pair]]:
+        """The design and the pairs that a pilot fit of these leads to."""
+        spans, n_own = list(design.terms.values()), len(design.layout) - len(pairs)
+        choices = {
+            term.variables: self._choice(design, term, columns, bins.get(term.variables[0]), pilot)
+            for term, columns in zip(design.layout[:n_own], spans, strict=False)
+        }
+        for position in left_out:
+            line = fixed_curve(cast(Curve, self.plain.predictors[position]), cast(Bins, bins[position]), 0)
+            choices[position,] = Choice(
+                line, np.full(line.size(False), np.inf), np.zeros(0), np.zeros(0), 0.0
+            )
+        paired, allowed = list(self.shaping.paired), self.shaping.allowed.copy()
+        for each in twins:  # their rows lie along a line, and so say nothing of a surface
+            allowed[np.ix_(*[np.isin(paired, each)] * 2)] = False
+        margins = {
+            k: Margin(variable, bins[position], choices[position,])
+            for k, (position, variable) in enumerate(self.shaping.paired.items())
+            if position in bins and position not in left_out and np.isfinite(self.given[position]).all()
+        }
+        fitted = {
+            key: pair.in_cells(pilot.coefs[span])
+            for (key, pair), span in zip(pairs.items(), spans[n_own:], strict=True)
+        }
+        pairs = choose_pairs(margins, allowed, pilot, fitted, self.shaping.most_pairs)
+
+        predictors = list(self.plain.predictors)
+        for (position, *others), choice in choices.items():
+            np.maximum(choice.factors, LEAST_FACTOR, out=choice.factors)
+            predictors[position] = predictors[position] if others else choice.variable
+        for key, pair in pairs.items():
+            np.maximum(pair.factors, LEAST_FACTOR, out=pair.factors)
+            for k in key:
+                _let_in_before(choices[paired[k],], pair)
         layout, factors = list(self._arranged(predictors).layout), []
         for term in layout:
             own = choices[term.variables].factors
             constant = term.width(predictors) - len(own)  # of a fused factor, if there is no intercept
-            factors.append(np.append(np.full(constant, own.min(initial=1.0)), own))
-
-        margins = [choices[position,].margin for position in self.shaping.paired]
-        among = [k for k, margin in enumerate(margins) if margin]
-        pairs = screen([each for each in margins if each], self.shaping.allowed[np.ix_(among, among)], pilot)
-        for pair in pairs:
+            factors.append(np.append(np.full(constant, LEAST_FACTOR), own))
+        for pair in pairs.values():
             layout.append(Term((len(predictors), len(predictors) + 1), ("ff",)))
-            predictors += [margin.coded() for margin in pair.margins]
-            factors.append(PAIR_FACTOR * _factor(pair.strength) * pair.factors)
-        design, joined = start.with_terms(predictors, layout, len(pairs)), np.concatenate([[], *factors])
-        design.penalty_factors = joined / joined.min(initial=_factor(0.0))
-        return design
+            predictors += [
+                margin.coded(columns) for margin, columns in zip(pair.margins, pair.columns, strict=True)
+            ]
+            factors.append(pair.factors)
+        design = self.plain.with_terms(predictors, layout, len(pairs))
+        design.penalty_factors = np.concatenate([[], *factors]).clip(pilot.signal / WIDEST_PATH)
+        return design, pairs
 
-    def _with_ramps(self, curve: Curve, depth: int) -> tuple[Curve, np.ndarray]:
-        """The curve, and the penalty factors of its ramps."""
-        curve, spans = curve.with_ramps(depth), list(curve.spans(depth))
-        if curve.expression.label not in self.unpenalized:
-            return curve, np.array([RAMP_FACTOR * HALVING_FACTOR ** (level - 1) for *_, level in spans])
-        # A wide ramp is a sum of narrow ones, and without a penalty nothing would choose between them.
-        narrowest = [level == depth or last - first == 1 for first, last, level in spans]
-        kept = np.flatnonzero([True, *narrowest])
-        if len(kept) == len(curve.knots) > 1 and not curve.monotone:  # the line is such a sum too
-            kept = kept[:-1]
-        suffixes = tuple(curve.suffixes[j] for j in kept)
-        return replace(curve, matrix=curve.matrix[:, kept], suffixes=suffixes), np.ones(len(kept) - 1)
-
-    def _pilot_loss(self, sample: Sample, rows: np.ndarray) -> Loss:
-        """A fold's inner products are those of all the rows less those of the few that it leaves out."""
-        if sample.absorbed or not prefers_moments(sample):
-            return make_loss(sample, self.pilot_problem)
-        if self.whole is None:
-            self.whole = rows, passes.moments(sample)[0]
-        known, moments = self.whole
-        if len(left_out := np.setdiff1d(known, rows)):
-            theirs = passes.moments(self.sample.subset(left_out))[0].about(moments.centre)
-            products = moments.products - theirs.products
-            if (products.diagonal() < 1e-3 * moments.products.diagonal()).any():  # mostly rounding
-                return make_loss(sample, self.pilot_problem)
-            moments = replace(moments, products=products)
-        return MomentLoss(sample, moments, self.pilot_problem)
-
-    def _arranged(self, predictors: list[Variable]) -> FormulaDesign:
-        layout = arrange(self.shaping.products, predictors, self.shaping.has_constant)
-        return self.plain.with_terms(predictors, layout)
-
-    def _choice(self, term: Term, columns: range, rows: np.ndarray, pilot: PilotFit) -> TermChoice:
-        coefs, frame = pilot.coefs[columns], self.shaping.frame
-        variable = self.start.predictors[term.variables[0]]
-        used = np.flatnonzero(coefs.any(axis=1))
-        fitted = _centred((self.exog[:, columns.start + used] @ coefs[used])[rows].T, pilot)
-        strength = _z_statistic(fitted, pilot)
-        factors, margin = np.full(len(columns), _factor(strength)), None
-        assert self.pilot_problem.factors is not None
-        may_pair = len(term.variables) == 1 and np.isfinite(self.pilot_problem.factors[columns]).all()
-        paired = self.shaping.paired.get(term.variables[0]) if may_pair else None
-        if isinstance(paired, Curve):
-            at_knots = (variable if isinstance(variable, Curve) else paired).matrix @ coefs
-            margin = Margin.of(
-                paired, paired.numbers(frame)[rows], leading(at_knots, paired.shares), strength
-            )
+    def _choice(
+        self, design: FormulaDesign, term: Term, columns: range, bins: Levels | None, pilot: PilotScores
+    ) -> Choice:
+        position, coefs, reduced = term.variables[0], pilot.coefs[columns], term.codings == ("r",)
+        variable, plain = design.predictors[position], self.plain.predictors[position]
+        if len(term.variables) > 1 or bins is None or not (variable.shaped or isinstance(variable, Factor)):
+            return _as_typed(variable, columns, pilot, bins)
         if isinstance(variable, Curve):
-            # Only what a line cannot give counts as evidence for the ramps.
-            line = _centred((self.exog[:, [columns.start]] @ np.ones(1))[rows][None], pilot)
-            slopes = np.nan_to_num(_mean(line * fitted, pilot) / _mean(line * line, pilot))
-            bend = _z_statistic(fitted - slopes * line, pilot)
-            depth = 2 if bend < 3 else 4 if bend < 25 else 5
-            variable, of_ramps = self._with_ramps(variable, depth)
-            factors = np.append(factors[0], _factor(bend) * of_ramps)
-        elif isinstance(variable, Factor) and (paired or isinstance(variable, Fused)):
-            codes = variable.values(frame)[rows]
-            effects = LevelEffects.of(_by_level(variable, term, coefs), codes, pilot)
-            margin = Margin.of(paired, codes, effects.shrunk, strength) if paired else None
-            if isinstance(variable, Fused):
-                by_chance = not (variable.ordered or effects.differ)
-                variable, statistics = with_steps(variable, effects)
-                factors = _factor(statistics) * (SORTING_FACTOR if by_chance else 1.0)
-        return TermChoice(variable, factors, margin)
+            assert isinstance(bins, Bins) and isinstance(plain, Curve)
+            fitted = bins.in_bins(interpolated(bins.knots, variable.knots, variable.matrix @ coefs))
+            choice = choose_curve(plain, bins, pilot.sums(bins.codes, bins.size, fitted))
+            if self.given[position].any():
+                return choice
+            ones = np.ones((curve := fixed_curve(plain, bins, UNPENALIZED_WAVES)).size(False))
+            return choice._replace(variable=curve, factors=ones, sizes=ones.copy())
+        assert isinstance(variable, Factor)
+        sums = pilot.sums(bins.codes, bins.size, _by_level(variable, reduced, coefs))
+        if isinstance(plain, Fused):
+            return choose_steps(plain, self.shaping.requests[position].most, sums)
+        if variable.contrasts is None:
+            return choose_indicators(variable, reduced, sums)
+        return _as_typed(variable, columns, pilot, bins)._replace(effect=LevelEffects.of(sums).shrunk)
 
 
-def with_hierarchy(
-    solver: Solver,
-    path: Path,
-    last: int,
-    parents: Sequence[tuple[range, range]],
-    max_df: int | None,
-    polish_last: bool,
-) -> tuple[Solver, Path]:
-    """Strong hierarchy: solve again until no pair lacks a variable at any lambda up to position `last`.
-
-    `parents` has the columns of a pair and of one of its variables. One that is lacking has the penalty
-    taken off its cheapest column, unless the path would then end sooner, as it does under separation.
-    """
-    basis = solver.objective.loss.basis
-    while parents:
-        problem, coefs = solver.objective.problem, path.sparse_coefs(len(basis.scale))[: last + 1]
-        used = coefs.toarray().reshape(coefs.shape[0], len(basis.scale), -1).any(axis=2)[:, 1:]
-        assert problem.factors is not None
-        factors = problem.factors.copy()
-        for pair, own in parents:
-            if (used[:, pair].any(axis=1) & ~used[:, own].any(axis=1)).any():
-                scales = basis.scale[1:][own]  # of equally cheap indicators, the most frequent is best
-                lead = own[np.lexsort((scales, problem.factors[own], scales == 0))[0]]
-                factors[lead if problem.groups is None else problem.groups == problem.groups[lead]] = 0.0
-        if np.array_equal(factors, problem.factors):
-            break
-        freer = Solver(solver.objective.loss, replace(problem, factors=factors), solver.convergence)
-        again = freer.path(path.lambdas, max_df, None, polish_last)
-        if len(again.lambdas) <= last:
-            break
-        solver, path = freer, again
-    return solver, path
+def _as_typed(variable: Variable, columns: range, pilot: PilotScores, bins: Levels | None) -> Choice:
+    """A term that keeps its columns. They share one factor, from the size of their coefficients."""
+    sizes = (
+        np.sqrt(np.square(pilot.coefs[columns]).mean(axis=1) * pilot.information.sum())
+        * pilot.spreads[columns]
+    )
+    factor = (np.square(sizes).sum() / max(len(sizes), 1) + NO_EVIDENCE**-2) ** -0.5
+    effect = np.zeros(bins.size if bins else 0)
+    return Choice(variable, np.full(len(sizes), factor), sizes, effect, float(np.linalg.norm(sizes)))
 
 
-def _factor(z: Any) -> Any:
-    """The penalty factor for an effect of z standard errors, up to a constant."""
-    return (z + 2) ** -0.5
+def _let_in_before(choice: Choice, pair: Pair) -> None:
+    """Lower one factor of a variable's own term, so that it enters the path well before the pair does."""
+    if len(choice.factors):
+        lead, entry = (choice.sizes / choice.factors).argmax(), (pair.sizes / pair.factors).max() + 1
+        size = max(choice.sizes[lead], 0.5)
+        choice.factors[lead] = min(choice.factors[lead], size**2 / (size + 6) / 2 / entry)
 
 
-def _mean(values: np.ndarray, pilot: PilotFit) -> np.ndarray:
-    return (values * pilot.information).sum(axis=1, keepdims=True) / pilot.information.sum(axis=1)[:, None]
+def _count(data: Dataset) -> float:
+    counts = repeats(data.weights, data.frequencies)
+    return float(data.shape[0] if counts is None else counts.sum())
 
 
-def _centred(values: np.ndarray, pilot: PilotFit) -> np.ndarray:
-    return values - _mean(values, pilot)
-
-
-def _z_statistic(effect: np.ndarray, pilot: PilotFit) -> float:
-    """The size of a centred effect, outputs by rows, in standard errors."""
-    return float(np.sqrt((pilot.information * effect**2).sum() / pilot.dispersion))
-
-
-def _by_level(factor: Factor, term: Term, coefs: np.ndarray) -> np.ndarray:
-    reduced = term.codings == ("r",)
+def _by_level(factor: Factor, reduced: bool, coefs: np.ndarray) -> np.ndarray:
     if factor.contrasts:
         return factor.contrasts[reduced].matrix @ coefs
     return np.insert(coefs, factor.reference or 0, 0, axis=0) if reduced else coefs

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,11 +13,12 @@ import numpy as np
 
 from penreg.design.absorbed import Components
 from penreg.design.base import Design, NewRows
+from penreg.design.curves import Curve
 from penreg.design.frame import ModelFrame
 from penreg.design.records import expression_record
 from penreg.design.response import LeftSide, Response, read_given
 from penreg.design.single_row import RowCoder
-from penreg.design.terms import WHOLE, Term, build_matrix, is_symmetric, stored_per_row
+from penreg.design.terms import WHOLE, Term, build_binned, build_matrix, is_symmetric, stored_per_row
 from penreg.design.variables import AVERAGE, UNSEEN, UNSEEN_ADVICE, Factor, Numeric, Variable, stratum_codes
 from penreg.formula.expression import CODE_VERSION, Expression
 from penreg.formula.limits import MAX_COLUMNS, check_size
@@ -27,6 +29,7 @@ from penreg.tables.lags import Lag, check_no_lags, source_of
 from penreg.tables.missing import Fill
 from penreg.tables.table import Table
 
+_MOST_HELD = 1 << 24
 _ROW_CODER_COLUMNS = 20_000  # past this, building its tables for one prediction would cost more than it saves
 
 
@@ -129,20 +132,6 @@ class FormulaDesign(Design):
         ]
 
     @cached_property
-    def parents(self) -> list[tuple[range, range]]:
-        """The columns of each pair that was found, with those of each of its variables' own terms."""
-        own = {
-            _unshaped(self.predictors[term.variables[0]]): columns
-            for term, columns in zip(self.layout, self.terms.values(), strict=True)
-            if len(term.variables) == 1
-        }
-        return [
-            (self.terms[label], own[self.predictors[position].expression.label])
-            for label, term in zip(self.found[::-1], self.layout[::-1], strict=False)
-            for position in term.variables
-        ]
-
-    @cached_property
     def signs(self) -> np.ndarray | None:
         if not any(each.monotone for each in self.predictors):
             return None
@@ -209,11 +198,21 @@ class FormulaDesign(Design):
         for expression in self.expressions():
             expression.check_rowwise()
 
-    def encode(self, frame: ModelFrame, unseen: str | None = None) -> NewRows:
-        """Return the matrix, the offset and the strata. Only new rows have an option for `unseen` levels."""
-        self.check_size(len(frame))
+    def encode(self, frame: ModelFrame, unseen: str | None = None, most_held: int = _MOST_HELD) -> NewRows:
+        """Return the matrix, the offset and the strata. Only new rows have an option for `unseen` levels.
+
+        With curves, a dense matrix of over `most_held` entries is held as the codes of its variables instead.
+        """
+        shape = len(frame), self.n_columns
+        binned = any(isinstance(each, Curve) for each in self.predictors) and math.prod(shape) > most_held
+        binned = binned and stored_per_row(self.layout, self.predictors, shape) == self.n_columns
+        if not binned:
+            self.check_size(len(frame))
         with np.errstate(all="ignore"):  # what is not finite is reported with its row or its term
-            values = [predictor.values(frame, unseen) for predictor in self.predictors]
+            values = [
+                each.numbers(frame) if binned and isinstance(each, Curve) else each.values(frame, unseen)
+                for each in self.predictors
+            ]
             offset, strata, complete = self._offset(frame), self._strata(frame, unseen), frame.kept
             absorbed = self.absorbed_codes(frame, unseen)
             if unseen == "missing":
@@ -224,7 +223,8 @@ class FormulaDesign(Design):
                 values, complete = [each[seen] for each in values], complete.copy()
                 offset, strata = (None if each is None else each[seen] for each in (offset, strata))
                 complete[frame.kept], absorbed = seen, [each[seen] for each in absorbed]
-            exog = build_matrix(self.layout, self.predictors, values, (int(complete.sum()), self.n_columns))
+            build = build_binned if binned else build_matrix
+            exog = build(self.layout, self.predictors, values, (int(complete.sum()), self.n_columns))
         return NewRows(exog, complete, frame.table.index, offset, strata, self._indicators(absorbed))
 
     def absorbed_codes(self, frame: ModelFrame, unseen: str | None) -> list[np.ndarray]:
@@ -327,12 +327,6 @@ def check_none_absorbed(absorbed: Sequence[object]) -> None:
 def _lag_record(lag: Lag) -> dict[str, Any]:
     time = lag.time and lag.time._asdict() | {"levels": list(lag.time.levels)}
     return {"column": lag.column, "k": lag.k, "by": list(lag.by), "time": time}
-
-
-def _unshaped(variable: Variable) -> str:
-    """Return a variable's label without the ``s()`` or ``fuse()`` around it."""
-    label = variable.expression.label
-    return label[label.index("(") + 1 : -1] if variable.shaped else label
 
 
 def _columns(expressions: Iterable[Expression]) -> list[str]:

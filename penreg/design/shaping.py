@@ -23,6 +23,7 @@ class Shaping:
 
     `paired` has the variables that may interact, by position and under their plain labels. `allowed` marks
     the pairs among them. `has_constant` is whether an intercept or the family makes one level needless.
+    `requests` has what was asked of each curve and fused factor, by position.
     """
 
     frame: ModelFrame
@@ -30,6 +31,8 @@ class Shaping:
     has_constant: bool
     paired: dict[int, Curve | Factor]
     allowed: np.ndarray
+    most_pairs: int | None
+    requests: dict[int, ShapeRequest]
 
 
 def with_days(formula: Formula, frame: ModelFrame | None) -> list[Expression]:
@@ -52,11 +55,12 @@ def shape(
 ) -> Shaping:
     """Change `predictors` and `products` in place. A typed interaction keeps the plain variable."""
     interacting = {position for product in products if len(product) > 1 for position in product}
-    plain, places = dict(enumerate(predictors)), {}
+    plain, places, requests = dict(enumerate(predictors)), {}, {}
     for position, shapes in formula.shapes.items():
-        typed = formula.predictors[position]
-        if (shaped := _shaped(plain[position], typed, shapes, variable_of, frame)) is None:
+        if (request := _request(plain[position], shapes)) is None:
             continue
+        shaped = _shaped(plain[position], formula.predictors[position], request, variable_of, frame)
+        requests[len(predictors) if position in interacting else position] = request
         if position in interacting:
             places[position] = len(predictors)
             products[products.index((position,))] = (len(predictors),)
@@ -87,24 +91,28 @@ def shape(
             if len(pair) == 2 and order.keys() >= set(pair):
                 own[order[pair[0]], order[pair[1]]] = own[order[pair[1]], order[pair[0]]] = False
         allowed |= own
-    return Shaping(frame, products, has_constant, paired, np.triu(allowed, 1))
+    most = min((each.most for each in formula.paired if each.most), default=None)
+    return Shaping(frame, products, has_constant, paired, np.triu(allowed, 1), most, requests)
+
+
+def _request(variable: Variable, shapes: Sequence[ShapeRequest]) -> ShapeRequest | None:
+    """A term that names the variable overrides the dot, which applies only if the type suits."""
+    suited = "fuse" if isinstance(variable, Factor) else "s"
+    asked = {each for each in shapes if each.named} or {each for each in shapes if each.function == suited}
+    if len(asked) > 1:
+        raise ValueError(f"{variable.expression.label} is given two different shapes. Keep one of them.")
+    return asked.pop() if asked else None
 
 
 def _shaped(
     variable: Variable,
     typed: Expression,
-    shapes: Sequence[ShapeRequest],
+    request: ShapeRequest,
     variable_of: Callable[[Expression], Variable],
     frame: ModelFrame,
-) -> Variable | None:
+) -> Variable:
     """`typed` is the variable's expression before it learned from the rows."""
-    expression, suited = variable.expression, "fuse" if isinstance(variable, Factor) else "s"
-    asked = {each for each in shapes if each.named} or {each for each in shapes if each.function == suited}
-    if len(asked) > 1:
-        raise ValueError(f"{expression.label} is given two different shapes. Keep one of them.")
-    if not asked:
-        return None
-    function, monotone, named = asked.pop()
+    expression, (function, monotone, named, *_) = variable.expression, request
     label = f"{function}({expression.label})"
     if function == "s":
         if isinstance(variable, Factor) and str in map(type, variable.levels[:1]):
@@ -112,6 +120,11 @@ def _shaped(
                 f"{label} needs numbers, but got {variable.levels[0]!r}. For a factor, use fuse()."
             )
         curve = _line(variable, frame, function)
+        if outside := [each for each in request.knots or () if not curve.knots[0] <= each <= curve.knots[-1]]:
+            raise ValueError(
+                f"{label} has a knot at {outside[0]:g}, outside its range of {curve.knots[0]:g} to "
+                f"{curve.knots[-1]:g}. Leave that knot out."
+            )
         return replace(curve, expression=replace(expression, label=label), monotone=monotone)
     numeric = not isinstance(variable, Factor)
     if numeric:
@@ -133,4 +146,4 @@ def _line(variable: Variable, frame: ModelFrame, function: str) -> Curve:
         raise ValueError(
             f"{function}() needs one number for each row, and {variable.expression.label} has more."
         )
-    return Curve.learn(variable.expression, Numeric(variable.expression).values(frame), frame.weights)
+    return Curve.line(variable.expression, Numeric(variable.expression).values(frame))

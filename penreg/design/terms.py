@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import reduce
+from functools import cache, reduce
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -12,9 +12,12 @@ import numpy as np
 import patsy
 from scipy import sparse
 
+from penreg.design.curves import Curve
 from penreg.design.variables import AVERAGE, Factor, Variable
 from penreg.formula.limits import MAX_FACTORS_IN_TERM, MAX_STORED_NUMBERS, check_size
 from penreg.formula.patsy_internals import pick_contrasts_for_term
+from penreg.matrices import read_only
+from penreg.matrices.binned import BinnedArray, Functions, Stored, locate
 
 Subterm = list[tuple[int, bool]]  # as in Patsy: the variables of a block of columns, and which are reduced
 
@@ -147,6 +150,37 @@ def build_matrix(
     for rows, columns, numbers in entries:
         matrix[slice(None) if rows is None else rows, columns] = numbers
     return matrix
+
+
+def build_binned(
+    terms: Sequence[Term], variables: Sequence[Variable], values: Sequence[np.ndarray], shape: tuple[int, int]
+) -> BinnedArray:
+    """Return the same matrix, held as its variables. The `values` of a curve are its numbers."""
+
+    @cache
+    def held(position: int, reduced: bool) -> Functions | Stored:
+        variable, own = variables[position], values[position]
+        if isinstance(variable, Curve):
+            return Functions(
+                variable.matrix.T,
+                locate(own, variable.knots),
+                variable.knots,
+                read_only(own.astype(float) if own.dtype in (np.float16, np.longdouble) else own),
+            )
+        if not isinstance(variable, Factor):
+            return Stored(own.reshape(len(own), variable.size(False)))
+        count = len(variable.levels)
+        if variable.contrasts:
+            table = variable.contrasts[reduced].matrix
+        else:
+            table = np.delete(np.eye(count), [variable.reference or 0] * reduced, axis=1)
+        if own.min(initial=0) == AVERAGE:
+            table, own = np.vstack([table, variable.average(reduced)]), np.where(own < 0, count, own)
+        return Functions(table.T, own.astype(np.uint8 if count < 256 else np.uint32))
+
+    return BinnedArray(
+        shape[0], [[held(*each) for each in block] for term in terms for block in term.blocks()]
+    )
 
 
 def _is_indicator(variable: Variable) -> bool:

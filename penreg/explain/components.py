@@ -15,6 +15,7 @@ from scipy import sparse
 from penreg import parallel
 from penreg.design.arrays import ArrayDesign
 from penreg.design.base import Design, NewRows
+from penreg.design.curves import Curve
 from penreg.design.formula_design import FormulaDesign
 from penreg.design.frame import ModelFrame
 from penreg.design.observations import Observations
@@ -89,15 +90,15 @@ class DesignTerms:
         """Return the positions of the terms that have a nonzero among these columns-by-outputs."""
         return np.unique(np.searchsorted(self.starts, np.flatnonzero(coefs.any(axis=1)), side="right") - 1)
 
-    def blocks(self, term: int, coefs: np.ndarray) -> Iterator[Block]:
-        """Yield the coefficients of each block of a term's columns."""
+    def blocks(self, term: int, coefs: np.ndarray, by_level: bool = True) -> Iterator[Block]:
+        """Yield the coefficients of each block of a term's columns; a factor's `by_level`, or by column."""
         start = self.starts[term]
         for block in self.layout[term].blocks():
             sizes = [self.predictors[position].size(reduced) for position, reduced in block]
             own = coefs[start : (start := start + block_width(block, self.predictors))]
             own = own.reshape(*sizes, coefs.shape[1], order="F")  # the first predictor varies fastest
             for axis, (position, reduced) in enumerate(block):
-                if isinstance(factor := self.predictors[position], Factor):
+                if by_level and isinstance(factor := self.predictors[position], Factor):
                     own = _by_level(factor, reduced, own, axis)
             yield Block(tuple(position for position, _ in block), own)
 
@@ -217,8 +218,10 @@ class Inputs:
             assert isinstance(design, FormulaDesign)  # whose rules for new levels take the factors together
             codes = design.absorbed_codes(self.frame, self.unseen)
             self._values.update(enumerate(codes, len(design.predictors)))
+        if isinstance(predictor := self.terms.predictors[position], Curve):  # too wide to keep
+            return predictor.values(self.frame)
         if position not in self._values:
-            self._values[position] = self.terms.predictors[position].values(self.frame, self.unseen)
+            self._values[position] = predictor.values(self.frame, self.unseen)
         return self._values[position]
 
     def column(self, name: str) -> Column:

@@ -13,8 +13,9 @@ import pandas as pd
 import scipy.sparse as sp
 
 from penreg.design import Fused
+from penreg.explain.bands import limits
 from penreg.explain.components import Component, Inputs
-from penreg.explain.training_summary import MOST_CELLS, Axis, Cells, TrainingSummary
+from penreg.explain.training_summary import MOST_CELLS, Axis, Cells, TrainingSummary, grid_inputs, labels_of
 from penreg.results.summary_layout import SHAPE, Row
 from penreg.results.view import View
 from penreg.results.wording import counted, listed, number
@@ -95,14 +96,11 @@ class Decomposition:
 
     def on_grid(self, component: Component, axes: Sequence[Axis]) -> np.ndarray:
         """With an axis for each of `axes`. It is NaN where a term is undefined, or a level was never seen."""
-        shape = [len(axis) for axis in axes]
-        places = np.indices(shape).reshape(len(shape), -1)
-        grid = {axis.variable: axis.values().take(own).array for axis, own in zip(axes, places, strict=True)}
-        inputs, defined = Inputs.of_grid(self.components, grid, list(component.predictors))
+        inputs, defined = grid_inputs(self.components, component, axes)
         effect = np.full((len(defined), self.about.outputs), np.nan)
         if defined.any():
             effect[defined] = self.on_rows(component, inputs)
-        return effect.reshape(*shape, -1)
+        return effect.reshape(*map(len, axes), -1)
 
     def cells(self, component: Component) -> Cells:
         if found := self.summary.cells([component])[0]:
@@ -235,16 +233,20 @@ def explain(view: View, data: Any, offset: Any, unseen: str) -> pd.DataFrame:
     return pd.DataFrame(table.reshape(len(columns), len(rows.index)).T, rows.index, columns, copy=False)
 
 
-def term_table(view: View, name: Any) -> pd.DataFrame:
+def term_table(view: View, name: Any, level: float | None) -> pd.DataFrame:
     effects = Decomposition(view)
     component = effects.components.find(name)
     axes, shares = effects.cells(component)
-    labels = [axis.labels() for axis in axes]
-    index = labels[0] if len(axes) == 1 else pd.MultiIndex.from_product(labels)
+    index = labels_of(axes)
     effect = effects.on_grid(component, axes).reshape(len(index), -1)
     columns = {"effect": effects.by_output(effect, index, "effect")}
+    if level is not None:
+        ends = limits(view, level, [(component, axes, shares, effect)])[0].reshape(-1, 2)
+        columns |= {"lower": pd.Series(ends[:, 0], index), "upper": pd.Series(ends[:, 1], index)}
     if view.about.family.ratio:
-        columns["ratio"] = np.exp(columns["effect"])
+        columns |= {
+            "ratio" if name == "effect" else f"ratio_{name}": np.exp(own) for name, own in columns.items()
+        }
     others = {"share": shares.ravel()}
     if len(axes) == 1 and any(
         isinstance(effects.components.predictors[j], Fused) for j in component.predictors

@@ -47,13 +47,17 @@ class ExplainMethods(PathResults):
             partial(effects.explain, self._view), self._view.about.design, data, offset, unseen
         )
 
-    def term_table(self, name: str) -> pd.DataFrame:
+    def term_table(self, name: str, level: float | None = None) -> pd.DataFrame:
         """One variable's effect at every level, or along a grid: a rating table.
 
         Parameters
         ----------
         name : str
             A variable, or an interaction such as ``"a:b"``.
+        level : float, optional
+            Add `lower` and `upper`, which hold the true centred effect at each row with this probability.
+            They come from an unpenalized fit, as in `effects`, and so need the training rows. A missing value
+            has none. They take the pairs and the steps of curves that the fit found as given.
 
         Returns
         -------
@@ -69,7 +73,7 @@ class ExplainMethods(PathResults):
         >>> res.term_table("species")["effect"].round(2).to_dict()
         {'setosa': -0.84, 'versicolor': 0.09, 'virginica': 0.74}
         """
-        return effects.term_table(self._view, name)
+        return effects.term_table(self._view, name, level)
 
     def plot_terms(
         self,
@@ -78,10 +82,12 @@ class ExplainMethods(PathResults):
         *,
         max_terms: int = 12,
         response: Any = None,
+        level: float | None = None,
     ) -> np.ndarray:
         """Draw a panel for each selected variable or pair, most important first.
 
-        The panels share a scale. Grey bars show where the training weight lies.
+        The panels share a scale, but a small effect is magnified, and says so. Grey bars show where the
+        training weight lies.
 
         Parameters
         ----------
@@ -93,6 +99,9 @@ class ExplainMethods(PathResults):
             The most panels, if no `terms` are given.
         response : optional
             With several responses or classes, the one to draw. By default, all of them.
+        level : float, optional
+            Draw the limits of `term_table` round curves and on bars. A bar for several levels gets the mean
+            of their limits.
 
         Returns
         -------
@@ -106,7 +115,7 @@ class ExplainMethods(PathResults):
         """
         from penreg.explain import plots  # matplotlib is slow to import
 
-        return plots.plot(self._view, terms, max_terms, response, ax)
+        return plots.plot(self._view, terms, max_terms, response, level, ax)
 
     @property
     def importance(self) -> pd.Series | pd.DataFrame:

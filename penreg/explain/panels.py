@@ -21,6 +21,8 @@ from penreg.results.plots import canvas
 
 _LETTERS = [(1e9, "B"), (1e6, "M"), (1e3, "k")]
 RARE = 0.005  # of the weight, at each end
+SMALL, MOST_MAGNIFIED = 0.3, 20  # an effect that spans less of the shared scale gets its own
+FEW_ROWS = 20  # a cell with fewer is drawn paler
 TAIL_ROOM = 1.6  # how far the effects of the rarest rows may widen the scale
 
 
@@ -31,13 +33,13 @@ class Extent(NamedTuple):
     whole: tuple[float, float]
 
 
-def extent_of(effect: np.ndarray, shares: np.ndarray) -> Extent | None:
+def extent_of(effect: np.ndarray, shares: np.ndarray, rare: float = RARE) -> Extent | None:
     values, weights = effect.ravel(), np.repeat(shares.ravel(), effect.shape[-1])
     if not (seen := np.isfinite(values) & (weights > 0)).any():
         return None
     order = np.argsort(values[seen])
     values, below = values[seen][order], np.cumsum(weights[seen][order])
-    low, high = values[np.searchsorted(below, np.array([RARE, 1 - RARE]) * below[-1])]
+    low, high = values[np.searchsorted(below, np.array([rare, 1 - rare]) * below[-1])]
     return Extent((low, high), (values[0], values[-1]))
 
 
@@ -53,6 +55,14 @@ class EffectScale:
             least, greatest = max(least, low - room), min(greatest, high + room)
         margin = 0.07 * (greatest - least) or 1.0
         self.limits = float(least - margin), float(greatest + margin)
+
+    def magnified(self, extent: Extent | None) -> EffectScale:
+        """This scale, or a finer one if the effect would look flat on it."""
+        span = self.limits[1] - self.limits[0]
+        if extent is None or not 0 < max(extent.whole[1], 0) - min(extent.whole[0], 0) < SMALL * span:
+            return self
+        least = (-span / MOST_MAGNIFIED / 2, span / MOST_MAGNIFIED / 2)
+        return EffectScale([extent, Extent(least, least)], self.ratios)
 
     def spelt(self, effect: float) -> str:
         if self.ratios:
@@ -110,7 +120,7 @@ def label_numbers(axis: Any) -> None:
 
 
 def label_side(setter: Callable[..., Any], text: str) -> None:
-    setter(canvas.short(text, 40), fontsize="small", color="0.25", **canvas.LITERAL)
+    setter(canvas.short(text, 40), fontsize="small", color="0.25", loc="center", **canvas.LITERAL)
 
 
 def level_names(axis: Axis) -> list[str]:
@@ -167,18 +177,47 @@ MOST_NAMED = 14  # levels along one side of a panel
 Evaluate = Callable[[Sequence[Axis]], np.ndarray]  # gives an axis for each, and a last one for the outputs
 
 
+def trim_side(ax: Axes, side: str, axis: Axis, shares: np.ndarray) -> str:
+    """Leave out an end whose few rows would take a fifth of the side. Return a note of how far it goes."""
+    points, ticks = places_of(axis), getattr(ax, f"{side}axis")
+    below, shown = np.cumsum(shares[: len(points)]), ticks.get_transform().transform(points)
+    low, high = shown[np.searchsorted(below, np.array([RARE, 1 - RARE]) * below[-1])]
+    cut = np.array([low - shown[0], shown[-1] - high]) > 0.25 * (high - low)
+    if not cut.any() or high == low or axis.kind != "number":
+        return ""
+    margin = 0.02 * (high - low)
+    ends = np.where(cut, [low - 2 * margin, high + 2 * margin], [shown[0] - margin, shown[-1] + margin])
+    getattr(ax, f"set_{side}lim")(ticks.get_transform().inverted().transform(ends))
+    return "a few rows reach " + " and ".join(brief(each, 3) for each in points[[0, -1]][cut])
+
+
 class Panel(ABC):
     """`effect` is at the entries of `axes`, which hold these `shares` of the weight."""
 
     horizontal = False  # whether the effect runs along x
     first_colour = 0  # for levels, since outputs may have taken the first few
+    limits: np.ndarray | None = None  # of the effect, with a last axis for the lower and the upper
+    n_rows, are_rows = 0, False  # of the training data, and whether the shares count those alone
 
     def __init__(self, axes: Sequence[Axis], shares: np.ndarray, evaluate: Evaluate) -> None:
         self.axes, self.shares, self.evaluate, self.effect = axes, shares, evaluate, evaluate(axes)
 
     def extent(self) -> Extent | None:
         """None for a panel that has a scale of its own."""
-        return extent_of(self.effect, self.shares)
+        return self._with_limits(extent_of(self.effect, self.shares))
+
+    def _with_limits(self, extent: Extent | None) -> Extent | None:
+        """The limits of the rarest rows may run off the scale."""
+        if extent is None or self.limits is None or not (ends := extent_of(self.limits, self.shares, 0.05)):
+            return extent
+        low, high = ends.common
+        return Extent(*((min(each[0], low), max(each[1], high)) for each in extent))
+
+    def size_of(self, share: float) -> str:
+        """A share of the weight; or, where it is small, the number of rows."""
+        if share >= 0.0095:
+            return f"{share:.0%}"
+        return f"n={share * self.n_rows:,.0f}" if self.are_rows else f"{100 * share:.1g}%"
 
     def groups(self, side: int) -> list[tuple[str, list[int]]]:
         """The levels of one axis, with those that have the same effects joined under one name."""
@@ -232,14 +271,19 @@ class BarPanel(Panel):
             if others is not None:
                 rest = self.effect[rows[others][1], k]
                 ax.barh(shifted[others], np.ptp(rest), thickness, rest.min(), color=colour, alpha=0.3)
+        ends = np.c_[effect[:, 0], effect[:, 0]]
+        if self.limits is not None:
+            limits = np.array([np.average(self.limits[own], 0, self.shares[own] + 1e-300) for _, own in rows])
+            ax.hlines(places[drawn], *limits[drawn].T, color="0.15", linewidth=1)
+            ends = np.where(np.isnan(limits), ends, limits)
         small: dict[str, Any] = {"textcoords": "offset points", "va": "center", "fontsize": "x-small"}
         for place, (_, levels) in enumerate(rows if step == 1 else ()):
             share, value = self.shares[levels].sum(), effect[place, 0]
-            text = f"{share:.0%}" if share >= 0.0095 else "<1%"
+            text = self.size_of(share)
             ax.annotate(text, (1, place), (0, 0), ("axes fraction", "data"), ha="right", color="0.5", **small)
             if count == 1 and drawn[place]:  # across zero from its bar, if there is room
                 left = -low > 0.2 * (high - low) and (value > 0 or high < 0.2 * (high - low))
-                start = min(value, 0) if left else min(max(value, 0), high)
+                start = max(min(ends[place, 0], 0), low) if left else min(max(ends[place, 1], 0), high)
                 inside = not left and start > high - 0.16 * (high - low)
                 side: dict[str, Any] = (
                     {"xytext": (-3, 0), "ha": "right"} if left or inside else {"xytext": (3, 0)}
@@ -269,6 +313,7 @@ class BarPanel(Panel):
 
 STRIP = 0.13  # the share of a panel's height that shows the weight
 WEIGHT = "0.86"
+BAND: dict[str, Any] = {"alpha": 0.18, "linewidth": 0}
 MISSING_AT = 1.15  # where a missing value's effect is drawn, in widths of the panel: clear of the last tick
 
 
@@ -286,7 +331,7 @@ class CurvePanel(Panel):
         shares = shares / np.maximum(shares.sum(axis=0), 1e-300)
         if self.axes[0].has_missing:
             effect, shares = np.r_[effect, self.effect[-1:]], np.r_[shares, 0.1 * (self.shares[-1:] > 0)]
-        return extent_of(effect, shares)
+        return self._with_limits(extent_of(effect, shares))
 
     def _draw(self, ax: Axes, scale: EffectScale) -> None:
         (axis,), (x, effect), points = self.axes, self.line, places_of(self.axes[0])
@@ -296,6 +341,8 @@ class CurvePanel(Panel):
             if axis.levels is not None or (axis.all_values and len(points) <= 12):
                 size = 4.5 if len(points) <= 40 else 2.5
                 ax.plot(points, self.effect[: len(points), k], "o", color=canvas.colour(k), ms=size)
+        if self.limits is not None:
+            ax.fill_between(points, *self.limits[: len(points)].T, color=canvas.colour(0), **BAND)
         self._frame(ax, scale, self.shares)
         for k, own in enumerate(self.effect[-1] if axis.has_missing else ()):
             _mark_missing(ax, own, canvas.colour(k))
@@ -329,6 +376,8 @@ class CurvePanel(Panel):
             edges = to_shown.inverted().transform(bins)
             ax.fill_between(edges, STRIP * np.r_[heights, 0] / heights.max(), step="post", **style)
         ax.margins(x=0.02)
+        if note := trim_side(ax, "x", axis, shares):
+            ax.set_xlabel(note, fontsize="x-small", color="0.45", loc="right")
         ax.set_ylim(low - (high - low) * STRIP / (1 - STRIP), high)
         scale.label(ax.yaxis)
         ax.axhline(0, color="0.6", linewidth=0.7, zorder=0.9)
@@ -361,6 +410,11 @@ class CurvesByLevel(CurvePanel):
             own, colour = effect[:, levels[0], 0], canvas.colour(rank)
             ax.plot(x, own, color=colour, linewidth=1, alpha=0.3)
             lines += ax.plot(x, np.where(within, own, np.nan), color=colour, linewidth=2, label=name)
+            if self.limits is not None:
+                points = places_of(first)
+                ends = self.limits[: len(points), levels[0]].T
+                has_rows = self.shares[: len(points), levels[0]] * self.n_rows > FEW_ROWS / 4
+                ax.fill_between(points, *ends, has_rows, color=colour, **BAND | {"alpha": 0.1})
             if first.has_missing:
                 _mark_missing(ax, self.effect[-1, levels[0], 0], colour)
         self._frame(ax, scale, self.shares.sum(axis=1))
@@ -386,7 +440,7 @@ def _mark_missing(ax: Axes, effect: float, colour: Any) -> None:
 
 
 class HeatMap(Panel):
-    """Colour shows the effect, and is pale where there are no rows. A third variable joins the second."""
+    """Colour shows the effect, and is paler where there are few rows. A third variable joins the second."""
 
     def extent(self) -> None:
         return None
@@ -424,21 +478,25 @@ class HeatMap(Panel):
             ticks.set_tick_params(length=0, labelsize="small" if len(groups) <= 8 else "x-small")
             edges.append(np.arange(len(groups) + 1) - 0.5)
         ends = extent_of(self.effect, self.shares)
-        limit = 1.05 * float(np.abs(ends.whole if ends else 0).max()) or 1.0
+        limit = 1.05 * float(np.abs(ends.common if ends else 0).max()) or 1.0
         mesh = ax.pcolormesh(*edges, effect.T, cmap="RdBu_r", vmin=-limit, vmax=limit, rasterized=True)
-        seen = (shares > 0) * 1.0
+        seen = np.sqrt(np.minimum(shares * self.n_rows / FEW_ROWS, 1))
         for k in np.flatnonzero(smooth).tolist():
             spread = partial(np.interp, places_of(grid[k]), places_of(self.axes[k]))
             seen = np.apply_along_axis(spread, k, seen)
         mask = np.ones((*seen.T.shape, 4))
-        mask[..., 3] = 0.85 * np.clip(1 - 1.6 * seen.T, 0, 1)
+        mask[..., 3] = 0.92 * (1 - seen.T)
         ax.pcolormesh(*edges, mask, rasterized=True)
+        for k in np.flatnonzero(smooth).tolist():
+            trim_side(ax, "xy"[k], self.axes[k], shares.sum(axis=1 - k))
         if not any(smooth) and len(effect) <= 4 and effect.shape[1] <= 10:
             for column, row in np.argwhere(shares > 0).tolist():
-                ink = "white" if abs(value := effect[column, row]) > 0.6 * limit else "0.25"
-                ax.text(
-                    column, row, scale.spelt(value), ha="center", va="center", fontsize="x-small", color=ink
+                ink = (
+                    "white" if abs(value := effect[column, row]) * seen[column, row] > 0.6 * limit else "0.25"
                 )
+                few = shares[column, row] < 0.0095
+                text = scale.spelt(value) + f" ({self.size_of(shares[column, row])})" * bool(few)
+                ax.text(column, row, text, ha="center", va="center", fontsize="x-small", color=ink)
         if not smooth[1]:
             ax.invert_yaxis()
         ax.spines[:].set_visible(True)

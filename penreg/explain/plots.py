@@ -12,6 +12,7 @@ from matplotlib.lines import Line2D
 from pandas.api.types import is_list_like
 
 from penreg import checks
+from penreg.explain.bands import limits
 from penreg.explain.components import Component
 from penreg.explain.effects import Decomposition, is_discrete
 from penreg.explain.panels import (
@@ -43,7 +44,7 @@ class _Term(NamedTuple):
     panel: Panel
 
 
-def plot(view: View, names: Any, max_terms: int, response: Any, ax: Any) -> np.ndarray:
+def plot(view: View, names: Any, max_terms: int, response: Any, level: Any, ax: Any) -> np.ndarray:
     """It returns axes, since a notebook would show a returned figure twice."""
     if isinstance(names, Axes):
         raise TypeError("terms must be names of variables. Pass axes as ax=.")
@@ -69,6 +70,16 @@ def plot(view: View, names: Any, max_terms: int, response: Any, ax: Any) -> np.n
             )
     effects.summary.cells(wanted)  # in one go, since on Dask each request reads the data
     terms = [_term(effects, each, outputs) for each in wanted]
+    if level is not None:
+        absorbed = effects.components.is_absorbed
+        banded = {
+            each: term.panel
+            for each, term in zip(wanted, terms, strict=True)
+            if not (isinstance(term.panel, HeatMap) or any(map(absorbed, each.predictors)))
+        }
+        asked = [(each, own.axes, own.shares, own.effect) for each, own in banded.items()]
+        for panel, ends in zip(banded.values(), limits(view, level, asked), strict=True):
+            panel.limits = ends
     axes = _new_axes(len(terms)) if given is None else given
     figure = axes[0].figure
     for spare in axes[len(terms) :]:
@@ -82,8 +93,11 @@ def plot(view: View, names: Any, max_terms: int, response: Any, ax: Any) -> np.n
     quantity = _quantity(about, response)
     for term, own in zip(terms, axes, strict=False):
         term.panel.first_colour = len(outputs) * (len(outputs) > 1)
-        term.panel.draw(own, shared)
-        _title(own, term)
+        term.panel.n_rows = view.nobs
+        term.panel.are_rows = not (about.weighted or effects.components.by_exposure)
+        scale = shared.magnified(term.panel.extent())
+        term.panel.draw(own, scale)
+        _title(own, term, scale is not shared)
         if given is not None:
             term.panel.name_scale(own, quantity)
     labels = [
@@ -160,13 +174,20 @@ def _make_room(axes: list[Axes]) -> None:
     figure.set_size_inches(figure.get_size_inches() + lacking * (columns, rows))
 
 
-def _title(ax: Axes, term: _Term) -> None:
+def _title(ax: Axes, term: _Term, magnified: bool) -> None:
     size = "medium" if len(term.name) <= 20 else "small"
     title = ax.set_title(
         canvas.short(term.name, 30), loc="left", fontsize=size, fontweight="bold", **canvas.LITERAL
     )
     style: dict[str, Any] = {"fontsize": "x-small", "color": "0.45", "va": "bottom", "annotation_clip": False}
-    ax.annotate(f"SD {brief(term.importance)}", (1, 0), (6, 0.5), title, "offset points", **style)
+    ax.annotate(
+        f"SD {brief(term.importance)}" + ", magnified" * magnified,
+        (1, 0),
+        (6, 0.5),
+        title,
+        "offset points",
+        **style,
+    )
 
 
 def _quantity(about: Description, response: Any) -> str:

@@ -262,6 +262,20 @@ def axes_of(components: Components, component: Component, kinds: Mapping[str, st
     return axes
 
 
+def grid_inputs(
+    components: Components, component: Component, axes: Sequence[Axis]
+) -> tuple[Inputs, np.ndarray]:
+    """Return the combinations of entries at which a component is defined, and the mask of those."""
+    places = np.indices([len(axis) for axis in axes]).reshape(len(axes), -1)
+    grid = {axis.variable: axis.values().take(own).array for axis, own in zip(axes, places, strict=True)}
+    return Inputs.of_grid(components, grid, list(component.predictors))
+
+
+def labels_of(axes: Sequence[Axis]) -> pd.Index:
+    labels = [axis.labels() for axis in axes]
+    return labels[0] if len(axes) == 1 else pd.MultiIndex.from_product(labels)
+
+
 def cell_weights(axes: Sequence[Axis], inputs: Inputs, weights: np.ndarray) -> np.ndarray | None:
     """Return the weight at each combination of entries, or None if there are too many."""
     shape = [len(axis) for axis in axes]

@@ -100,9 +100,10 @@ def _fit_one(
 ) -> Fit:
     progress.start_fit()
     loss = repeats[0].full_loss(problem) if repeats else make_loss(data, problem)
-    solver, grid, learner = make_solver(loss, problem, plan), plan.grid, data.learner
-    if learner and grid.given is None and grid.ratio is None and problem.selects:
-        grid = replace(grid, ratio=learner.lambda_min_ratio(data, solver))
+    solver, grid = make_solver(loss, problem, plan), plan.grid
+    if data.learner and grid.is_open and problem.selects and solver.lambda_max:
+        last = data.learner.last_lambda / problem.penalty.l1_ratio
+        grid = replace(grid, ratio=min(last / solver.lambda_max, 0.1))
     lambdas, polish = grid.lambdas(solver, plan.adaptive), grid.last is not None
     by_cv = repeats and plan.rule in (None, *CV_RULES) and grid.is_open and problem.selects
     end = GridEnd.of(solver, lambdas) if by_cv else None
@@ -114,11 +115,6 @@ def _fit_one(
     curves = curves_of(folds, len(path.lambdas))
     converged = np.all([each.converged.all(axis=0) for each in folds], axis=0) if folds else None
     found = _assembled(data, source, plan, solver, path, curves)
-    if learner:  # this needs the chosen lambda, so it comes after cross-validation
-        last = max([position(found, found.rule), *(each.position for each in found.candidates)])
-        solver, path = learner.with_hierarchy(solver, path, last, plan.max_df, polish)
-        if path is not found.penalized:
-            found = _assembled(data, source, plan, solver, path, [c.head(len(path.lambdas)) for c in curves])
     found.converged_in_folds = None if converged is None else converged[: len(path.lambdas)]
     found.diverges = solver.can_diverge_unseen and solver.diverges_at(path, position(found, found.rule))
     return found

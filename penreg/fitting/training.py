@@ -17,7 +17,7 @@ from penreg.design import Design, Observations
 from penreg.families.base import Family, Outcome
 from penreg.fitting.folds import ONE_FOLD, FoldPlan, Pair, Splits, row_numbers, split_by
 from penreg.fitting.relations import RowLabels, lags_of
-from penreg.matrices import wrap
+from penreg.matrices.binned import wrap
 from penreg.solver.sample import Rows
 
 MOST_REPEATED = 10_000_000  # observations, where freq_weights are met by repeating rows
@@ -210,7 +210,7 @@ class InMemory(Training):
         """Whether a row that stands for several differs from one with that weight, as under Efron's ties."""
         family = self.family
         plain = family.by_rows and not family.robust and (family.quadratic or not family.estimates_scale)
-        return not plain or self.learner is not None
+        return not plain
 
     @property
     def _repeats_rows(self) -> bool:

@@ -36,19 +36,20 @@ _SPECIALS = "offset(), strata(), absorb(), cluster() and (1 | g)"
 
 
 class Paired(NamedTuple):
-    """The variables of one ``pairs()``, whether they were named, and the pairs that were subtracted."""
+    """The variables of one ``pairs()``, whether they were named, its ``max``, and any pairs subtracted."""
 
     positions: list[int]
     named: bool
+    most: int | None
     removed: tuple[Positions, ...] = ()
 
     def without(self, terms: Collection[Positions]) -> Paired:
         removed = (*self.removed, *(term for term in terms if len(term) == 2))
-        return Paired([j for j in self.positions if (j,) not in terms], self.named, removed)
+        return Paired([j for j in self.positions if (j,) not in terms], self.named, self.most, removed)
 
     def renumbered(self, new: Mapping[int, int]) -> Paired:
         removed = tuple((new[a], new[b]) for a, b in self.removed if a in new and b in new)
-        return Paired([new[j] for j in self.positions], self.named, removed)
+        return Paired([new[j] for j in self.positions], self.named, self.most, removed)
 
 
 @dataclass
@@ -207,8 +208,6 @@ class _Expansion:
             raise self._error(node, str(error)) from None
 
     def _responses(self, left: Node) -> tuple[list[Expression], bool]:
-        while len(left.operands) == 1 and left.signs == ["+"] and left.operands[0].kind == "+":  # in brackets
-            left = left.operands[0]
         responses = []
         for sign, node in zip(left.signs, left.operands, strict=True):
             if sign != "+" or node.operands or node.kind == "dot":
@@ -431,7 +430,7 @@ class _Expansion:
 
 def _add_request(terms: TermSet, shape: ShapeRequest, positions: list[int]) -> TermSet:
     if shape.function == "pairs":
-        terms.paired.append(Paired(positions, shape.named))
+        terms.paired.append(Paired(positions, shape.named, shape.most))
         return terms
     terms.shapes = {position: [shape] for position in positions}
     return terms.add([position] for position in positions)

@@ -45,18 +45,22 @@ REASONS = {
 
 
 @contextmanager
-def term_models(view: View, purpose: str, cluster: Any, progress: Any) -> Iterator[TermModels]:
-    check_no_pairs(view, purpose)
+def term_models(
+    view: View, purpose: str, cluster: Any, progress: Any, as_found: bool = False
+) -> Iterator[TermModels]:
+    """With `as_found`, the steps of curves and the pairs that the fit found are taken as given."""
+    if not as_found:
+        check_no_pairs(view, purpose)
     if reason := why_no_effects(view.about):
         raise ValueError(f"{purpose} is not available for {reason}.")
     with Progress(progress, "terms") as bar, parallel.threads(view.fit.plan.threads):
-        yield TermModels(view, purpose, cluster, bar)
+        yield TermModels(view, purpose, cluster, bar, as_found)
 
 
 class TermModels:
     """The unpenalized fit of each term beside its selected controls, and tables of what they estimate."""
 
-    def __init__(self, view: View, purpose: str, cluster: Any, bar: Progress) -> None:
+    def __init__(self, view: View, purpose: str, cluster: Any, bar: Progress, as_found: bool) -> None:
         training, self.bar = view.training_rows(purpose), bar
         sample, problem = clustered_rows(view, purpose, cluster), view.fit.given_problem
         if (
@@ -66,10 +70,10 @@ class TermModels:
         self.design: Design = training.design
         self.observations, self.curves = training.observations, set()
         if isinstance(sample.learner, LearnedTerms):
-            # A curve gets about events^0.4 pieces, so that its bias shrinks faster than its error.
-            depth = int(np.clip(0.4 * np.log2(count_events(sample)), 2, 5))
+            # A curve gets about events^0.4 columns, so that its bias shrinks faster than its error.
+            waves = max(int(0.7 * count_events(sample) ** 0.4), 3)
             search = sample.learner.search
-            self.design = design = search.fixed_design(depth)
+            self.design = design = search.fixed_design(waves, sample.learner.design if as_found else None)
             sample, problem = replace(sample, matrix=search.matrix(design)), search.problem(design, problem)
             self.curves = {each.expression.label for each in design.predictors if isinstance(each, Curve)}
         filled, self.indicators = _filled(self.observations, self.design)

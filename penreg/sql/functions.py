@@ -97,8 +97,14 @@ def contract(bases: Sequence[Basis], weights: np.ndarray) -> Sql | float:
     """The weighted sum of all products of a column from each basis. `weights` has an axis for each."""
     if not bases or not weights.any():
         return float(weights.sum())
-    if len(bases) == 2 and weights.any(axis=0).sum() < weights.any(axis=1).sum():  # the shorter way round
-        bases, weights = bases[::-1], weights.T
+    if len(bases) != 2:
+        return _contract(bases, weights)
+    ways = _contract(bases, weights), _contract(bases[::-1], weights.T)  # one may be far the shorter
+    written = (each.written() if isinstance(each, Sql) else each for each in ways)
+    return min(written, key=lambda each: len(each.node.this) if isinstance(each, Sql) else 0)
+
+
+def _contract(bases: Sequence[Basis], weights: np.ndarray) -> Sql | float:
     first, *others = bases
     if not others:
         return first.combine(weights)
@@ -125,9 +131,14 @@ def polynomials(x: Sql, degree: int, shifts: Any = None, norms: Any = None) -> B
     return Basis(degree, combine, [x.is_known()])
 
 
-def interpolation(x: Sql, knots: np.ndarray, columns: np.ndarray) -> Basis:
-    """The `columns` are given at the knots. They are straight between those, and flat beyond."""
-    x = x.written()
+def interpolation(
+    x: Sql, knots: np.ndarray, columns: np.ndarray, imputed: tuple[Sql, float] | None = None
+) -> Basis:
+    """The `columns` are given at the knots. They are straight between those, and flat beyond.
+
+    `imputed` is a condition, and the number that stands for `x` where it holds.
+    """
+    bare, x = x.uncast().written(), x.written()
 
     def combine(weights: np.ndarray) -> Sql | float:
         values = columns @ weights
@@ -136,12 +147,17 @@ def interpolation(x: Sql, knots: np.ndarray, columns: np.ndarray) -> Basis:
         bends = np.flatnonzero(np.abs(np.diff(slopes)) > noise[1:] + noise[:-1])
         if len(bends) < 2:
             return float(values[0])
-        points = list(zip(knots[bends].tolist(), values[bends].tolist(), strict=True))
-        pieces = [
-            (x < end, total([value, scaled((last - value) / (end - start), x.minus(start))]))
-            for (start, value), (end, last) in pairwise(points)
-        ]
-        return case([(x < points[0][0], points[0][1]), *pieces], points[-1][1])
+        # A sum of hinges takes few characters, and a database works it out a column at a time.
+        at, levels = knots[bends], values[bends]
+        changes = np.diff(np.diff(levels) / np.diff(at), prepend=0.0)
+        origin = at[0] * (abs(at[0]) > 100 * (at[-1] - at[0]))  # far from zero, the terms would cancel
+        own = bare if len(at) > 2 else x  # a column of booleans has no third knot
+        hinges = (
+            scaled(each, own.greatest(knot).minus(origin)) for each, knot in zip(changes, at, strict=False)
+        )
+        filled = [(imputed[0], np.interp(imputed[1], knots, values))] if imputed else []
+        within = total([levels[0] - changes @ (at[:-1] - origin), *hinges])
+        return case([*filled, (x < at[-1], within)], levels[-1])
 
     return Basis(columns.shape[1], combine, [x.is_known()])
 

@@ -185,6 +185,7 @@ class Levels(NamedTuple):
     position: int
     value: Sql | Crossed
     missing: Sql | None
+    takes_average: bool  # a level that the fit never saw
 
     def has(self, levels: Sequence[Any]) -> Sql:
         """Whether a row has one of these levels."""
@@ -234,6 +235,9 @@ class LinearPredictor:
         for each in [*terms.predictors, self.strata]:
             if isinstance(each, Factor):
                 self._learn_kinds(each)
+        self.components = formula.components if formula else []
+        self.random = formula.random if formula else ()
+        self.pairs = range(len(formula.layout))[-formula.n_found :] if formula and formula.n_found else ()
         self.deepest = 0, ""  # the term that nests deepest, with its `parser_depth`
         self._read: dict[int, Basis | Levels] = {}
         self._complete: list[Sql] = []  # conditions for a row to have a prediction
@@ -258,15 +262,47 @@ class LinearPredictor:
         """Return the sum for one output's coefficients."""
         addends = [intercept, self.offset if offset else 0.0]
         for term in self.terms.selected(coefs[:, None]).tolist():
-            for positions, own in self.terms.blocks(term, coefs[:, None]):
+            # A pair multiplies a few functions of each variable, which is shorter than a case for each level.
+            is_pair = term in self.pairs
+            for positions, own in self.terms.blocks(term, coefs[:, None], by_level=not is_pair):
                 if own.any():
                     parts = [self._predictor(position) for position in positions]
+                    parts = [self._as_basis(each) for each in parts] if is_pair else parts
                     order = sorted(range(len(parts)), key=lambda axis: isinstance(parts[axis], Basis))
                     label = ":".join(self.terms.predictors[j].expression.label for j in positions)
                     with _naming(label):
                         product = self._product([parts[axis] for axis in order], own[..., 0].transpose(order))
+                    for apart in self._apart(positions[0]) if self.unseen == "average" else ():
+                        product = case([(apart, 0.0)], product)
                     addends.append(self._measured(label, product))
         return self.dialect.of(total(addends)).double()
+
+    def _as_basis(self, part: Basis | Levels) -> Basis:
+        if isinstance(part, Basis):
+            return part
+        assert part.factor.contrasts
+        matrix = part.factor.contrasts[False].matrix
+
+        def combine(weights: np.ndarray) -> Sql | float:
+            found = self._product([part], (matrix * weights).sum(axis=1))  # equal rows must stay equal
+            return found.double() if isinstance(found, Sql) else found
+
+        return Basis(matrix.shape[1], combine, [])
+
+    def _apart(self, position: int) -> Iterator[Sql]:
+        """Conditions under which an absorbed level and another lie in sets that no training row joins."""
+        first = len(self.terms.predictors) - len(self.terms.design.absorbed)
+        for each in self.components:
+            if position - first in each.factors:
+                numbers = []
+                for j, sets in zip(each.factors, each.sets, strict=True):
+                    factor = self._predictor(first + j)
+                    assert isinstance(factor, Levels)
+                    members = defaultdict(list)
+                    for level, number in zip(factor.factor.levels, sets.tolist(), strict=True):
+                        members[number].append(level)
+                    numbers.append(case([(factor.has(own), k) for k, own in members.items() if k >= 0]))
+                yield numbers[0].differs(numbers[1]).call("COALESCE", False)
 
     def _measured(self, label: str, value: Any) -> Any:
         if self.dialect.name == "sqlite" and isinstance(value, Sql):
@@ -291,6 +327,11 @@ class LinearPredictor:
             for name in predictor.expression.columns:
                 if name not in self.fills and name not in self.lags:
                     self._complete.append(~self.dialect.name_of(name).is_null())
+        for each in self.components if self.unseen != "average" else ():
+            position = len(self.terms.predictors) - len(self.terms.design.absorbed) + each.factors[0]
+            expression = self.terms.predictors[position].expression
+            column = self.dialect.name_of(expression.columns[0])
+            self._seen += [(expression.label, column, ~apart) for apart in self._apart(position)]
         if self.strata and all_columns:
             self._levels(self.strata, -1, "raise" if self.unseen == "raise" else "missing")
         raising = self.unseen == "raise"
@@ -316,8 +357,11 @@ class LinearPredictor:
     def _predictor(self, position: int) -> Basis | Levels:
         if position not in self._read:
             each = self.terms.predictors[position]
+            # A new level of a random factor has the effect 0, which needs no error.
+            is_random = self.terms.is_absorbed(position) and each.expression.label in self.random
+            unseen = "average" if is_random and self.unseen == "raise" else self.unseen
             self._read[position] = (
-                self._levels(each, position, self.unseen) if isinstance(each, Factor) else self._numbers(each)
+                self._levels(each, position, unseen) if isinstance(each, Factor) else self._numbers(each)
             )
         return self._read[position]
 
@@ -334,16 +378,19 @@ class LinearPredictor:
 
     def _unchecked(self, name: str, continuous: bool) -> Sql:
         """The same values in shorter SQL, for rows that `_inputs_known` has let through."""
+        return (
+            self._column(name) if name in self.fills or name in self.lags else self._stored(name, continuous)
+        )
+
+    def _stored(self, name: str, continuous: bool) -> Sql:
         kind = self.kinds.get(name, "number")
-        if name in self.fills or name in self.lags or not kind.startswith("number"):
-            return self._column(name)
+        if not kind.startswith("number") or kind == "number integer":
+            return (
+                self._column(name, filled=False).number() if continuous else self._column(name, filled=False)
+            )
         # DuckDB's drivers widen a single-precision number, as its cast does. Only a jump would show that.
         kind = "number" if continuous and self.dialect.name == "duckdb" else kind
-        return (
-            self.dialect.number_in(self.dialect.name_of(name), kind)
-            if "integer" not in kind
-            else self._column(name)
-        )
+        return self.dialect.number_in(self.dialect.name_of(name), kind)
 
     def _translate(self, expression: Expression, column: Callable[[str], Sql]) -> Translator:
         if not expression.rowwise:
@@ -360,7 +407,17 @@ class LinearPredictor:
                 return single(self._column(expression.columns[0], filled=False).is_null().number())
             translator = self._translate(expression, partial(self._unchecked, continuous=not expression.code))
             value = translator.translate()
-            if isinstance(predictor, Curve):
+            name = expression.columns[0]
+            if (
+                isinstance(predictor, Curve)
+                and not expression.code
+                and name in self.fills
+                and name not in self.lags
+            ):
+                # It is tested once for a missing value, and not at each knot.
+                imputed = self._column(name, filled=False).is_null(), float(self.fills[name].parsed())
+                basis = interpolation(self._stored(name, True), predictor.knots, predictor.matrix, imputed)
+            elif isinstance(predictor, Curve):
                 basis = interpolation(translator.number(value), predictor.knots, predictor.matrix)
             else:
                 basis = translator.basis(value)
@@ -381,7 +438,7 @@ class LinearPredictor:
             translator = self._translate(expression, partial(self._column, filled=missing is None))
             value = translator.translate()
             value = translator.scalar(value) if isinstance(value, Basis) else value
-            found = Levels(factor, position, value, missing)
+            found = Levels(factor, position, value, missing, unseen == "average")
             if unseen != "missing" or not own_column(factor):  # else the test for a seen level is enough
                 parts = value if isinstance(value, tuple) else [value]
                 needed = [*translator.needed, *(each.is_known() for each in parts if not each.may_lack_level)]
@@ -402,8 +459,10 @@ class LinearPredictor:
         for level, own in zip(factor.levels, coefs + 0.0, strict=True):
             merged[own.tobytes()].append(level)
         otherwise = np.zeros(coefs.shape[1:])
-        if self.unseen == "average" or (first.missing is not None and MISSING_LEVEL not in factor.levels):
+        if first.takes_average or (first.missing is not None and MISSING_LEVEL not in factor.levels):
             otherwise = np.tensordot(self.terms.average_level(first.position), coefs, 1)
+        elif len(merged) < len(factor.levels):  # no unseen level gets here, so the largest set needs no test
+            otherwise = np.frombuffer(max(merged, key=lambda own: len(merged[own]))).reshape(otherwise.shape)
         merged.pop(otherwise.tobytes(), None)
         branches = [
             (first.has(levels), self._product(parts[1:], np.frombuffer(own).reshape(otherwise.shape)))

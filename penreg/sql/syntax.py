@@ -126,6 +126,15 @@ class Sql:
     def double(self) -> Sql:
         return self.cast(self.dialect.double, "number")
 
+    def uncast(self) -> Sql:
+        """Less a cast that DuckDB would make anyway, beside a double."""
+        needless = self.dialect.name == "duckdb" and isinstance(self.node, exp.Cast)
+        return (
+            replace(self, node=self.node.this)
+            if needless and isinstance(self.node.this, exp.Column)
+            else self
+        )
+
     def divmod(self, divisor: int) -> tuple[Sql, Sql]:
         """An integer's quotient and remainder, exactly. As in NumPy, the quotient is rounded down."""
         if self.dialect.name == "postgres":  # some drivers take % for a placeholder

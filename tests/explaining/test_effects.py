@@ -120,10 +120,13 @@ def test_every_family_from_arrays(family):
     parts, linear = res.explain(case.X, offset=case.offset), res.predict(case.X, "linear", case.offset)
     sums = parts.sum(axis=1) if linear.ndim == 1 else parts.T.groupby(level="response").sum().T
     assert_allclose(sums, linear, atol=1e-10)
-    spread = np.sqrt(np.cov(case.X[:, 0], aweights=case.weights, ddof=0))
+    family = res._view.about.family
+    has_exposure = family.link == "log" and not family.survival
+    weights = case.weights * np.exp(case.offset) if has_exposure else case.weights
+    spread = np.sqrt(np.cov(case.X[:, 0], aweights=weights, ddof=0))
     assert_allclose(res.importance.loc["x1"], abs(res.params.loc["x1"]) * spread)
     table = res.term_table("x1")
-    centred = table.index.to_numpy() - np.average(case.X[:, 0], weights=case.weights)
+    centred = table.index.to_numpy() - np.average(case.X[:, 0], weights=weights)
     assert_allclose(table["effect"], np.multiply.outer(centred, np.asarray(res.params.loc["x1"])), atol=1e-10)
 
 
@@ -143,7 +146,8 @@ def test_a_rating_table():
     res = penreg.lasso(formula, GAPPY, family="poisson", weights="w", missing="impute").fit(0, n_lambdas=2)
     table, labels = res.term_table("g"), GAPPY.g.fillna("(missing)")
     assert list(table.index) == ["a", "b, c", "d'e", "f", "(missing)"]
-    assert_allclose(table["share"], (GAPPY.w.groupby(labels).sum() / GAPPY.w.sum())[table.index])
+    masses = GAPPY.w**2  # the weight times the exposure
+    assert_allclose(table["share"], (masses.groupby(labels).sum() / masses.sum())[table.index])
     assert table.loc["f", "ratio"] / table.loc["a", "ratio"] == pytest.approx(np.exp(res.params["g[T.f]"]))
     assert_allclose(table["effect"][labels], res.explain()["g"])
     assert list(res.term_table("size").index) == ["small", "mid", "large"]
@@ -153,7 +157,7 @@ def test_a_rating_table():
     assert (grid.index[0], grid.index[-1]) == (GAPPY.x.min(), GAPPY.x.max())
     known = GAPPY.dropna(subset="x")
     nearest = np.abs(np.subtract.outer(known.x.to_numpy(), grid.index.to_numpy())).argmin(axis=1)
-    assert_allclose(grid["share"], np.bincount(nearest, known.w, len(grid)) / GAPPY.w.sum())
+    assert_allclose(grid["share"], np.bincount(nearest, known.w**2, len(grid)) / masses.sum())
 
 
 @pytest.mark.parametrize(
@@ -303,3 +307,13 @@ def test_tables_by_row_map_over_partitions(method):
         assert_frame_equal(lazy.compute(scheduler="synchronous"), call(DATA))
     with pytest.raises(ValueError, match="never saw"):
         call(DATA[:2].assign(g="new"))
+
+
+def test_limits_of_an_unpenalized_fit_are_those_of_least_squares():
+    res = penreg.lasso("y ~ x + h", DATA).fit(lambda_=0)
+    table, fit = res.term_table("x", level=0.9), res.effects("x", level=0.9).iloc[0]
+    distances = np.abs(table.index - table.share @ table.index)
+    assert_allclose(table.upper - table.lower, distances * (fit.upper - fit.lower), rtol=1e-6)
+    gappy = penreg.lasso("count ~ x + g", GAPPY, missing="impute", family="poisson").fit(0.01)
+    for name in "xg":
+        assert gappy.term_table(name, level=0.9)["ratio_upper"].isna().tolist()[-2:] == [False, True]

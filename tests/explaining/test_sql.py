@@ -371,6 +371,18 @@ def test_survival_and_incidence_at_a_time(database):
         of_terms("x").to_sql(time=1)
 
 
+def test_absorbed_levels_that_no_row_connects(database):
+    data = DATA.assign(side=np.where(DATA.k < 3, "left ", "right ") + DATA.h)
+    res, new = fitted("y ~ x + absorb(k) + absorb(side)", data), data[:40].assign(k=data.k[40:80].to_numpy())
+    assert res.predict(new, unseen="missing").isna().any()
+    check(database, res, new)
+    check(database, res, new, "average")
+
+
+def test_curves_take_few_characters():
+    assert len(shaped().to_sql()) < 500 * len(shaped().selected)
+
+
 def test_loaded_fits(database, tmp_path):
     (res := of_terms("ns(day, 2) + I(flag * x) + g", impute=True)).save(tmp_path / "fit")
     assert penreg.load(tmp_path / "fit").to_sql(database.dialect) == res.to_sql(database.dialect)

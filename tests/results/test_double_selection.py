@@ -392,7 +392,7 @@ def test_curves_and_merged_levels_use_columns_that_the_response_did_not_choose()
         whole, *summands = (getattr(each, method)(*arguments).estimate for each in (res, *parts))
         assert_allclose(whole, sum(summands))
     assert list(res.effects().index) == [*(f"fuse(g)[{level}]" for level in "abcd"), "x0"]
-    assert res.test_terms().df.to_dict() == {"fuse(g)": 3, "x0": 1, "s(age)": 9}
+    assert res.test_terms().df.to_dict() == {"fuse(g)": 3, "x0": 1, "s(age)": 10}
     with pytest.raises(ValueError, match="curve has no single effect"):
         res.effects("age")
     with pytest.raises(ValueError, match="not available under pairs"):

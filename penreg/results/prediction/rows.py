@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
 
 from penreg import checks
 from penreg.design import NewRows
@@ -35,7 +36,7 @@ def linear_predictor(coefs: np.ndarray, rows: NewRows) -> np.ndarray:
         return eta if offset is None else eta + offset
     used = np.flatnonzero(coefs[1:].any(axis=1))
     eta = np.tile(coefs[0], (exog.shape[0], 1))
-    if isinstance(exog, np.ndarray):
+    if not sp.issparse(exog):
         step = max((1 << 20) // max(len(used), 1), 1)  # rows at a time, so that no copy of X is made
         for top in range(0, len(exog), step):
             eta[top : top + step] += exog[top : top + step, used] @ coefs[used + 1]

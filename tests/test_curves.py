@@ -9,7 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import penreg
-from penreg.curves.levels import _merge_neighbours
+from penreg.curves.levels import partitions
+from penreg.matrices.binned import BinnedArray
 from penreg.penalties import MCP, SCAD, Lasso, Ridge
 
 QUICK = {"cv": 3, "n_lambdas": 20, "n_jobs": 1}
@@ -96,11 +97,19 @@ def test_levels_are_ordered_by_their_rates_and_not_by_their_exposures():
 
 
 @settings(max_examples=30, deadline=None, derandomize=True)
-@given(st.integers(0, 999), st.integers(1, 12))
-def test_the_costs_of_the_merges_add_up_to_the_sum_of_squares(seed, count):
-    means, weights = np.random.default_rng(seed).random((2, count))
-    costs = _merge_neighbours(means, weights)
-    assert costs.sum() == pytest.approx(weights @ (means - np.average(means, weights=weights)) ** 2)
+@given(st.integers(0, 999), st.integers(1, 7))
+def test_each_partition_of_a_chain_is_the_best_of_its_size(seed, count):
+    values, weights = np.random.default_rng(seed).random((2, count))
+
+    def squares(starts):
+        runs = zip(np.split(values, starts), np.split(weights, starts), strict=True)
+        return sum(w @ (v - np.average(v, weights=w)) ** 2 for v, w in runs)
+
+    found = list(partitions(values, weights))
+    assert [len(starts) for _, starts in found] == list(range(count))
+    for cost, starts in found:
+        least = min(map(squares, itertools.combinations(range(1, count), len(starts))))
+        assert (cost, squares(starts)) == pytest.approx((least, least), abs=1e-12)
 
 
 @pytest.mark.parametrize("right", ["s(.) + pairs(.) - g", "fuse(g)"])
@@ -114,12 +123,9 @@ def test_noise_scores_no_better_than_the_null_model(right):
 
 
 def test_folds_score_as_models_that_never_saw_the_held_out_rows():
-    """Only the knots are shared among folds, and these data have none."""
-    rng = np.random.default_rng(0)
-    data = pd.DataFrame(rng.integers([12, 3, 4], size=(600, 3)), columns=list("ghk")).astype("category")
-    data["y"] = rng.normal((data.g.cat.codes % 3) * (1 + (data.h == 0)))
+    data, formula = table(600)[0].eval("y = y + 2 * line * (g == 'a')"), EVERYTHING
+    data.loc[0, "line"] = 99  # one fold never sees it, and must code it as `predict` would
     folds, lambdas, errors = np.arange(600) % 2, [0.3, 0.1, 0.03], []
-    formula = "y ~ fuse(g) + fuse(h) + fuse(k)"
     for fold in 0, 1:
         held = data[folds == fold]
         res = penreg.lasso(formula, data[folds != fold]).fit(lambdas=lambdas, cv=None)
@@ -188,6 +194,109 @@ def test_gaps_unseen_levels_and_saving(tmp_path):
     assert 0.4 < fresh.y.between(limits.lower, limits.upper).mean() < 0.75
 
 
+def test_one_wild_cell_and_a_long_tail_do_no_harm():
+    (data, _), (new, eta) = table(500), table(seed=1)
+    data.loc[0, "line"] = 99
+    res = penreg.lasso("y ~ s(.)", data).fit(**QUICK)
+    assert np.mean((res.predict(new) - eta) ** 2) < 0.01
+    assert res.term_table("line").index.max() <= 1
+    rng = np.random.default_rng(0)
+    x = np.exp(1.8 * rng.normal(size=8000))
+    rates = penreg.lasso("y ~ s(x)", {"x": x, "y": rng.poisson(0.3 * x**0.1)}, family="poisson").fit(**QUICK)
+    assert 0.5 < rates.predict({"x": [x.max()]}).item() / (0.3 * x.max() ** 0.1) < 1.4
+    straight = penreg.lasso("y ~ s(x)", {"x": x[:900], "y": rng.normal(x[:900])}).fit(**QUICK)
+    assert straight.predict({"x": [x[:900].max()]}).item() == pytest.approx(x[:900].max(), rel=0.02)
+
+
+def test_a_curve_is_smooth_unless_the_data_show_a_step():
+    data = table(3000)[0].eval("y = y + (line > 0.3)")
+    res = penreg.lasso("y ~ s(.)", data).fit(**QUICK)
+    steps = [name for name in res.selected if " to " in name]
+    assert steps and all(name.startswith("s(line)[0.") for name in steps)
+    assert np.count_nonzero(np.diff(np.sign(np.diff(res.term_table("bent")["effect"])))) == 2
+
+
+def test_a_cell_with_a_few_outliers_gets_no_effect():
+    data = table(1500)[0].assign(h=lambda d: np.where(d.index % 30 == 0, "rare", "usual"))
+    data.loc[0, "y"] += 30
+    data.loc[1, ["g", "y"]] = "lone", -30
+    res = penreg.lasso("y ~ s(.) + pairs(.)", data).fit(**QUICK)
+    assert (res.predict(data[:2]) - table(1500)[1][:2]).abs().max() < 1.2
+
+
+def test_a_twin_stays_only_if_it_matters():
+    data = table(3000)[0].eval("twin = bent + 0.03 * idle")
+    for size, kept in (0.1, 1), (2.0, 2):
+        res = penreg.lasso("y ~ s(.) - idle", data.eval(f"y = y + {size} * idle")).fit(**QUICK)
+        assert len({"bent", "twin"} & selected_terms(res)) == kept
+
+
+def test_four_bands_stay_four():
+    rng = np.random.default_rng(0)
+    codes = rng.integers(40, size=8000)
+    data = {"k": pd.Categorical(codes, ordered=True), "g": pd.Categorical(rng.permutation(40)[codes])}
+    data["y"] = rng.poisson(np.array([0.5, 1, 1.6, 2.6])[codes // 10])
+    for name in "kg":
+        res = penreg.lasso(f"y ~ fuse({name})", data, family="poisson").fit(**QUICK)
+        assert res.term_table(name)["group"].max() == 4
+
+
+def test_knots_and_limits_are_kept():
+    data = table(1500)[0].eval("y = y + 2 * line * idle + bent * line + (g == 'a') / 2 - (g == 'c')")
+    res = penreg.lasso("y ~ s(bent, knots=c(-0.5, 0.5)) + fuse(g, max_groups=3) + pairs(., max=1)", data).fit(
+        **QUICK
+    )
+    assert res.term_table("bent").index.tolist() == [data.bent.min(), -0.5, 0.5, data.bent.max()]
+    assert res.term_table("bent")["effect"].diff().gt(0).tolist() == [False, False, True, False]
+    assert res.term_table("g")["effect"].round(9).nunique() == 3
+    assert [name for name in selected_terms(res) if ":" in name] == ["line:idle"]
+
+
+@pytest.mark.parametrize("option", ["weights", "freq_weights"])
+def test_whole_weights_equal_repeated_rows(option):
+    data = table()[0].eval("y = y + 2 * line * idle").assign(n=np.random.default_rng(1).integers(1, 5, 400))
+    weighted = penreg.lasso(EVERYTHING, data, **{option: "n"}).fit(0.01)
+    repeated = penreg.lasso(EVERYTHING, data.loc[data.index.repeat(data.n)].drop(columns="n")).fit(0.01)
+    assert np.allclose(weighted.predict(data), repeated.predict(data), atol=1e-4)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_a_matrix_held_as_codes_gives_the_same_fit(family, monkeypatch):
+    data = table(600)[0].eval("y = floor(exp(y / 2 + line * (g == 'a') + bent * line))")
+    formula, new = "y ~ s(.) + pairs(.) - idle + poly(idle, 2):g", data.replace({"g": {"f": "new"}})
+    dense = penreg.lasso(formula, data, family=family).fit(**QUICK)
+    monkeypatch.setattr("penreg.curves.search.MOST_HELD", 0)
+    monkeypatch.setattr("penreg.solver.solver.screens", lambda _: True)
+    coded = (model := penreg.lasso(formula, data, family=family)).fit(**QUICK)
+    assert isinstance(model._training.observations.exog, BinnedArray) and "line:g" in selected_terms(coded)
+    assert np.allclose(coded.path["cv_mean"], dense.path["cv_mean"], rtol=1e-3)
+    assert np.allclose(coded.predict(), dense.predict(data), rtol=1e-3) and coded.summary()
+    design = model._training.design
+    frame = design.frame(design.table(new), design.inputs, np.ones(len(new), dtype=bool))
+    held, lazy = (design.encode(frame, "average", most).exog for most in (10**9, 0))
+    assert np.allclose(lazy[:], held) and np.allclose(lazy[5:9, [7, 2]], held[5:9, [7, 2]])
+
+
+def test_limits_hold_the_true_effect():
+    held = []
+    for seed in range(6):
+        data = table(500, seed, noise=1)[0].eval("y = y + 2 * line * idle")
+        res = penreg.lasso("y ~ s(.) + pairs(line, idle)", data).fit(0.05, n_lambdas=3)
+        curve, levels = res.term_table("bent", level=0.8), res.term_table("g", level=0.8)
+        truths = np.sin(3 * curve.index) - np.sin(3 * data.bent).mean()
+        high = levels.index.isin(["b", "e"]) - data.g.isin(["b", "e"]).mean()
+        held += [
+            *(curve.lower.lt(truths) & curve.upper.gt(truths)),
+            *(levels.lower.lt(high) & levels.upper.gt(high)),
+        ]
+        assert (
+            curve.effect.between(curve.lower, curve.upper).all() and (curve.upper - curve.lower).mean() < 0.5
+        )
+    assert 0.7 < np.mean(held) < 0.93
+    assert res.term_table("line:idle", level=0.8).eval("upper > lower").all()
+    assert res.plot_terms("bent", level=0.8)[0].collections
+
+
 def test_a_date_counts_days():
     data = table()[0].assign(bent=lambda d: (100 * d.bent).round())
     dated = data.assign(bent=pd.to_datetime(data.bent, unit="D"))
@@ -253,6 +362,10 @@ def test_the_callers_own_function_wins():
         ("pairs(line)", {}, "two or more"),
         ("s(. - idle)", {}, r"write s\(\.\) - x"),
         ("s(line):g", {}, "part of an interaction"),
+        ("s(., knots=0)", {}, "belong to one variable"),
+        ("s(line, knots=c(0, 5))", {}, "knot at 5, outside its range"),
+        ("s(line, knots='a')", {}, "finite numbers"),
+        ("fuse(g, max_groups=1)", {}, "max_groups must be"),
         ("log(s(line))", {}, "stand alone"),
         ("s(line, monotone='up')", {}, '"increasing" or'),
         ("s(line) + fuse(line)", {}, "two different shapes"),

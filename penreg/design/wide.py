@@ -6,16 +6,18 @@ ends up as just a term of its own, so would the others, and they are put in besi
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import fields, replace
-from itertools import accumulate, pairwise, repeat
+from functools import cache, partial
+from itertools import accumulate, count, pairwise
+from typing import Any
 
 import numpy as np
 
 from penreg.design.formula_design import FormulaDesign
 from penreg.design.observations import Observations
-from penreg.design.terms import WHOLE, Term
-from penreg.design.variables import Numeric
+from penreg.design.terms import Term
+from penreg.design.variables import Numeric, Variable
 from penreg.formula.expression import Expression
 from penreg.formula.limits import check_matrix
 from penreg.tables import misreads
@@ -67,35 +69,61 @@ def widened(narrow: Observations, table: Table, runs: Runs) -> Observations | No
     exog = np.empty((len(narrow.index), n_columns), order="F")
     rows = slice(None) if narrow.kept.all() else narrow.kept
 
-    own = [runs[label][0] if (label := each.expression.label) in runs else None for each in design.predictors]
-    predictors, starts = [], [0, *accumulate(len(each or "1") for each in own)]
-    for variable, run in zip(design.predictors, own, strict=True):
-        predictors += map(Numeric, map(Expression, run, zip(run))) if run else [variable]
-    layout, terms, names = [], {}, []
-    for term, (label, columns) in zip(design.layout, design.terms.items(), strict=True):
-        at, first = len(names), starts[term.variables[0]]
-        if label in runs:
-            run, values = runs[label]
-            layout += map(Term, zip(range(first, first + len(run))), repeat(WHOLE))
-            terms.update(
-                zip(run, map(range, range(at, at + len(run)), range(at + 1, at + len(run) + 1)), strict=True)
-            )
-            names += run
-            exog[:, at : len(names)] = values[rows]
+    terms: dict[str, range] = {}
+    names: list[str] = []
+    for label, columns in design.terms.items():
+        at, (own, values) = len(names), runs.get(label, (design.names[columns.start : columns.stop], None))
+        names += own
+        exog[:, at : len(names)] = (
+            narrow.exog[:, columns.start : columns.stop] if values is None else values[rows]
+        )
+        if values is None:
+            terms[label] = range(at, len(names))
         else:
-            layout.append(term._replace(variables=tuple(starts[j] for j in term.variables)))
-            names += design.names[columns.start : columns.stop]
-            terms[label], exog[:, at : len(names)] = (
-                range(at, len(names)),
-                narrow.exog[:, columns.start : columns.stop],
-            )
-    if len(set(names)) < n_columns or len(terms) < len(layout):
+            terms.update(zip(own, map(range, count(at), count(at + 1)), strict=False))
+    added = n_columns - design.n_columns
+    if len(set(names)) < n_columns or len(terms) < len(design.terms) + added:
         return None
     wide = FormulaDesign.__new__(FormulaDesign)
     # These would otherwise be worked out a column at a time.
     vars(wide).update(terms=terms, names=names, signs=None, shaped=[])
     if design.scale_groups is None:
         vars(wide).update(scale_groups=None)
-    given = {each.name: getattr(design, each.name) for each in fields(design)}
-    FormulaDesign.__init__(wide, **given | {"predictors": predictors, "layout": layout})
+    given: dict[str, Any] = {each.name: getattr(design, each.name) for each in fields(design)}
+    parts = cache(partial(_one_by_one, design, {label: own for label, (own, _) in runs.items()}))
+    FormulaDesign.__init__(wide, **given | {"predictors": _Deferred(parts, 0), "layout": _Deferred(parts, 1)})
     return replace(narrow, exog=exog, design=wide, table=table)
+
+
+def _one_by_one(narrow: FormulaDesign, runs: dict[str, list[str]]) -> tuple[list[Variable], list[Term]]:
+    """Return the predictors and the layout of the whole table."""
+    parts: list[list[Variable]] = [
+        [Numeric(Expression.of_column(name)) for name in runs.get(each.expression.label, ())] or [each]
+        for each in narrow.predictors
+    ]
+    starts = [0, *accumulate(map(len, parts))]
+    layout = [
+        Term(tuple(starts[j] + k for j in term.variables), term.codings)
+        for term in narrow.layout
+        for k in range(len(parts[term.variables[0]]))
+    ]
+    return [each for part in parts for each in part], layout
+
+
+class _Deferred(Sequence[Any]):
+    """One of some lists that are made on first use. A fit needs no object for each column; `predict` does."""
+
+    def __init__(self, make: Callable[[], Sequence[list[Any]]], which: int) -> None:
+        self.make, self.which = make, which
+
+    def __getitem__(self, position: Any) -> Any:
+        return self.make()[self.which][position]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self[:])
+
+    def __len__(self) -> int:
+        return len(self.make()[self.which])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (self[:],)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
 from typing import Any
 
@@ -189,6 +189,9 @@ class Dense:
         rounding = cache(partial(Rounded.of, values)) if Rounded.suits(values) else None
         return cls(read_only(values), np.arange(len(values)), rounding)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"rounding": None}
+
     @property
     def shape(self) -> tuple[int, int]:
         return len(self.rows), self.values.shape[1] + 1
@@ -215,19 +218,23 @@ class Dense:
         spare: int = 0,
     ) -> np.ndarray:
         """(x - centre) * scale, with a row for each of `columns` and `spare` more left unset."""
-        chosen = self.rows[rows]
-        tile = np.empty((1, len(columns) + spare, len(chosen)))
-        gather(self.values, chosen, columns, centre, scale, tile)
+        tile = np.empty((1, len(columns) + spare, len(self.rows[rows])))
+        self.fill(rows, columns, centre, scale, tile)
         return tile[0]
 
     def panels(
         self, rows: slice, columns: np.ndarray, centre: np.ndarray, scale: np.ndarray, height: int
     ) -> np.ndarray:
         """`tile`, cut into runs of `height` rows, a multiple of 24. The last is partly left unset."""
-        chosen = self.rows[rows]
-        panels = np.empty((-(-len(chosen) // height), len(columns), height))
-        gather(self.values, chosen, columns, centre, scale, panels)
+        panels = np.empty((-(-len(self.rows[rows]) // height), len(columns), height))
+        self.fill(rows, columns, centre, scale, panels)
         return panels
+
+    def fill(
+        self, rows: Any, columns: np.ndarray, centre: np.ndarray, scale: np.ndarray, out: np.ndarray
+    ) -> None:
+        """Write (x - centre) * scale into (panels, columns, rows of a panel). Every tile is read here."""
+        gather(self.values, self.rows[rows], columns, centre, scale, out)
 
     def central_row(self, probes: np.ndarray) -> np.ndarray:
         """A value that each column takes: its median over these rows."""
@@ -545,6 +552,61 @@ def _sparse_cross(job: _SparseCross) -> None:
             store(job.out + (j * lanes + lane), (total - job.centre[j] * sums) * job.scale[j])
 
 
+MOST_READ = 1 << 31  # numbers, in one array
+
+
+@dataclass(frozen=True, eq=False)
+class LazyArray:
+    """A matrix without its intercept. Indexed by columns it gives an array, and by rows alone its own kind.
+
+    `absent` has, for each column that the data lack, the message for whatever reads it.
+    """
+
+    matrix: Dense
+    absent: Mapping[int, str] = field(default_factory=dict)
+
+    ndim, dtype = 2, np.dtype(float)
+    __array_ufunc__ = None  # so that NumPy leaves ``vector @ this`` to __rmatmul__
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.matrix.shape[0], self.matrix.shape[1] - 1
+
+    @property
+    def size(self) -> int:
+        return self.shape[0] * self.shape[1]
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return self[:, :]
+
+    def __getitem__(self, key: Any) -> Any:
+        keys = key if isinstance(key, tuple) else (key, slice(None))
+        rows, columns = (np.arange(size)[each] for each, size in zip(keys, self.shape, strict=True))
+        if rows.ndim and not isinstance(key, tuple):
+            return replace(self, matrix=self.matrix.subset(rows))
+        if rows.size * columns.size > MOST_READ:
+            raise ValueError(
+                f"An array of {rows.size:,} rows and {columns.size:,} columns is past the limit of "
+                f"{MOST_READ:,} numbers. Take fewer rows or columns."
+            )
+        for column in self.absent.keys() & columns.ravel().tolist() if self.absent else ():
+            raise ValueError(self.absent[column])
+        tile = self.matrix.tile(
+            rows.ravel(), columns.ravel() + 1, np.zeros(columns.size), np.ones(columns.size)
+        )
+        return tile.T.reshape(rows.shape + columns.shape, order="F")
+
+    def __rmatmul__(self, vectors: np.ndarray) -> np.ndarray:
+        given, width = np.atleast_2d(vectors), self.matrix.shape[1]
+        lanes = in_lanes(len(self), len(given))
+        lanes[:, : len(given)] = given.T
+        products = self.matrix.cross(lanes, np.zeros(width), np.ones(width), 0.0)[1:, : len(given)].T
+        return products.reshape(*np.shape(vectors)[:-1], -1)
+
+
 Matrix = Dense | Sparse
 SPARSE_SHARE = 0.06  # of nonzero entries, under which an indexed pass is clearly the faster
 LEAST_CONVERTED = 60_000  # entries: a pass over fewer is too short to repay converting them
@@ -554,6 +616,8 @@ def wrap(exog: Any, read_often: bool = False) -> Matrix:
     """A dense array that is mostly zeros, as indicators are, is made sparse if it is to be `read_often`."""
     if sp.issparse(exog):
         return Sparse.of(exog)
+    if isinstance(exog, LazyArray):
+        return exog.matrix
     dense = Dense.of(exog)
     if read_often and dense.values.size > LEAST_CONVERTED and dense.is_mostly_zeros(SPARSE_SHARE):
         spans = parallel.spans(dense.values.shape[1], max(LEAST_CONVERTED * 16 // len(dense.values), 1))

@@ -62,6 +62,7 @@ class FormulaDesign(Design):
     random: frozenset[str] = frozenset()
     clusters: tuple[str, ...] = ()
     components: Sequence[Components] = ()
+    sets: Expression | None = None  # the strata of a conditional logit, which only its scores read
 
     def __post_init__(self) -> None:
         self.strata_levels = self.strata.levels if self.strata else None
@@ -307,6 +308,7 @@ class FormulaDesign(Design):
             "weights_column": self.weights_column,
             "offset_column": self.offset_column,
             "strata": self.strata.record() if self.strata else None,
+            "sets": self.sets and expression_record(self.sets),
             "screened_pairs": self.n_found,
             "absorbed": [factor.record() for factor in self.absorbed],
             "random": sorted(self.random),

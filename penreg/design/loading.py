@@ -80,6 +80,7 @@ def design_from_record(record: Any, functions: Functions | None = None) -> Desig
         weights_column=expect_or_none(record.get("weights_column"), str, "weights_column"),
         offset_column=expect_or_none(record.get("offset_column"), str, "offset_column"),
         strata=None if strata is None else Factor.from_record(strata, context),
+        sets=None if record.get("sets") is None else read_expression(record["sets"], context),
         absorbed=absorbed,
         random=frozenset(expect_list(record.get("random", []), str, "random")),
         components=[Components.from_record(each, absorbed) for each in components],

@@ -188,7 +188,7 @@ def _assembled(
     if (gamma := gammas[winner]) is not None and gamma < 1:
         path = with_deviance(blends(solver, path, [gamma])[0], data)
     nobs = cast(Any, loss.rows).nobs  # without the rows of any absorbed level that has no finite effect
-    criterion = "bic" if nobs >= data.width else "ebic"
+    criterion, absorption = "bic" if nobs >= data.width else "ebic", loss.absorption
     return Fit(
         data.family,
         problem,
@@ -199,7 +199,9 @@ def _assembled(
         penalized,
         path,
         gamma,
-        absorbed_df=loss.absorption.indicators.rank() if loss.absorption else 0,
+        absorbed_df=absorption.df if absorption else 0,
+        conditioned=absorption.indicators.conditioned if absorption and absorption.units else None,
+        scale=absorption.scale if absorption else None,
         candidates=candidates,
         winner=winner,
         rule=plan.rule or (None if given else "min" if curves else criterion),

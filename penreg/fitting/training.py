@@ -15,7 +15,9 @@ import scipy.sparse as sp
 from penreg.dataset import Dataset, Labels, Learner, Relations
 from penreg.design import Design, Observations
 from penreg.families.base import Family, Outcome
+from penreg.families.conditional import ConditionalLogit
 from penreg.fitting.folds import ONE_FOLD, FoldPlan, Pair, Splits, row_numbers, split_by
+from penreg.fitting.levels import checked_levels, suits_random_effects, with_levels
 from penreg.fitting.relations import RowLabels, lags_of
 from penreg.matrices.binned import wrap
 from penreg.solver.sample import Rows
@@ -90,11 +92,22 @@ class Training(ABC):
         family = self.family
         if self.design.strata_levels is not None and not family.survival:
             raise ValueError(
-                f'strata apply only to family="cox". For {family.name}, use the column as a factor.'
+                'strata apply only to family="cox", and to family="binomial" on rows in memory. For '
+                f"{family.name}, write absorb() in their place."
             )
-        if self.design.random:
-            raise ValueError("(1 | g) cannot be fitted. Write absorb(g) for fixed effects.")
+        if self.design.random and not suits_random_effects(family, self.outputs):
+            what = (
+                "several responses"
+                if family.quadratic
+                else f"the {family.title} family with the {family.link} link"
+            )
+            raise ValueError(
+                "(1 | g) needs one response whose likelihood is smooth in the levels' effects: gaussian, "
+                f"binomial without strata(), or with a log link. It is not available for {what}. "
+                "For errors and folds that allow for g, pass cluster=."
+            )
         smooth = family.by_rows and not family.coupled and family.curvature is None
+        smooth |= bool(self.design.random) or isinstance(family, ConditionalLogit)
         if self.design.absorbed and (not smooth or self.outputs > 1):
             cure = "Use strata()" if family.survival else "Write C(g), and give it a penalty_factor of 0"
             cure += ", or fix alpha with NegativeBinomial(alpha)" * ("alpha" in family.parameter_names)
@@ -162,6 +175,7 @@ class InMemory(Training):
     has_cluster = False  # the clusters were named, and not inferred
 
     def __init__(self, observations: Observations, family: Family) -> None:
+        observations, family = with_levels(observations, family)
         self.observations, self.design = with_trials(observations, family), observations.design
         self.response_names = observations.response.names
         outcome = outcome_of(observations)
@@ -186,8 +200,12 @@ class InMemory(Training):
         if freq_weights is not None:
             self.frequencies = self._read_frequencies(freq_weights)
         self.has_cluster = cluster is not None or bool(self.design.clusters)
-        design = self.design
-        if self.has_cluster or time is not None or design.absorbed or lags_of(design) or design.strata_levels:
+        design, has_levels = self.design, self.design.absorbed or self.observations.strata is not None
+        if has_levels and not self.family.survival:
+            self.observations = replace(
+                self.observations, absorbed=checked_levels(self.observations, self.rows())
+            )
+        if self.has_cluster or time is not None or has_levels or lags_of(design):
             self.related = self.row_labels.relations(cluster, time)
 
     def _read_frequencies(self, given: Any) -> np.ndarray:
@@ -210,7 +228,8 @@ class InMemory(Training):
         """Whether a row that stands for several differs from one with that weight, as under Efron's ties."""
         family = self.family
         plain = family.by_rows and not family.robust and (family.quadratic or not family.estimates_scale)
-        return not plain
+        conditioned = self.observations.absorbed and self.observations.absorbed.conditioned is not None
+        return bool(conditioned) or not plain
 
     @property
     def _repeats_rows(self) -> bool:

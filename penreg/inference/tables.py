@@ -26,6 +26,7 @@ from penreg.inference.sample import EstimationSample, count_events
 from penreg.progress import Progress
 from penreg.results.description import Description
 from penreg.results.view import View
+from penreg.solver.absorption import factors_of, has_levels
 from penreg.tables.lags import source_of
 
 FEW_CLUSTERS = 20
@@ -82,7 +83,7 @@ class TermModels:
         self.data, spans = EstimationSample(sample, problem), self.design.terms
         check_clusters(self.data)
         _check_not_dynamic(purpose, self.design, self.data, training.rows())
-        if self.data.absorbs and sample.family.separates:
+        if self.data.absorbs and self.data.family.separates and not self.data.family.coupled:
             _warn_of_incidental_parameters(self.data)
         self.term_of = np.repeat(np.array(list(spans), dtype=object), [len(span) for span in spans.values()])
 
@@ -154,7 +155,9 @@ class TermModels:
         """Record why rows are NaN, and say so in one warning."""
         data, names = self.data, self.design.names
         within = " within each stratum" if data.sample.strata is not None else ""
-        within = " within the levels of an absorbed factor" if data.absorbs else within
+        within = (
+            " within the levels of an absorbed factor" if self.design.absorbed and data.absorbs else within
+        )
         within += " on the complete rows" * bool(self.indicators.any())
         unit = "cluster" if data.sample.related.clusters else "time block" if data.ways else "row"
         reasons, labels = {}, defaultdict(list)
@@ -213,7 +216,7 @@ def _check_not_dynamic(purpose: str, design: Design, data: EstimationSample, row
         if any(name in design.lags and source_of(name, design.lags) in responses for name in columns)
         and not data.kept_out[design.terms[term]].all()
     ]
-    periods, factors = rows.related.periods, () if rows.absorbed is None else rows.absorbed.codes.T
+    periods, factors = rows.related.periods, factors_of(rows).codes.T if has_levels(rows) else ()
     units = [Labels("", codes).subset(slice(None)) for codes in factors]
     levels = [each.size for each in units if periods is None or _spans_periods(each, periods)]
     # The bias is about 1.5 times the levels over the rows. This holds it to half a standard error.

@@ -364,6 +364,31 @@ class PathResults:
         return self._view.family_params
 
     @property
+    def variances(self) -> pd.Series:
+        """The variance of each ``(1 | g)`` at this lambda, by maximum likelihood; empty if there is none.
+
+        ``Residual`` follows for a family that has a scale: the noise's variance, or a GLM's dispersion.
+        """
+        return self._view.variances
+
+    def random_effects(self, factor: str | None = None) -> pd.Series:
+        """Each level's predicted random intercept at this lambda: its most likely value, given the data.
+
+        Parameters
+        ----------
+        factor : str, optional
+            The ``g`` of ``(1 | g)``, as in the index of `variances`. It is needed only if there are several.
+
+        Examples
+        --------
+        >>> iris = penreg.datasets.load("iris")
+        >>> res = penreg.lasso("sepal_length ~ sepal_width + (1 | species)", iris).fit(lambda_=0)
+        >>> res.random_effects("species").round(1).to_dict()
+        {'setosa': -1.1, 'versicolor': 0.3, 'virginica': 0.8}
+        """
+        return self._view.random_effects(factor)
+
+    @property
     def selected(self) -> list[str]:
         """The names of the columns whose coefficients are not zero, without the intercept."""
         names = self._view.about.design.names

@@ -45,7 +45,7 @@ def naming_columns(design: Design) -> Iterator[None]:
 
 def warn_of_fit(fit: Fit, training: Training) -> None:
     path = fit.path
-    if fit.explains_nothing:
+    if fit.explains_nothing and (fit.n_columns or not training.design.random):
         warn(
             "No predictor varies with the response (or one of them is constant), "
             "so the fit is the null model."

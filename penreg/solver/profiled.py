@@ -74,6 +74,11 @@ class Profiled(Family):
         return self.information if self.variances else None
 
     @property
+    def majorizes(self) -> bool:
+        """The Hessian holds the variances fixed."""
+        return self.variances is not None
+
+    @property
     def precision(self) -> float:  # type: ignore[override]
         return max(self.family.precision, 1e-8 if self.variances else 0.0)
 
@@ -85,10 +90,6 @@ class Profiled(Family):
 
     def mean(self, eta: np.ndarray) -> np.ndarray:
         return self.family.mean(eta)
-
-    def derivatives(self, target: Any, eta: np.ndarray, curvature: bool) -> tuple[np.ndarray, Any]:
-        """At a linear predictor that already holds the effects, on any rows."""
-        return self.family.derivatives(target, eta, curvature)
 
     def log_likelihood(self, target: Any, eta: np.ndarray, scale: float) -> float:
         raise NotImplementedError("A fit's log-likelihood comes from its own family, or from its scale.")
@@ -166,6 +167,8 @@ class Search:
         self.least_deviance = 1e-3 * self.weights.sum() * (family.link != "identity")
         is_newton = family.compiled and not family.coupled
         self.tolerance = DECREMENT if is_newton and not self.variances else STRICT_DECREMENT
+        if family.quadratic:  # one step is exact, unless it takes so much that the rest is rounding
+            self.tolerance = 0.5
         self.hessian: LeastSquares | None = None
         if self.variances:
             self.blocks = self.variances.determinant.workspace(self.equations, own.n_cells)
@@ -217,7 +220,7 @@ class Search:
             size = np.maximum(deviance, self.least_deviance)
             decrement = self._newton(size)
             failed, found = ~np.isfinite(deviance + decrement), deviance - decrement
-            done = failed | (decrement <= self.tolerance * size) | self.loss.family.quadratic
+            done = failed | (decrement <= self.tolerance * size)
             if variances and (done | (decrement <= 1e-3 * before)).all():
                 found, settled = self._integrate(found)
                 done &= settled | failed

@@ -184,7 +184,7 @@ class Summary:
         for members in np.split(cells.levels[np.argsort(kinds, kind="stable")], np.cumsum(counts)[:-1]):
             own = means[members]
             if len(members) > 2 * width:
-                own = _points(own.mean(axis=0), np.cov(own.T, bias=True))
+                own = _points(own.mean(axis=0), np.atleast_2d(np.cov(own.T, bias=True)))
             points.append(own)
             copies.append(np.full(len(own), len(members) / len(own)))
             sizes_of.append(np.full(len(own), sizes[members[0]]))

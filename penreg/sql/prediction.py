@@ -19,6 +19,7 @@ from penreg.design.curves import Curve
 from penreg.design.variables import MISSING_LEVEL, Factor, MissingIndicator, Numeric, Variable
 from penreg.explain.components import DesignTerms, own_column
 from penreg.explain.training_summary import TrainingSummary
+from penreg.families.conditional import ConditionalLogit
 from penreg.formula.expression import Expression
 from penreg.results.description import Description
 from penreg.results.prediction.rows import checked_which
@@ -171,7 +172,7 @@ def _mean(view: View) -> Callable[[Sql], Sql]:
     family = view.about.family
     if family.link not in INVERSE_LINKS:
         raise ValueError(f'The {family.link} link cannot be written in SQL. Use which="linear".')
-    return INVERSE_LINKS[family.link]
+    return INVERSE_LINKS["log" if isinstance(family, ConditionalLogit) else family.link]
 
 
 class TermRefused(ValueError):

@@ -240,8 +240,9 @@ def test_two_absorbed_factors_and_levels_that_say_nothing():
     with pytest.raises(ValueError, match="differ in an absorbed factor"):
         whole.contrast({"x0": 1, "firm": 7}, {"x0": 0, "firm": 8})
     assert_allclose(whole.contrast({"x0": 1}, {"x0": 0}), whole.effects())
+    probit = sm.families.Binomial(sm.families.links.Probit())  # it has no conditional likelihood
     with pytest.warns(UserWarning, match="only 2.0 rows each"):
-        fit("y ~ x1 + absorb(pair)", data.assign(y=i % 2, pair=i // 2), family="binomial").effects()
+        fit("y ~ x1 + absorb(pair)", data.assign(y=i % 2, pair=i // 2), family=probit).effects()
 
 
 def reasons(res, terms, method="effects", **options):

@@ -10,6 +10,7 @@ import scipy.sparse as sp
 
 from penreg import checks
 from penreg.design import NewRows
+from penreg.families.conditional import ConditionalLogit
 from penreg.results.description import Description
 from penreg.results.view import View
 
@@ -20,6 +21,10 @@ def checked_which(about: Description, which: str) -> str:
     if about.family.survival and which in ("survival", "risk", "incidence"):
         raise ValueError(f"For which={which!r}, use predict_survival() or predict_incidence().")
     checks.choice("which", which, ("mean", "linear", "class"))
+    if which == "class" and isinstance(about.family, ConditionalLogit):
+        raise ValueError(
+            'A conditional logit only compares the rows of a set, so it has no "class". Use "mean".'
+        )
     if which == "class" and about.classes is None:
         raise ValueError(
             f'which="class" needs a binomial or multinomial fit, not {about.family.name}. Use "mean".'

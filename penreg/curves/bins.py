@@ -72,6 +72,7 @@ class Bins(Levels):
         self.bends = (
             None if given is None else np.searchsorted(self.knots, np.unique([values[0], *asked, values[-1]]))
         )
+        self._thinned: dict[int, np.ndarray] = {}
         self.n_waves = min(MOST_WAVES, len(inner) - 1, max(2 * len(inner) // 3, 6)) * (len(inner) > 2)
 
         super().__init__(codes := locate(x, self.knots), len(self.knots), weights, counts)
@@ -114,10 +115,13 @@ class Bins(Levels):
         """The positions of knots for about so many intervals between the fences, and any `needed`."""
         if self.bends is not None:
             return self.bends
-        first, last = np.searchsorted(self.knots, self.fences)
-        inner = np.arange(first, last + 1)
-        inner = inner if len(inner) <= intervals + 1 else inner[_evenly(self.places[inner], intervals)]
-        return np.union1d(inner, np.asarray(needed, dtype=int))
+        if intervals not in self._thinned:
+            first, last = np.searchsorted(self.knots, self.fences)
+            inner = np.arange(first, last + 1)
+            self._thinned[intervals] = (
+                inner if len(inner) <= intervals + 1 else inner[_evenly(self.places[inner], intervals)]
+            )
+        return np.union1d(self._thinned[intervals], needed) if len(needed) else self._thinned[intervals]
 
     def through(self, table: np.ndarray, kept: np.ndarray) -> np.ndarray:
         """Functions that are given at the `kept` knots and straight between them, at all the knots."""

@@ -93,7 +93,7 @@ def choose_steps(factor: Fused, most: int | None, sums: Sums) -> Choice:
     slopes = np.maximum(np.sign(rises) * scores[starts], 0) + 0.5 / np.maximum(np.abs(rises), 1e-300)
     factors = np.minimum(1 / np.maximum(sizes, 1e-9), NO_EVIDENCE) * np.sqrt(sums.design_effect)
     factors[: len(starts)] = (
-        5 * np.maximum(sizes[0], 1) if by_chance else slopes * sums.units(columns)[: len(starts)]
+        20 * np.maximum(sizes[0], 1) if by_chance else slopes * sums.units(columns)[: len(starts)]
     )
     return Choice(fused, factors, sizes, effect, effects.strength * (not by_chance))
 

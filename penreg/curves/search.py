@@ -34,7 +34,7 @@ PILOT_WAVES, UNPENALIZED_WAVES = 3, 16
 FIRST_FACTOR = 1.2  # of each column in the first pilot fit
 WIDEST_PATH = 30_000  # the most by which the first lambda exceeds that of the pilots
 LAST_LAMBDA = 0.15  # of a default path, over that of the pilots. Past it a fit would only follow the noise
-MOST_HELD = 1 << 19  # entries of a matrix of curves that is held dense. Every fold has its own
+MOST_HELD = 1_400_000  # entries of a matrix of curves that is held dense. Every fold has its own
 _OPTIONS = ("penalty_factor", "bounds", "groups", "standardize", "rescale")
 
 
@@ -136,7 +136,7 @@ class Search:
         of_pairs = found.penalty_factors[found.n_columns - (design.n_columns - n_own) :]
         design.penalty_factors = np.append(np.ones(n_own), np.where(of_pairs < UNLEARNED, 1.0, np.inf))
         for position, columns in self._columns(found).items():
-            if np.isinf(found.penalty_factors[columns]).any():
+            if np.isinf(found.penalty_factors[columns]).any():  # a needless twin
                 design.penalty_factors[self._columns(design)[position]] = np.inf
         return design
 

@@ -46,11 +46,14 @@ def choose_curve(like: Curve, bins: Bins, sums: Sums) -> Choice:
     waves, span = bins.waves.shape[1], np.ptp(bins.knots) or 1.0
     lines = (np.column_stack([bins.line(), bins.line(whole=True)]) - bins.knots[0]) / span
     table = np.column_stack([bins.waves, lines, np.tri(bins.size, bins.size - 1, -1)])
-    columns = sums.centred(bins.in_bins(table))
+    in_bins, costs = bins.in_bins(table), _costs(bins)
+    if not _tails_follow(bins, sums, sums.centred(in_bins[:, waves + 1])):
+        # The few rows beyond the tails' ends are then held at a value that is not theirs, and tell nothing.
+        near = (bins.knots >= bins.tails[0]) & (bins.knots <= bins.tails[1]) | (bins.bends is not None)
+        sums, in_bins, costs[1] = sums.take(near), in_bins[near], np.inf
+    columns = sums.centred(in_bins)
     hessian, score = columns.T * sums.information @ columns, columns.T @ sums.score
     shapes = np.arange(1.0, waves + 1) ** DECAYS[:, None] if bins.bends is None else np.ones((1, waves))
-    costs = _costs(bins)
-    costs[1] += 0 if _tails_follow(bins, sums, columns[:, waves + 1]) else np.inf
     prior = _prior_variances(hessian, score, shapes, costs)
 
     chosen, line = np.flatnonzero(prior), waves + bool(prior[waves + 1])

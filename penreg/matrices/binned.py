@@ -246,21 +246,21 @@ def wrap(exog: Any, read_often: bool = False) -> Any:
 
 def locate(numbers: np.ndarray, knots: np.ndarray) -> np.ndarray:
     """For each number, the last knot that is at or below it; or else the first."""
-    codes = np.empty(len(numbers), np.uint8)  # no curve has more than 256 knots
+    codes = np.zeros(len(numbers), np.uint8)  # no curve has more than 256 knots
     _locate(np.array(numbers, dtype=float), knots, codes)
     return codes
 
 
 @kernel
 def _locate(numbers: np.ndarray, knots: np.ndarray, codes: np.ndarray) -> None:
-    """A binary search with no branch to mispredict, which makes it several times as fast as NumPy's."""
-    for i in range(len(numbers)):
-        low, size = 0, len(knots)
+    """A binary search without branches, a step at a time for many rows: several times as fast as NumPy's."""
+    for top in range(0, len(numbers), 512):
+        some, own, size = numbers[top : top + 512], codes[top : top + 512], len(knots)
         while size > 1:
             half = size >> 1
-            low += half * (knots[np.uint64(low + half)] <= numbers[i])
+            for i in range(len(some)):
+                own[i] += half * (knots[np.uint64(own[i] + half)] <= some[i])
             size -= half
-        codes[i] = low
 
 
 @kernel

@@ -1,5 +1,9 @@
-"""Time and memory of absorbed factors on a million rows, beside the same fit without them."""
+"""Time and memory of fixed and random effects, beside the same fit without them.
 
+Name any of the jobs to run only those.
+"""
+
+import sys
 import time
 import tracemalloc
 
@@ -9,36 +13,47 @@ import pandas as pd
 import penreg
 
 COLUMNS = 10
+ONE, TWO = ["absorb(firm) - year", "(1 | firm) - year"], ["absorb(firm, year)", "(1 | firm) + (1 | year)"]
+JOBS = {  # rows, family, folds, terms
+    "gaussian": (10**6, "gaussian", None, ONE),
+    "gaussian-cv": (10**6, "gaussian", 10, ONE),
+    "poisson": (10**6, "poisson", None, ONE),
+    "two-way": (10**6, "gaussian", None, TWO[:1]),
+    "two-way-poisson": (10**5, "poisson", None, TWO),
+    "two-way-gaussian": (10**5, "gaussian", None, TWO),
+    "logit": (10**5, "binomial", None, ONE),
+}
 
 
 def panel(n, family):
+    """Ten rows to a firm on average, in no order, and twenty years."""
     rng = np.random.default_rng(0)
-    firm, year, level = rng.integers(n // 10, size=n), rng.integers(20, size=n), rng.normal(size=n // 10)
-    data = pd.DataFrame(rng.normal(size=(n, COLUMNS)) + level[firm, None]).add_prefix("x")
-    eta = (data.x0 - data.x1 + level[firm] + year / 20) / 2
-    return data.assign(
-        firm=firm, year=year, y=rng.poisson(np.exp(eta)) if family == "poisson" else rng.normal(eta)
-    )
+    firm, year, level = rng.integers(n // 10, size=n), rng.integers(20, size=n), rng.normal(size=(2, n // 10))
+    data = pd.DataFrame(rng.normal(size=(n, COLUMNS)) + level[0, firm, None]).add_prefix("x")
+    eta = (data.x0 - data.x1 + level[1, firm] + year / 20) / 2
+    y = rng.poisson(np.exp(eta)) if family == "poisson" else rng.normal(eta)
+    return data.assign(firm=firm, year=year, y=y > 0 if family == "binomial" else y)
 
 
-def measure(formula, data, family, **options):
+def measure(formula, data, family, cv):
+    penreg.lasso(formula, panel(3000, family), family=family).fit(cv=cv, n_lambdas=9)  # compile
     tracemalloc.start()
-    start = time.perf_counter()
-    penreg.lasso(formula, data, family=family).fit(**options)
-    figures = time.perf_counter() - start, tracemalloc.get_traced_memory()[1] / (8 * COLUMNS * len(data))
+    start, cpu = time.perf_counter(), time.process_time()
+    penreg.lasso(formula, data, family=family).fit(cv=cv)
+    seconds, cpu, peak = (
+        time.perf_counter() - start,
+        time.process_time() - cpu,
+        tracemalloc.get_traced_memory()[1],
+    )
     tracemalloc.stop()
-    return figures
+    return f"{seconds:6.2f} s ({cpu:.2f} s of CPU), {peak / (8 * COLUMNS * len(data)):.1f}x"
 
 
 if __name__ == "__main__":
-    print("Seconds, and peak memory as a multiple of the other columns' bytes")
-    for n, family, cv in (10**6, "gaussian", None), (10**6, "gaussian", 10), (10**5, "poisson", None):
-        formulas = "y ~ . + absorb(firm) + absorb(year)", "y ~ . - firm - year"
-        for formula in formulas:
-            measure(formula, panel(5000, family), family, cv=cv)  # compile
+    print("A lasso path's seconds, and its peak memory as a multiple of the other columns' bytes")
+    for name in sys.argv[1:] or JOBS:
+        n, family, cv, terms = JOBS[name]
+        print(f"{name}: {n:,} rows, {n // 10:,} firms, cv={cv}")
         data = panel(n, family)
-        (seconds, memory), (plain, least) = (measure(each, data, family, cv=cv) for each in formulas)
-        print(
-            f"{family}, {n:,} rows, {n // 10:,} and 20 levels, cv={cv}: {seconds:.1f} s and {memory:.1f}x; "
-            f"without the factors, {plain:.1f} s and {least:.1f}x"
-        )
+        for formula in "y ~ . - firm - year", *(f"y ~ . + {each}" for each in terms):
+            print(f"  {formula:36}{measure(formula, data, family, cv)}", flush=True)

@@ -231,9 +231,7 @@ class FormulaDesign(Design):
     def absorbed_codes(self, frame: ModelFrame, unseen: str | None) -> list[np.ndarray]:
         """A new level of a random factor has the effect 0. An unidentified combination counts as unseen."""
         codes = [
-            each.values(
-                frame, "average" if unseen == "raise" and each.expression.label in self.random else unseen
-            )
+            each.values(frame, "average" if unseen and each.expression.label in self.random else unseen)
             for each in self.absorbed
         ]
         for rows, pair in [(each.apart(codes), each.factors) for each in self.components if unseen]:

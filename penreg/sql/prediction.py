@@ -358,9 +358,9 @@ class LinearPredictor:
     def _predictor(self, position: int) -> Basis | Levels:
         if position not in self._read:
             each = self.terms.predictors[position]
-            # A new level of a random factor has the effect 0, which needs no error.
+            # A new level of a random factor has the effect 0, whatever `unseen` is.
             is_random = self.terms.is_absorbed(position) and each.expression.label in self.random
-            unseen = "average" if is_random and self.unseen == "raise" else self.unseen
+            unseen = "average" if is_random else self.unseen
             self._read[position] = (
                 self._levels(each, position, unseen) if isinstance(each, Factor) else self._numbers(each)
             )

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import logging
 import sys
 import threading
 import time
 import warnings
 from contextlib import ExitStack
+from functools import cache
 from typing import Any, Self
 
 from penreg import checks
@@ -22,7 +24,7 @@ class Progress:
 
     def __init__(self, setting: Any, unit: str = "lambdas") -> None:
         self.unit = unit
-        automatic = isinstance(setting, str) and checks.choice("progress", setting, ["auto"])
+        self.automatic = automatic = isinstance(setting, str) and checks.choice("progress", setting, ["auto"])
         self.shown = _is_watched() if automatic else checks.flag("progress", setting)
         self.due = time.monotonic() + (QUIET_SECONDS if automatic else 0.0)
         self.total = self.done = 0
@@ -37,6 +39,8 @@ class Progress:
             self.listening.enter_context(
                 watching_compiler(lambda: self.remark == COMPILING or self.note(COMPILING))
             )
+        elif self.automatic:  # as in a script or a server, where a log is read and a bar is not
+            self.listening.enter_context(watching_compiler(_log_compiling))
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -76,6 +80,11 @@ class Progress:
             elif self.bar is not None:
                 self.bar.total = self.total
                 self.bar.update(count)
+
+
+@cache
+def _log_compiling() -> None:
+    logging.getLogger("penreg").warning("penreg is %s.", COMPILING)
 
 
 def _is_watched() -> bool:

@@ -18,7 +18,13 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 INTERPRETED = bool(numba.config.DISABLE_JIT)  # NUMBA_DISABLE_JIT=1: see `interpreted`
 
 # Compiled code works in memory that its caller owns, so reference counting is off.
-OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "fastmath": {"contract"}}
+# It has no array expressions either, and looking for them takes a twentieth of the time to compile.
+OPTIONS: dict[str, Any] = {
+    "_nrt": False,
+    "no_rewrites": True,
+    "error_model": "numpy",
+    "fastmath": {"contract"},
+}
 
 # A literal has a type of its own, so passing one bare would compile the callee a second time.
 as_int: Any = int if INTERPRETED else np.int64

@@ -26,6 +26,7 @@ import numba
 import numpy as np
 from numba.core import serialize
 from numba.core.compiler import CompileResult
+from numba.core.registry import cpu_target
 
 UNUSED_SECONDS = 30 * 24 * 3600  # after which an entry is deleted
 
@@ -95,6 +96,9 @@ class DiskCache:
         processor = codegen.magic_tuple()
         key = digest(_toolchain(), processor, code_digest(self.function), str(signature))
         return folder() / f"{self.function.__name__}-{key}.compiled"
+
+    def has(self, signature: Any) -> bool:
+        return os.path.exists(self._file(signature, cpu_target.target_context.codegen()))
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         context.refresh()

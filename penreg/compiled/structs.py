@@ -39,7 +39,7 @@ from numba.extending import (
 )
 
 from penreg.compiled import INTERPRETED, OPTIONS, Function, c_function, interpreted
-from penreg.compiled.cache import code_digest, digest
+from penreg.compiled.cache import DiskCache, code_digest, digest
 
 CACHE_LINE = 64  # bytes
 Kind = TypeVar("Kind")
@@ -70,6 +70,7 @@ def _pointer_sum(context: Any, builder: Any, signature: Any, values: Any) -> Any
 def array_annotation(name: str, entry: Any, dtype: Any, numbers: int = 1, contiguous: bool = True) -> type:
     """For arrays of `dtype`, of which compiled code takes so many `numbers` at a time as one `entry`."""
     traits = {"dtype": np.dtype(dtype), "numbers": numbers, "contiguous": contiguous}
+    traits["entry_bytes"] = numbers * np.dtype(dtype).itemsize
     return type(name, (), {"numba": Pointer(entry), **traits})
 
 
@@ -109,10 +110,16 @@ def _numba_type(hint: Any, owner: Any = None) -> Any:
     return (owner if hint is Self else hint).numba
 
 
+def _address(array: np.ndarray) -> int:
+    if array.flags.carray and array.size:  # then its buffer tells, several times faster
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+    return array.ctypes.data
+
+
 def aligned(count: int, make: Callable[[int], np.ndarray] = np.zeros) -> np.ndarray:
     """Floats that start on a cache line. A vector load that straddles two costs double."""
     buffer = make(count + CACHE_LINE // 8)
-    start = -buffer.ctypes.data % CACHE_LINE // 8
+    start = -_address(buffer) % CACHE_LINE // 8
     return buffer[start : start + count]
 
 
@@ -143,7 +150,7 @@ class Struct(ctypes.Structure):
         for count, names in groups:
             length, each = (count + 7) & -8, names.split()
             memory = aligned(length * len(each)).reshape(len(each), length)
-            start = memory.ctypes.data
+            start = _address(memory)
             for name, zeros in zip(each, memory, strict=True):
                 dtype = self.hints[name].dtype
                 self._targets[name] = zeros if dtype == memory.dtype else zeros.view(dtype)
@@ -153,7 +160,9 @@ class Struct(ctypes.Structure):
     def use(self, **functions: Callable[..., Any]) -> None:
         """Fill fields with these functions, compiled."""
         for name, function in functions.items():
-            setattr(self, name, routine(function))
+            compiled = _routines.get((function, None)) or routine(function)
+            if self._targets.get(name) is not compiled:
+                setattr(self, name, compiled)
 
     def use_if_needed(self, failures: Failures, **functions: Callable[..., Any]) -> None:
         """`use`, for functions that take only this struct. None is compiled until it is first called."""
@@ -218,9 +227,10 @@ class _PointerField:
         hint = self.hint
         if not isinstance(array, np.ndarray) or array.dtype != hint.dtype:
             return None
-        address, flags = array.ctypes.data, array.flags
-        fits = flags.aligned and (flags.c_contiguous or not hint.contiguous)
-        return address if fits and not (array.size and address % (hint.numbers * array.itemsize)) else None
+        if not (array.flags.c_contiguous if hint.contiguous else array.flags.aligned):
+            return None
+        address = _address(array)
+        return None if address % hint.entry_bytes and array.size else address
 
     def _of_struct(self, target: Any, _: type) -> int | None:
         return ctypes.addressof(target) if _is_a(type(target), self.hint) else None
@@ -367,6 +377,7 @@ class Routine:
 
     def __init__(self, function: Callable[..., Any], first: Any = None, **options: Any) -> None:
         self.function, self.signature, self.address = function, _signature(function, first), 0
+        self.structs = [(k, hint) for k, hint in enumerate(self.signature[1:]) if hint not in _SCALARS]
         if not INTERPRETED:
             self.compiled = c_function(function, _numba_signature(self.signature), **options)
             self.address = self.compiled.address
@@ -374,16 +385,14 @@ class Routine:
 
     def __call__(self, *arguments: Any) -> Any:
         """With structs and numbers."""
-        passed = []
-        for each, hint in zip(arguments, self.signature[1:], strict=True):
-            if hint not in _SCALARS and not _is_a(type(each), hint):
+        passed = list(arguments)
+        for place, hint in self.structs:
+            if not _is_a(type(each := arguments[place]), hint):
                 raise TypeError(f"{self.function.__name__} needs {hint.__name__}; got {type(each).__name__}.")
-            passed.append(each if hint in _SCALARS else ctypes.addressof(each))
-        return (
-            self.function(*map(interpreted.seen_from_inside, arguments))
-            if INTERPRETED
-            else self.call(*passed)
-        )
+            passed[place] = ctypes.addressof(each)
+        if INTERPRETED:
+            return self.function(*map(interpreted.seen_from_inside, arguments))
+        return self.call(*passed)
 
 
 class _Callback:
@@ -435,6 +444,11 @@ def routine(function: Callable[..., Any], first: type[Struct] | None = None) -> 
             if (function, first) not in _routines:
                 _routines[function, first] = Routine(function, first)
     return _routines[function, first]
+
+
+def is_compiled(function: Callable[..., Any]) -> bool:
+    """Whether `routine` would only have to load it."""
+    return DiskCache(function).has(_numba_signature(_signature(function)))
 
 
 class Failures:

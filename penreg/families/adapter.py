@@ -11,7 +11,6 @@ import numpy as np
 from penreg.compiled.structs import Failures
 from penreg.families.base import (
     BOUNDED_LINKS,
-    CALIBRATION,
     Family,
     LinearPredictors,
     Outcome,
@@ -35,7 +34,6 @@ class Adapted(Family):
     source: Any
 
     compiled = False
-    convex = False  # with some links
     canonical = False
     has_inference = False
     statsmodels_model = "GLM"
@@ -45,13 +43,6 @@ class Adapted(Family):
         if self._is("Binomial"):
             return None
         return (-np.inf if self._is("Gaussian") or self._power == 0 else 0.0), np.inf
-
-    @property
-    def measures(self) -> tuple[str, ...]:  # type: ignore[override]
-        if self._is("Binomial"):
-            return Binomial.measures
-        amounts = self.response_range == (0.0, np.inf)
-        return ("deviance", "rmse", "mae", "rsquared", *("gini",) * amounts, *CALIBRATION)
 
     def statsmodels_family(self) -> Any:
         return self.source
@@ -167,6 +158,7 @@ class Adapted(Family):
 class AdaptedBinomial(Adapted, Binomial):  # type: ignore[override, misc]
     """A binomial family with another link, such as the probit."""
 
+    bind = Family.bind
     classes = Binomial.classes
     loss_offset = Family.loss_offset
     encode = Binomial.encode

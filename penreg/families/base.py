@@ -94,9 +94,6 @@ def interpret(family: Any, target: Any, rows: LinearPredictors) -> None:
         totals[:, : rows.fits] += loss, information.sum(axis=(1, 2))
 
 
-CALIBRATION = ("calibration_intercept", "calibration_slope")
-
-
 BOUNDED_LINKS = ("log", "logit", "probit", "cloglog")  # the mean nears a bound as eta goes to infinity
 
 
@@ -146,10 +143,8 @@ class Family(ABC):
     name: ClassVar[str]
     link: ClassVar[str]
     intercept: ClassVar[bool] = True  # whether the model can have one
-    scores: ClassVar[tuple[str, ...]] = ("deviance", "mae")
     quadratic: ClassVar[bool] = False  # the loss is half the squared error
     compiled: ClassVar[bool] = True  # otherwise the solver calls `evaluate` from Python, on all the rows
-    convex: ClassVar[bool] = True  # the loss is, in eta
     canonical: ClassVar[bool] = True  # the Fisher weights are the loss's own curvature in eta
     separates: ClassVar[bool] = False  # a perfect fit has no finite coefficients
     estimates_scale: ClassVar[bool] = False
@@ -160,7 +155,6 @@ class Family(ABC):
     precision: ClassVar[float] = 1e-9  # the least relative change in the loss that its rounding leaves clear
 
     # What it offers once it is fitted.
-    measures: ClassVar[tuple[str, ...]] = ("deviance", "rmse", "mae", "rsquared", *CALIBRATION)  # of `score`
     survival: ClassVar[bool] = False  # y has the rows start, stop and event, and there is a `baseline`
     per_class: ClassVar[bool] = False  # each class has coefficients of its own
     multiclass: ClassVar[bool] = False  # y and `mean` have a row for each class
@@ -220,11 +214,6 @@ class Family(ABC):
     def n_estimated(self) -> int:
         """How many parameters it fits together with the coefficients."""
         return 0
-
-    @property
-    def majorizes(self) -> bool:
-        """Whether its Hessian is only an upper bound, since it holds the estimated parameters fixed."""
-        return self.n_estimated > 0 and not self.coupled
 
     def parameter_range(self, target: Any) -> tuple[float, float, float]:
         """For a search beside random effects: where its one estimated parameter starts, and its limits."""

@@ -13,7 +13,6 @@ from penreg.compiled import inner
 from penreg.compiled.structs import AnyStruct, Failures, Floats, Ints, Struct, as_struct, struct
 from penreg.compiled.vectors import LANES, LaneArray, as_floats, every_lane, exp, log, maximum, minimum
 from penreg.families.base import (
-    CALIBRATION,
     MOST_NEWTON_STEPS,
     Estimating,
     Family,
@@ -50,7 +49,6 @@ def distinct_numbers(values: np.ndarray) -> tuple[float, ...]:
 class Multiclass(Family):
     """y has a row of indicators for each class."""
 
-    scores = ("deviance", "mae", "class")
     separates = True
     coupled = True
     multiclass = True
@@ -75,9 +73,7 @@ class Binomial(Family):
 
     name = "binomial"
     link = "logit"
-    scores = ("deviance", "mae", "class", "auc")
     separates = True
-    measures = ("deviance", "auc", "gini", "brier", "accuracy", *CALIBRATION)
     has_inference = True
     statsmodels_model = "GLM"
 
@@ -153,6 +149,10 @@ class Binomial(Family):
     def curvatures(self, y: Any, slope: Any, information: Any) -> tuple[Any, Any]:
         return information, information * (1 - 2 * (slope + y))
 
+    def bind(self, rows: LinearPredictors, target: Any, failures: Failures) -> None:
+        rows.family = as_struct(self)
+        rows.use(differentiate=_differentiate_binomial)
+
     def loss_offset(self, target: Target) -> float:
         return float(target.total(entropy(target.y)))
 
@@ -161,6 +161,29 @@ class Binomial(Family):
         ways = log_gamma(n + 1) - log_gamma(1 + n * target.y) - log_gamma(1 + n - n * target.y)
         saturated = entropy(target.y) + ways / n
         return float(target.total(saturated) - self.deviance(target, eta) / 2)
+
+
+def _differentiate_binomial(_: AnyStruct, rows: LinearPredictors) -> None:
+    """`Binomial.pointwise`, three times as fast: a run of rows with equal weights shares one logarithm.
+
+    With e = exp(-|eta|), a row's loss is log(1 + e) + max(eta, 0) - y eta.
+    """
+    eta, fisher, y, weights = rows.eta, rows.fisher, rows.y + rows.top, rows.weights + rows.top
+    loss = mass = every_lane(0.0)
+    product, last = every_lane(1.0), rows.count - 1
+    for i in range(rows.count):  # a processor overlaps the rows of a loop only if it is short
+        fisher[i] = exp(maximum(minimum(eta[i], 0 - eta[i]), LEAST_LOG_PROBABILITY))
+    for i in range(rows.count):
+        e, own, weight = fisher[i], eta[i], weights[i]
+        share, sign = 1 / (1 + e), own * 1e300
+        success, failure = share * minimum(maximum(e, sign), 1.0), share * minimum(maximum(e, 0 - sign), 1.0)
+        eta[i], fisher[i] = weight * ((1 - y[i]) * success - y[i] * failure), weight * success * failure
+        loss, mass = loss + weight * (maximum(own, 0.0) - y[i] * own), mass + fisher[i]
+        product *= 1 + e
+        if i == last or weights[i + 1] != weight or i % 512 == 511:  # before the product could overflow
+            loss, product = loss + weight * log(product), every_lane(1.0)
+    rows.totals[0] += loss
+    rows.totals[1] += mass
 
 
 def entropy(y: np.ndarray) -> np.ndarray:
@@ -176,7 +199,6 @@ LEAST_CURVATURE = 1e-9
 class Multinomial(Multiclass):
     name = "multinomial"
     link = "softmax"
-    measures = ("deviance", "auc", "brier", "accuracy")
     per_class = True
     statsmodels_model = "MNLogit"
     evaluate = Family.evaluate_compiled
@@ -274,7 +296,6 @@ class Ordinal(Estimating, Multiclass):
     link = "cumulative logit"
     ratio = "odds ratio"
     intercept = False
-    measures = ("deviance", "concordance", "auc", "brier", "accuracy", "calibration_slope")
 
     @property
     def parameter_names(self) -> tuple[str, ...]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from penreg import checks
 from penreg.compiled.vectors import exp, log, maximum, minimum
-from penreg.families.base import CALIBRATION, Family, Outcome, Target
+from penreg.families.base import Family, Outcome, Target
 from penreg.families.classes import LEAST_LOG_PROBABILITY
 
 
@@ -209,7 +209,6 @@ class Quantile(Robust):
     bandwidth: float | None = None
 
     name = "quantile"
-    measures = ("deviance", "pinball", "coverage", "rsquared", *CALIBRATION)
     why_in_memory = "its scale rests on a quantile of the residuals, which needs all the rows at once"
 
     def __post_init__(self) -> None:
@@ -276,8 +275,10 @@ class Quantile(Robust):
         odds = exp(maximum(capped, LEAST_LOG_PROBABILITY))
         distance = maximum(residual, 0 - residual) * inverse + 1
         below = 1 / (1 + odds)
-        curvature = inverse * maximum(odds * below * below, LEAST_CURVATURE / distance)
-        return below - self.tau, curvature, width * (log(1 + odds) - capped) + self.tau * residual
+        slope = below - self.tau
+        least = 2 * LEAST_CURVATURE * maximum(slope, 0 - slope) / distance
+        curvature = inverse * maximum(odds * below * below, least)
+        return slope, curvature, width * (log(1 + odds) - capped) + self.tau * residual
 
     def log_likelihood(self, target: Target, eta: np.ndarray, scale: float) -> float:
         """Of the asymmetric Laplace density, with the smoothed loss in place of the pinball's."""

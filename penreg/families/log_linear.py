@@ -13,7 +13,6 @@ from penreg.compiled import inner
 from penreg.compiled.structs import Failures, Floats, Struct, struct
 from penreg.compiled.vectors import LANES, LaneArray, as_floats, every_lane, exp, log, maximum, minimum
 from penreg.families.base import (
-    CALIBRATION,
     MOST_NEWTON_STEPS,
     Estimating,
     Family,
@@ -31,7 +30,6 @@ SPLINE_DENSITY = 40  # knots for each unit of a logarithm
 @dataclass(frozen=True)
 class LogLinear(Family):
     link = "log"
-    measures = ("deviance", "rmse", "mae", "rsquared", "gini", *CALIBRATION)
     statsmodels_model = "GLM"
     response_range = (0.0, np.inf)
 

@@ -319,14 +319,12 @@ class Cox(Family):
 
     name = "cox"
     link = "log"
-    scores = ("deviance", "concordance")
     intercept = False
     separates = True
     coupled = True
     by_rows = False
     title = "Cox"
     ratio = "hazard ratio"
-    measures = ("deviance", "concordance", "calibration_slope")
     survival = True
     has_inference = True
     statsmodels_model = "PHReg"

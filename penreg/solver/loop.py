@@ -16,20 +16,57 @@ RECORD_EVERY = 24  # lambdas between calls to Python, which cost as much as solv
 RETRIES = 2  # from a fresh gradient, for a lambda that the check finds short of its target
 
 
-# All that the compiled path loop knows, and the small steps that its parts share.
-
-
 # The rows of the arrays of fits: where the next lambda starts, the solution before that, where the
 # Hessian was taken, room for trials, and then the lambdas that are solved and not yet recorded.
 START, BEFORE, EXPANSION, TRIAL, FIRST = 0, 1, 2, 3, 3 + LANES
 
 
 @struct
+class Batch(Struct):
+    """What `proximal_newton.solve_batch` keeps from one round, and from one batch, to the next."""
+
+    history: Floats  # for Anderson's method
+    ages: Ints  # by lambda of the batch, as are the next two: the rounds in its history
+    worst: Floats  # its latest residual
+    least: Floats  # and its smallest so far
+    model_gradient: Floats  # a row for each fit: the quadratic model's at its last solution, over `scale`
+    stiffness: Floats  # a row for each fit: the curvature that `set_stiffness` adds to the model
+    scale: Floats  # by fit: the multiple of the Hessian that models the loss there
+    stiffens: int  # whether any is added, as it is once a batch has failed
+    excess_rounds: float  # rounds that a fresh Hessian would have saved
+    failures: int  # batches in a row that solved nothing
+    postponed: int  # batches that are left to guarded steps, before the shared Hessian is tried again
+
+
+@struct
+class Reweighting(Struct):
+    """What `proximal_newton.reweight` keeps between guarded steps, under adaptive rescaling."""
+
+    weights: Floats  # by block: those of the lasso that stands in for the rescaled penalty
+    gap: Floats  # by block: the penalty's slope less that weight
+    step: int  # guarded steps so far at this lambda
+    newton: int  # the last step was Newton's
+    misses: int  # Newton steps that did not shrink the gap
+    pause: int  # steps before Newton's is tried again
+    relaxation: float  # the length of the other steps
+
+    has_jacobian: int  # there is room for the arrays below
+    unknowns: Ints  # pairs of a nonzero coefficient and its block
+    jacobian: Floats  # of the optimality conditions in those
+    derivatives: Floats  # row j holds the derivatives of every coefficient's `curvature` in coefficient j
+    passes: int  # in which derivatives were taken
+    taken_at: Ints  # by coefficient: the pass that its row is from, or 0 if there is none
+    probed: Ints  # the coefficient that is moved in each lane of the present pass
+    spare_lanes: int  # fits that can be added to a pass at no cost
+
+
+@struct
 class PathState(Struct):
+    """A path in progress: its settings, its place in the lambdas, its recent fits, and its steps."""
+
     model: QuadraticModel
     outputs: int
     centres_outputs: int  # adding the same to every output changes no loss
-    convex: int  # the loss is
     majorizes: int  # the Hessian is only an upper bound on the loss's curvature
     rescales: int
     max_iter: int
@@ -41,64 +78,45 @@ class PathState(Struct):
     n_lambdas: int
     lambdas: Floats
     targets: Floats  # for the residual of each
-    aims: Floats  # which the solving heads for
-    done: int
+    aims: Floats  # the residuals that the steps try to reach, which may be smaller
+    done: int  # lambdas accepted so far
     first: int  # the row of lambda number `done`
     size: int  # of the batch
     least_size: int
     largest_size: int
-    solved: int  # of the batch, as far as the solving knows
-    accepted: int  # of those, by the check
+    solved: int  # lambdas of the batch that are solved on the working set
+    accepted: int  # those of them that pass the check of all columns
     screens: int  # some blocks are left out of the working set
-    checks: int  # the solving leaves no gradients that could certify it
+    checks: int  # the gradients must be computed again before a solution is accepted
     batched: int  # the last pass was at the batch's solutions
     last: int  # the place in the batch of the fit that the next one starts from, or -1
-    swaps: int
+    swaps: int  # `improve` looks for a better exchange of columns at each lambda
     has_ridge: int  # which changes a Cholesky factor at every lambda
     margin: float  # the share of its aim that a quadratic loss is solved to
 
     width: int
     l1: Floats  # by block, per unit of lambda, as is the next
     l2: Floats
-    coefs: Floats  # a row for each fit, as have the next four
+    coefs: Floats  # a row for each fit, as have the next three
     gradient: Floats
     curvature: Floats  # the Hessian's diagonal, for adaptive rescaling
-    model_gradient: Floats  # over `scale`
     rescaling: Floats  # by block
-    lambda_: Floats  # a number for each fit, as have the next six
+    lambda_: Floats  # a number for each fit, as have the next five
     deviance: Floats
     mass: Floats  # the mean Fisher weight
-    scale: Floats  # the multiple of the Hessian that models the loss there
     inside: Floats  # the worst optimality residual in the working set
-    outside: Floats
+    outside: Floats  # and the worst beyond it
     iterations: Ints
     scratch: Floats
 
     known: int  # columns of the Hessian
-    hessian_cost: float  # in rounds
-    excess_rounds: float  # rounds that a fresh Hessian would have saved
-    history: Floats  # Anderson's, and the next three by lambda of the batch
-    ages: Ints
-    worst: Floats
-    least: Floats
-    postponed: int  # lambdas before a batch is tried again
-    failures: int  # batches in a row that solved nothing
-
-    weights: Floats  # of the lasso that stands in for a rescaled penalty, by block
-    gap: Floats  # from those weights to the penalty's slopes
-    newton: int  # the last step was Newton's
-    misses: int  # such steps that failed
-    pause: int  # steps before the next
-    relaxation: float  # the length of the other steps
-    cycles: int  # guarded steps found no solution of the rescaled conditions
-    follows_guarded: int  # so that the derivatives were taken nearby
-    most_steps: int
-    step: int  # the guarded steps so far
-    has_jacobian: int
-    derivatives: Floats  # of each block's rescaling, a row for each coefficient
-    differenced: Ints  # by coefficient: whether its row is up to date
-    jacobian: Floats
-    unknowns: Ints
+    hessian_cost: float  # in rounds of a batch
+    batch: Batch
+    reweighting: Reweighting
+    run: int  # lambdas that `guarded` may solve in one call
+    most_steps: int  # at each of them
+    follows_guarded: int  # it solved the lambda before these too
+    cycles: int  # at the last of them, no solution of the rescaled conditions was found
 
     block: RowBlock  # if one holds all the rows
     per_weight: float  # 1 over their total weight
@@ -257,14 +275,15 @@ def walk(state: PathState) -> None:
             row = first + accepted
             state.inside[row] = state.residual(state, row)
             exhausted = state.iterations[row] >= state.max_iter or (accepted == 0 and retries >= RETRIES)
-            exhausted |= state.cycles > 0
+            cycles = state.cycles > 0 and accepted == state.solved - 1
+            exhausted |= cycles
             if state.outside[row] > targets[accepted] / 2 or not (
                 state.inside[row] <= targets[accepted] or exhausted
             ):
                 break
             if state.swaps and not exhausted and state.improve(state):
                 break
-            accepted, ends = accepted + 1, state.deviance[row] < state.saturated or state.cycles > 0
+            accepted, ends = accepted + 1, state.deviance[row] < state.saturated or cycles
 
         # 4. Keep the lambdas before the first violation. The next batch starts from the failed
         # candidate, if there is one, so that the objective keeps falling.

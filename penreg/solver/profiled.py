@@ -64,7 +64,7 @@ class Profiled(Family):
     def of(cls, family: Family, cells: Cells, information: float, variances: Variances | None = None) -> Self:
         ridge, latest = np.zeros((len(cells.factors), LANES)), in_lanes(len(cells.levels), LANES)
         profiled = cls(family, cells, information, variances, ridge, latest)
-        for name in "name", "link", "convex", "separates":
+        for name in "name", "link", "separates":
             object.__setattr__(profiled, name, getattr(family, name))
         return profiled
 

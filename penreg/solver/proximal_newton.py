@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from penreg.compiled import inner
+from penreg.compiled import as_int, inner
 from penreg.compiled.structs import Floats
 from penreg.compiled.vectors import LANES, add_multiple, clear, copy, dot
 from penreg.solver.loop import BEFORE, EXPANSION, START, TRIAL, PathState
@@ -35,6 +35,7 @@ SATURATED_STEPS = 6  # in a row past 99.9% of the deviance; fewer may be an over
 RESCALED_INEXACT = 1e-5  # in place of INEXACT: near separation, the slopes magnify a small error in the fit
 RELAXATION_GROWTH = 1.2  # of a step in the weights that keeps its direction; faster growth leads to cycles
 MOST_RELAXATION = 8.0  # longer steps overshoot the penalty's knots
+SMOOTH_STEPS = 10  # guarded steps at a lambda; more mean that the path has jumped
 JACOBIAN_LIFE = 5  # steps other than Newton's between differences, which cost a pass for eight unknowns
 MOST_UNKNOWNS = 2000  # in a Jacobian of the rescaled conditions, which is dense and not symmetric
 
@@ -48,15 +49,16 @@ MOST_UNKNOWNS = 2000  # in a Jacobian of the rescaled conditions, which is dense
 
 
 def solve_batch(state: PathState) -> int:
-    solved, state.follows_guarded, state.batched = 0, not state.batched, 1
-    if state.majorizes and state.follows_guarded:  # the path has just jumped, and will not go on so
-        state.lambda_[BEFORE], state.postponed = np.inf, 0
-    if state.postponed:
-        state.postponed -= 1
+    """Return how many lambdas of the batch, from the first on, are solved."""
+    batch, solved, state.follows_guarded, state.batched = state.batch, 0, not state.batched, 1
+    if state.majorizes and state.follows_guarded:  # the path has just jumped, so it has no trend to follow
+        state.lambda_[BEFORE], batch.postponed = np.inf, 0
+    if batch.postponed:
+        batch.postponed -= 1
     else:
         for attempt in range(1 + RESTARTS * state.majorizes):
             if attempt:  # guarded steps then converge only linearly, so they just bring the batch nearer
-                state.most_steps = STEPS_TO_RESTART
+                state.most_steps, state.run = STEPS_TO_RESTART, 1
                 state.guarded(state)
                 state.copy_fit(state, START, state.first)
                 state.most_steps, state.cycles, state.lambda_[BEFORE] = MOST_GUARDED_STEPS, 0, np.inf
@@ -64,11 +66,12 @@ def solve_batch(state: PathState) -> int:
             solved = 0 if state.model.halted else correct(state)
             if solved or state.model.halted:
                 break
-        state.failures = 0 if solved else state.failures + 1
-        state.postponed = min(state.failures * state.failures // 2, 8)
+        batch.failures = 0 if solved else batch.failures + 1
+        batch.postponed = min(batch.failures // 3, 1)
+        batch.stiffens |= state.rescales and not solved
     if solved or state.model.halted:
         return solved
-    state.batched = 0
+    state.batched, state.run = 0, 1 if state.majorizes else min(state.size, batch.failures * batch.failures)
     return state.guarded(state)
 
 
@@ -84,7 +87,7 @@ def steps_to(state: PathState, lambda_: float) -> float:
 @inner
 def refresh(state: PathState) -> None:
     """Compute the Hessian at the point of expansion."""
-    state.known, state.excess_rounds = 0, 0.0
+    state.known, state.batch.excess_rounds = 0, 0.0
     state.complete_hessian(state)
 
 
@@ -94,16 +97,53 @@ def scale_of(state: PathState, mass: float) -> float:
 
 
 @inner
+def set_stiffness(state: PathState, row: int) -> None:
+    """The model holds the rescaling v fixed. If v falls as |b| grows, the model is too concave in b.
+
+    So the share of the concavity that this fall cancelled, over the path's last step, is added back.
+    """
+    model, width, stiffness = state.model, state.width, state.batch.stiffness + row * state.width
+    clear(stiffness, width)
+    for k in range(model.blocks * state.batch.stiffens):
+        first, last, v = model.starts[k], model.starts[k + 1], state.rescaling[row * width + k]
+        size = norm(state.coefs + row * width, first, last)
+        now = norm(state.coefs + START * width, first, last)
+        growth = now - norm(state.coefs + BEFORE * width, first, last)
+        fall = 1 - state.rescaling[START * width + k] / state.rescaling[BEFORE * width + k]
+        if size > 0 and growth > 0 and fall > 0:
+            concavity = -v * curvature(model, v * size, state.l1[k] * state.lambda_[row])
+            for j in range(first, last):
+                stiffness[j] = concavity * min(fall * now / growth, 1.0)
+
+
+@inner
+def descend_from(state: PathState, row: int, scale: float, centre: Floats, target: float) -> None:
+    """Minimize the model plus stiffness (b - centre)^2 / 2. Their sum's gradient goes in `model_gradient`."""
+    model, stiffness = state.model, state.batch.stiffness + row * state.width
+    state.set_model(state, row, scale)
+    for k in range(model.blocks * state.batch.stiffens):
+        model.ridge[k] += stiffness[model.starts[k]] / scale
+    for j in range(state.width):
+        model.gradient[j] -= stiffness[j] / scale * centre[j]
+    state.descend(state, row, target / scale, min(state.max_iter, MODEL_ITERATIONS))
+    for j in range(state.width):
+        state.batch.model_gradient[row * state.width + j] = (
+            model.gradient[j] + stiffness[j] / scale * model.coefs[j]
+        )
+        model.gradient[j] += stiffness[j] / scale * centre[j]
+
+
+@inner
 def predict(state: PathState) -> None:
     """Solve each lambda on the model, which the last step's gradients correct along the path."""
-    model, width, first = state.model, state.width, state.first
+    model, batch, width, first = state.model, state.batch, state.width, state.first
     for row in range(BEFORE + 1 if state.rescales else 0):
         state.residual(state, row)  # for its rescaling
     start, before = state.coefs + START * width, state.coefs + BEFORE * width
     trend, mismatch, base = state.scratch, state.scratch + width, state.scratch + 2 * width
     for j in range(width):
         trend[j], mismatch[j], base[j], model.gradient[j] = start[j] - before[j], 0.0, 0.0, 0.0
-    if not state.known or state.excess_rounds >= state.hessian_cost:
+    if not state.known or batch.excess_rounds >= state.hessian_cost:
         # It is taken where the middle of the batch is expected to be, but not far from the start.
         reach = (dot(start, start, width) / (dot(trend, trend, width) + 1e-300)) ** 0.5 / 2
         copy(state.coefs + EXPANSION * width, start, width)
@@ -123,6 +163,7 @@ def predict(state: PathState) -> None:
     for j in range(width):
         mismatch[j] = gradient[j] - state.gradient[BEFORE * width + j] - scale * mismatch[j]
     model.reuse = 1.0 if state.has_ridge else 4.0 * state.size
+    centre = batch.history  # which the first round does not read
     for row in range(first, first + state.size):
         steps, at = steps_to(state, state.lambda_[row]), row * width
         scale = scale_of(state, mass * (1 + min(max(steps * (growth - 1), -0.5), 1.0) / 2))
@@ -133,41 +174,43 @@ def predict(state: PathState) -> None:
             now, earlier = state.rescaling[START * width + k], state.rescaling[BEFORE * width + k]
             state.rescaling[at + k] = min(max(now + steps * (now - earlier), now / 2), 2 * now)
         copy(state.coefs + at, start if row == first else state.coefs + (at - width), width)
-        state.set_model(state, row, scale)
+        set_stiffness(state, row)
+        for j in range(width):
+            centre[j] = start[j] + steps * trend[j]
         loose = max(1e-4 * state.largest_l1 * state.lambda_[row], state.aims[state.done + row - first])
-        state.descend(state, row, loose / scale, min(state.max_iter, MODEL_ITERATIONS))
+        descend_from(state, row, scale, centre, loose)
 
 
 @inner
 def correct(state: PathState) -> int:
     """Return how many lambdas, from the first on, are solved."""
-    model, width, first, count = state.model, state.width, state.first, state.size
+    model, batch, width, first, count = state.model, state.batch, state.width, state.first, state.size
     budget, refreshes, solved = min(state.max_iter, MODEL_ITERATIONS), 0, 0
     for k in range(count):
-        state.ages[k], state.least[k] = 0, np.inf
+        batch.ages[k], batch.least[k] = 0, np.inf
     for round_ in range(MOST_ROUNDS):
         state.row, state.count = first, count
         state.evaluate(state)
         solved, live, slow = count, 0, 0
         for k in range(0 if model.halted else count):
             row, aim = first + k, state.aims[state.done + k]
-            state.worst[k] = worst = state.residual(state, row)
+            batch.worst[k] = worst = state.residual(state, row)
             if worst <= 0.9 * aim:
                 continue
             solved = min(solved, k)
-            if not worst < 10 * state.least[k] + 1e3 * aim or state.iterations[row] >= budget:
+            if not worst < 10 * batch.least[k] + 1e3 * aim or state.iterations[row] >= budget:
                 count = k
                 break
-            live, slow = live + 1, slow + (worst > SLOW_RATE * state.least[k])
-            state.least[k] = min(worst, state.least[k])
+            live, slow = live + 1, slow + (worst > SLOW_RATE * batch.least[k])
+            batch.least[k] = min(worst, batch.least[k])
         if solved == count or round_ == MOST_ROUNDS - 1:
             break
-        state.excess_rounds += (round_ + 1 >= FEWEST_ROUNDS) * (1.0 + (2 * slow > live))
+        batch.excess_rounds += (round_ + 1 >= FEWEST_ROUNDS) * (1.0 + (2 * slow > live))
         # A fresh Hessian clears Anderson's history, which alone makes up for one that majorizes.
         if (
             2 * slow > live
             and round_ >= 2
-            and state.excess_rounds >= state.hessian_cost
+            and batch.excess_rounds >= state.hessian_cost
             and not state.majorizes
         ):
             if refreshes == 2:
@@ -176,17 +219,20 @@ def correct(state: PathState) -> int:
             refresh(state)
             refreshes += 1
             for k in range(count):
-                state.ages[k] = 0
+                batch.ages[k] = 0
         for k in range(solved, 0 if model.halted else count):
             row, aim = first + k, state.aims[state.done + k]
-            if state.worst[k] > 0.9 * aim:
-                state.scale[row] = state.scale[row] if state.ages[k] else scale_of(state, state.mass[row])
+            if batch.worst[k] > 0.9 * aim:
+                batch.scale[row] = batch.scale[row] if batch.ages[k] else scale_of(state, state.mass[row])
                 state.residual(state, row)
+                if not batch.ages[k]:
+                    set_stiffness(state, row)
                 mix(state, k)
-                state.set_model(state, row, state.scale[row])
-                state.descend(state, row, max(INEXACT * state.worst[k], 0.1 * aim) / state.scale[row], budget)
-                copy(state.model_gradient + row * width, model.gradient, width)
-    for k in range(0 if state.convex else solved):  # a loss that is not convex has flat spots far out
+                copy(state.scratch, state.coefs + row * width, width)
+                descend_from(
+                    state, row, batch.scale[row], state.scratch, max(INEXACT * batch.worst[k], 0.1 * aim)
+                )
+    for k in range(solved):  # a loss that is not convex can have a flat spot far out, which is no solution
         if not state.deviance[first + k] <= 1.01 * state.deviance[first + k - 1 if k else START]:
             return k
     return solved
@@ -206,12 +252,13 @@ def mix(state: PathState, k: int) -> None:
     Differences between rounds are kept with orthonormal residuals, so that least squares is a projection.
     """
     model, width, row, now = state.model, state.width, state.first + k, state.scratch
-    length, at, age, inverse = 3 * width, row * width, state.ages[k], 1 / state.scale[row]
-    past = state.history + k * (ANDERSON_DEPTH + 1) * length
-    last, known, state.ages[k] = past + ANDERSON_DEPTH * length, min(age, ANDERSON_DEPTH), age + 1
+    batch = state.batch
+    length, at, age, inverse = 3 * width, row * width, batch.ages[k], 1 / batch.scale[row]
+    past = batch.history + k * (ANDERSON_DEPTH + 1) * length
+    last, known, batch.ages[k] = past + ANDERSON_DEPTH * length, min(age, ANDERSON_DEPTH), age + 1
     for j in range(width):
         now[j], now[2 * width + j] = model.residuals[j], state.rescaling[at + j]
-        now[width + j] = inverse * state.gradient[at + j] - state.model_gradient[at + j]
+        now[width + j] = inverse * state.gradient[at + j] - batch.model_gradient[at + j]
     if age:
         slot = (age - 1) % ANDERSON_DEPTH
         newest = past + slot * length
@@ -242,17 +289,35 @@ def mix(state: PathState, k: int) -> None:
 
 
 def solve_guarded(state: PathState) -> int:
-    """From the start, for the batch's first lambda. The last fit is left evaluated, solved or not."""
+    """Solve up to `run` lambdas in turn, and return how many. The last is left evaluated, solved or not.
+
+    It stops after a jump in the path, which is when columns outside the working set are likely to enter.
+    """
+    solved, smooth = 0, True
+    while solved < state.run and smooth:
+        smooth, state.follows_guarded = solve_lambda(state, solved > 0), 1
+        solved, state.first, state.done = solved + 1, state.first + 1, state.done + 1
+    state.first, state.done = state.first - solved, state.done - solved
+    return solved
+
+
+@inner
+def solve_lambda(state: PathState, continues: bool) -> bool:
+    """From the start, or from the row before if it `continues`. Return whether a few steps solved it."""
     model, width, row, aim = state.model, state.width, state.first, state.aims[state.done]
     lambda_, least, stalled, idle, saturated = state.lambda_[row], np.inf, 0, 0, 0
-    rescales = state.rescales > 0 and lambda_ > 0
-    state.copy_fit(state, row, START)
+    work, rescales, previous = state.reweighting, state.rescales > 0 and lambda_ > 0, 0.0
+    state.copy_fit(state, row, row - 1 if continues else START)
     state.lambda_[row] = state.lambda_[TRIAL] = lambda_
     state.row, state.count, state.iterations[row], model.reuse = row, 1, 0, 1.0
-    state.evaluate(state)
+    if not continues:
+        state.known *= model.exact  # a batch that failed may have taken its Hessian far from here
+        state.evaluate(state)
     for step in range(state.most_steps):
         worst = state.residual(state, row)
         least, stalled = (worst, 0) if worst < least else (least, stalled + 1)
+        if worst <= 0.9 * aim and state.deviance[row] >= state.saturated:
+            return step <= SMOOTH_STEPS
         if worst <= 0.9 * aim or state.iterations[row] >= state.max_iter or model.halted:
             break
         if stalled > (200 if rescales or worst >= 3 * aim else 5) or idle > 4 * rescales:
@@ -261,16 +326,23 @@ def solve_guarded(state: PathState) -> int:
         if saturated > SATURATED_STEPS or (step % GRACE == GRACE - 1 and state.diverges(state)):
             break
         model.trace.guarded_steps += 1
-        if not (state.majorizes and step % MAJORIZER_LIFE):  # a fresh Hessian would be little better
+        # The Hessian is kept while, at the present rate, finishing costs less than another one would.
+        slow = (
+            (worst / previous) ** (1.5 + 0.7 * state.hessian_cost) > aim / worst if step else not state.known
+        )
+        slow, previous = slow or step >= SMOOTH_STEPS or (step > 1 and rescales and not work.newton), worst
+        if slow and not (state.majorizes and step % MAJORIZER_LIFE):  # a fresh Hessian would be little better
             copy(state.coefs + EXPANSION * width, state.coefs + row * width, width)
             state.known *= model.exact
         state.complete_hessian(state)
         if rescales and not model.halted:
-            state.step = step
+            work.step = step
             state.reweight(state)
         accuracy = RESCALED_INEXACT * max(worst, 3 * aim) if rescales else max(INEXACT * worst, 0.1 * aim)
         if not damped_step(state, rescales, accuracy):
-            break
+            if slow:
+                break
+            continue  # with a fresh Hessian, since the residual has not fallen
         # The weights may need a few steps to catch up, but no other model that stands still will move later.
         idle += 1
         for j in range(width):
@@ -281,16 +353,19 @@ def solve_guarded(state: PathState) -> int:
         state.targets[state.done], 1e-9 * state.largest_gradient
     )
     state.cycles = unsolved and state.iterations[row] < state.max_iter
-    return 1
+    return False
 
 
 @inner
 def set_objective(state: PathState, rescales: bool, scale: float) -> None:
-    """Under rescaling it is the weighted lasso that `reweight` chose, which is convex."""
+    """Under rescaling it is the weighted lasso that `reweight` chose, which is convex.
+
+    A rescaling near 0 turns the penalty into that lasso: its slope is everywhere what it is at zero.
+    """
     model = state.model
     state.set_model(state, state.first, scale)
     for k in range(model.blocks * rescales):
-        model.threshold[k], model.rescaling[k] = state.weights[k] / scale, 1e-30  # leaves the slope at zero
+        model.threshold[k], model.rescaling[k] = state.reweighting.weights[k] / scale, 1e-30
 
 
 @inner
@@ -312,6 +387,8 @@ def damped_step(state: PathState, rescales: bool, target: float) -> bool:
     model, width, row = state.model, state.width, state.first
     coefs, gradient = state.coefs + row * width, state.gradient + row * width
     trial, after, change = state.coefs + TRIAL * width, state.gradient + TRIAL * width, state.scratch
+    work = state.reweighting
+    spare = work.spare_lanes * work.has_jacobian * rescales
     typical, halvings = state.mass[EXPANSION] / state.outputs, 0
     while halvings <= 200 and not model.halted:
         scale = 2.0**halvings
@@ -327,7 +404,8 @@ def damped_step(state: PathState, rescales: bool, target: float) -> bool:
             state, TRIAL, target / scale, min(state.max_iter - state.iterations[row], MODEL_ITERATIONS)
         )
         state.iterations[row] += state.iterations[TRIAL]
-        state.row, state.count = TRIAL, 1
+        probes = place_probes(state, trial, as_int(1), spare, work.passes + 1)
+        state.row, state.count = TRIAL, 1 + probes
         state.evaluate(state)
         set_objective(state, rescales, 1.0)
         before = penalty(model, coefs)
@@ -335,10 +413,15 @@ def damped_step(state: PathState, rescales: bool, target: float) -> bool:
         for j in range(width):
             change[j] = trial[j] - coefs[j]
         rise, along = (state.deviance[TRIAL] - state.deviance[row]) / 2 + added, dot(after, change, width)
-        if abs(rise) < state.precision * objective:  # the gradients know a small change better
+        if (
+            abs(rise) < state.precision * objective
+        ):  # the loss rounds so small a change, but its gradients do not
             rise = (dot(gradient, change, width) + along) / 2 + added
         if rise <= 1e-15 * objective and abs(along) < np.inf:
+            take_differences(state, as_int(TRIAL), as_int(1), probes)
             return True
+        for probe in range(probes):
+            work.taken_at[work.probed[probe]] = 0
         halvings += 1 + halvings // 2
     return False
 
@@ -360,90 +443,118 @@ INCREMENT = 1e-7  # the forward difference, in units of the linear predictor
 
 def reweight(state: PathState) -> None:
     """Move the weights one step. The model holds the fit, its true penalty and its Hessian."""
-    model, count, blocks, step = state.model, 0, state.model.blocks, state.step
+    model, work, count, blocks, step = (
+        state.model,
+        state.reweighting,
+        0,
+        state.model.blocks,
+        state.reweighting.step,
+    )
     overlap = before = now = 0.0
     for k in range(blocks):
         first, last, t = model.starts[k], model.starts[k + 1], model.threshold[k]
         size = norm(model.coefs, first, last)
         wanted = slope(model, model.rescaling[k] * size, t) if size else t
-        state.weights[k] = state.weights[k] if step and size else wanted
-        gap = wanted - state.weights[k]
-        overlap = overlap + gap * state.gap[k]
-        before = before + state.gap[k] * state.gap[k]
+        work.weights[k] = work.weights[k] if step and size else wanted
+        gap = wanted - work.weights[k]
+        overlap = overlap + gap * work.gap[k]
+        before = before + work.gap[k] * work.gap[k]
         now = now + gap * gap
-        state.gap[k] = gap
+        work.gap[k] = gap
         if (size or t == 0) and model.lower[k] < model.coefs[first] < model.upper[k]:
             for j in range(first, last):
-                state.unknowns[2 * count], state.unknowns[2 * count + 1] = j, k
+                work.unknowns[2 * count], work.unknowns[2 * count + 1] = j, k
                 count += 1
     if step == 0:
-        state.relaxation, state.misses, state.pause = 1.0, 0, 0
-    elif not state.newton and overlap < 0:
-        state.relaxation = min(state.relaxation, 1.0) / 2
-    elif not state.newton:
-        state.relaxation = min(RELAXATION_GROWTH * state.relaxation, MOST_RELAXATION)
+        work.relaxation, work.misses, work.pause = 1.0, 0, 0
+    elif not work.newton and overlap < 0:
+        work.relaxation = min(work.relaxation, 1.0) / 2
+    elif not work.newton:
+        work.relaxation = min(RELAXATION_GROWTH * work.relaxation, MOST_RELAXATION)
     elif step > 1 and now > before / 2:  # each Newton step that fails makes the next wait longer
-        state.misses += 1
-        state.pause = 2 * state.misses
+        work.misses += 1
+        work.pause = 2 * work.misses
 
-    change, linearized = state.scratch + state.width, state.has_jacobian and count <= MOST_UNKNOWNS
-    state.newton, state.pause = linearized and not state.pause, max(state.pause - 1, 0)
+    change, linearized = state.scratch + state.width, work.has_jacobian and count <= MOST_UNKNOWNS
+    work.newton, work.pause = linearized and not work.pause, max(work.pause - 1, 0)
     if linearized:
-        differentiate(
-            state,
-            count,
-            (step == 0 and not state.follows_guarded)
-            or (step > 1 and now > before / 25 and (state.newton or step % JACOBIAN_LIFE == 0)),
-        )
+        late = step >= (SMOOTH_STEPS if work.spare_lanes else 2)
+        stuck = late and now > before / 25 and (work.newton or step % JACOBIAN_LIFE == 0)
+        differentiate(state, stuck or (step == 0 and not state.follows_guarded))
     # Near a saddle the linearized step points uphill, so less is linearized: v alone, and then nothing.
     while linearized and not solve_step(state, count, change):
-        linearized, state.newton = state.newton > 0, 0
+        linearized, work.newton = work.newton > 0, 0
     for k in range(blocks):
-        expected, share = 0.0, 1.0 if state.newton else state.relaxation
+        expected, share = 0.0, 1.0 if work.newton else work.relaxation
         if linearized and slope_derivatives(state, count, k, state.scratch):
             expected = dot(state.scratch, change, count)
-        moved = state.weights[k] + share * (state.gap[k] + (expected if abs(expected) < np.inf else 0.0))
-        state.weights[k] = min(max(moved, 0.0), model.threshold[k])
+        moved = work.weights[k] + share * (work.gap[k] + (expected if abs(expected) < np.inf else 0.0))
+        work.weights[k] = min(max(moved, 0.0), model.threshold[k])
 
 
 @inner
-def differentiate(state: PathState, count: int, afresh: bool) -> None:
-    """The curvature's derivatives in the unknowns, by forward differences: eight to a pass."""
-    model, width, a = state.model, state.width, 0
-    for j in range(width * afresh):
-        state.differenced[j] = 0
-    while a < count and not model.halted:
-        probes, begin = 0, a
-        while a < count and probes < LANES:
-            j, k, a = state.unknowns[2 * a], state.unknowns[2 * a + 1], a + 1
-            if not state.differenced[j]:
-                probe, probes = state.coefs + (TRIAL + probes) * width, probes + 1
-                copy(probe, model.coefs, width)
-                probe[j] += INCREMENT / model.spread[k]
-        if probes:
-            state.row, state.count, probes = TRIAL, probes, 0
-            state.evaluate(state)
-        for b in range(begin, a):
-            j, per_increment = state.unknowns[2 * b], model.spread[state.unknowns[2 * b + 1]] / INCREMENT
-            if not state.differenced[j]:
-                there = state.curvature + (TRIAL + probes) * width
-                here = state.curvature + state.first * width
-                for e in range(width):
-                    state.derivatives[e * width + j] = (there[e] - here[e]) * per_increment
-                state.differenced[j], probes = 1, probes + 1
+def place_probes(state: PathState, coefs: Floats, skip: int, most: int, older_than: int) -> int:
+    """Copy `coefs` to the trial rows after `skip`, each with one unknown moved. Return how many there are.
+
+    The unknowns are those whose derivatives are the oldest, and from before the pass `older_than`.
+    """
+    model, work, width, count = state.model, state.reweighting, state.width, 0
+    work.passes += 1
+    while count < most:
+        oldest, entry, block = older_than, -1, 0
+        for k in range(model.blocks):
+            for j in range(model.starts[k], model.starts[k + 1]):
+                if (coefs[j] != 0 or state.l1[k] == 0) and work.taken_at[j] < oldest:
+                    oldest, entry, block = work.taken_at[j], j, k
+        if entry < 0:
+            break
+        probe = state.coefs + (TRIAL + skip + count) * width
+        copy(probe, coefs, width)
+        probe[entry] += INCREMENT / model.spread[block]
+        work.probed[count], work.taken_at[entry], count = entry, work.passes, count + 1
+    return count
+
+
+@inner
+def take_differences(state: PathState, row: int, skip: int, count: int) -> None:
+    """The curvature's derivatives, from the probes around the fit in `row`, once they are evaluated."""
+    work, width, here = state.reweighting, state.width, row * state.width
+    for probe in range(count):
+        j, there = work.probed[probe], (TRIAL + skip + probe) * width
+        inverse, derivatives = (
+            1 / (state.coefs[there + j] - state.coefs[here + j] + 1e-300),
+            work.derivatives + j * width,
+        )
+        for e in range(width):
+            derivatives[e] = (state.curvature[there + e] - state.curvature[here + e]) * inverse
+
+
+@inner
+def differentiate(state: PathState, afresh: bool) -> None:
+    """Take the derivatives that are missing, or all `afresh`. Each step renews a few in its spare lanes."""
+    older_than = state.reweighting.passes + 1 if afresh else 1
+    while not state.model.halted:
+        state.row, state.count = (
+            TRIAL,
+            place_probes(state, state.model.coefs, as_int(0), as_int(LANES), older_than),
+        )
+        if not state.count:
+            break
+        state.evaluate(state)
+        take_differences(state, state.first, as_int(0), state.count)
 
 
 @inner
 def slope_derivatives(state: PathState, count: int, k: int, out: Floats) -> bool:
     """Those of block k's slope in each unknown. Return whether it has any; if not, `out` is left alone."""
     model, first, last = state.model, state.model.starts[k], state.model.starts[k + 1]
-    size, v = norm(model.coefs, first, last), model.rescaling[k]
+    work, size, v = state.reweighting, norm(model.coefs, first, last), model.rescaling[k]
     concavity = curvature(model, v * size, model.threshold[k]) if size else 0.0
     for a in range(count if concavity else 0):
-        j, total = state.unknowns[2 * a], 0.0
+        j, total = work.unknowns[2 * a], 0.0
         for e in range(first, last):
-            total += state.derivatives[e * state.width + j]
-        own = v * model.coefs[j] / size if state.newton and first <= j < last else 0.0
+            total += work.derivatives[j * state.width + e]
+        own = v * model.coefs[j] / size if work.newton and first <= j < last else 0.0
         out[a] = concavity * (size * total / (last - first) + own)
     return concavity != 0
 
@@ -451,39 +562,39 @@ def slope_derivatives(state: PathState, count: int, k: int, out: Floats) -> bool
 @inner
 def solve_step(state: PathState, count: int, change: Floats) -> bool:
     """The coefficients' change. Return whether its matrix's determinant is positive."""
-    model, stride, slopes, positive = state.model, count + 1, state.scratch, True
-    share, follows = 1.0 if state.newton else state.relaxation, False
+    model, work, stride, slopes, positive = state.model, state.reweighting, count + 1, state.scratch, True
+    share, follows = 1.0 if work.newton else work.relaxation, False
     for a in range(count):
-        j, k, row = state.unknowns[2 * a], state.unknowns[2 * a + 1], state.jacobian + a * stride
+        j, k, row = work.unknowns[2 * a], work.unknowns[2 * a + 1], work.jacobian + a * stride
         first, last = model.starts[k], model.starts[k + 1]
         size = norm(model.coefs, first, last) or 1.0
-        unit, around = model.coefs[j] / size, state.weights[k] / size if last - first > 1 else 0.0
+        unit, around = model.coefs[j] / size, work.weights[k] / size if last - first > 1 else 0.0
         if j == first:
             follows = slope_derivatives(state, count, k, slopes)
         for b in range(count):
-            other = state.unknowns[2 * b]
+            other = work.unknowns[2 * b]
             row[b] = model.matrix[j * model.stride + other] + (share * unit * slopes[b] if follows else 0.0)
             row[b] -= around * unit * model.coefs[other] / size if first <= other < last else 0.0
         row[a] += around + model.ridge[k] + 1e-10 * model.diagonal[j]  # columns may be collinear
         row[count] = -(
             model.gradient[j]
             + model.ridge[k] * model.coefs[j]
-            + unit * (state.weights[k] + share * state.gap[k])
+            + unit * (work.weights[k] + share * work.gap[k])
         )
     for a in range(count):  # Gaussian elimination, with partial pivoting
-        row = best = state.jacobian + a * stride
+        row = best = work.jacobian + a * stride
         swapped = False
         for b in range(a + 1, count):
-            if abs(state.jacobian[b * stride + a]) > abs(best[a]):
-                best, swapped = state.jacobian + b * stride, True
+            if abs(work.jacobian[b * stride + a]) > abs(best[a]):
+                best, swapped = work.jacobian + b * stride, True
         for b in range(a, stride * swapped):
             row[b], best[b] = best[b], row[b]
         positive ^= swapped ^ (row[a] < 0)
         for b in range(a + 1, count):
-            below = state.jacobian + (b * stride + a)
+            below = work.jacobian + (b * stride + a)
             add_multiple(below + 1, row + (a + 1), -below[0] / row[a], count - a)
     for a in range(count - 1, -1, -1):
-        row = state.jacobian + a * stride
+        row = work.jacobian + a * stride
         change[a] = (row[count] - dot(row + (a + 1), change + (a + 1), count - 1 - a)) / row[a]
     model.work += count * count * count / 3
     return positive

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 from typing import Any
@@ -11,12 +12,14 @@ import numpy as np
 from penreg import parallel
 from penreg.compiled.structs import Failures, aligned, routine
 from penreg.compiled.vectors import LANES
+from penreg.families.base import Family
 from penreg.solver import loop
 from penreg.solver.conjugate import conjugate_step, norms_patience, solve_norms
-from penreg.solver.loop import EXPANSION, FIRST, START, PathState
-from penreg.solver.newton import use_cholesky_steps
+from penreg.solver.loop import EXPANSION, FIRST, START, Batch, PathState, Reweighting
+from penreg.solver.newton import append, cholesky_step, line_search, mark_face, remove, use_cholesky_steps
 from penreg.solver.objective import Objective, RowLoss, WorkingSet
-from penreg.solver.passes import RowBlock, block_hessian
+from penreg.solver.passes import RowBlock, block_hessian, dense_hessian
+from penreg.solver.problem import Problem
 from penreg.solver.proximal_newton import (
     ANDERSON_DEPTH,
     MOST_GUARDED_STEPS,
@@ -33,6 +36,8 @@ from penreg.solver.quadratic import (
     Conjugate,
     QuadraticModel,
     Trace,
+    best_value,
+    measure_singles,
     minimize,
     set_shape,
     stride_for,
@@ -41,6 +46,15 @@ from penreg.solver.quadratic import (
 
 NEVER = 1 << 60
 KEPT_WHILE_PAUSED = 1 << 16  # entries of X
+
+
+def expected_routines(family: Family, problem: Problem) -> list[Callable[..., Any]]:
+    """The larger ones that a first fit will compile, for `compiling_ahead`: the longest and last first."""
+    path = [cholesky_step, loop.walk, remove, append, line_search, mark_face, measure_singles, best_value]
+    if family.quadratic:
+        return path
+    rescales = problem.rescale and problem.penalty._rescales and family.curvature is None
+    return [solve_batch, *[reweight, solve_guarded] * rescales, block_hessian, dense_hessian, *path]
 
 
 class Workspace:
@@ -55,22 +69,23 @@ class Workspace:
         model, self.n_fits = self.model, FIRST + unrecorded + size
         self.failures = Failures(partial(setattr, model, "halted", 1))
         self.state = state = PathState(max_iter=max_iter, first=FIRST, size=size, largest_size=size)
-        state.outputs, state.convex, state.rescales = objective.outputs, family.convex, objective.rescales
-        state.most_steps = MOST_GUARDED_STEPS
-        state.majorizes = family.majorizes
+        state.outputs, state.rescales = objective.outputs, objective.rescales
+        state.run, state.most_steps = 1, MOST_GUARDED_STEPS
+        state.majorizes = family.n_estimated > 0 and not family.coupled  # its Hessian holds those fixed
         state.precision = family.precision
         state.centres_outputs = family.free_outputs(objective.outputs) < objective.outputs
         state.has_ridge, state.per_weight = objective.problem.penalty.l1_ratio < 1, 1 / loss.weight
         state.saturated, state.largest_gradient = -np.inf, np.inf
         state.largest_l1 = objective.penalties.l1.max()
         state.model = model
-        state.allocate(
-            (self.n_fits, "lambda_ deviance mass scale inside outside iterations ages worst least")
-        )
+        state.allocate((self.n_fits, "lambda_ deviance mass inside outside iterations"))
         state.use(copy_fit=loop.copy_fit, set_model=loop.set_model, residual=loop.residual)
         state.use(descend=loop.descend, complete_hessian=loop.complete_hessian)
         self.solve = loop.solve_quadratic if family.quadratic else solve_batch
+        state.reweighting = Reweighting(spare_lanes=(LANES - 1) * family.compiled)
         if not family.quadratic:
+            state.batch = Batch()
+            state.batch.allocate((self.n_fits, "scale ages worst least"))
             state.use_if_needed(self.failures, guarded=solve_guarded, reweight=reweight)
             state.delegate(self.failures, diverges=int)  # false, unless the driver has a test
         model.exact, model.patience = family.quadratic, NEVER
@@ -121,12 +136,9 @@ class Workspace:
         if penalties.exact:
             state.allocate((fits, "coefs gradient curvature"), (width, "scratch"))
         else:
-            state.allocate(
-                (fits, "coefs gradient curvature model_gradient rescaling"),
-                (3 * width * (ANDERSON_DEPTH + 1) * state.largest_size, "history"),
-                (3 * width, "scratch unknowns"),
-                (width, "weights gap differenced"),
-            )
+            state.allocate((fits, "coefs gradient curvature rescaling"), (3 * width, "scratch"))
+            history = 3 * width * (ANDERSON_DEPTH + 1) * state.largest_size
+            state.batch.allocate((fits, "model_gradient stiffness"), (history, "history"))
         if state.known:
             self.fits("coefs")[EXPANSION, : state.known] = expansion
             model.diagonal[: state.known] = diagonal
@@ -141,6 +153,11 @@ class Workspace:
         self.model.has_rounded *= not by_columns
         self._choose_newton_step(kept)
         self._choose_passes()
+        if self.state.rescales:
+            work, width = self.state.reweighting, self.state.width
+            work.has_jacobian = not by_columns and width <= 2 * MOST_UNKNOWNS
+            work.allocate((width + LANES, "weights gap taken_at probed"), (2 * width, "unknowns"))
+            work.allocate((width * (width + 1) * work.has_jacobian, "derivatives jacobian"))
 
     def _choose_newton_step(self, kept: Any) -> None:
         model, objective, width = self.model, self.objective, self.model.width
@@ -194,9 +211,6 @@ class Workspace:
         """Compiled code reads the rows by itself if one block holds them; otherwise it asks Python."""
         state, loss, width = self.state, self.objective.loss, self.state.width
         state.hessian_cost, self.paused = 1.0, False
-        state.has_jacobian = state.rescales and not self.model.by_columns and width <= 2 * MOST_UNKNOWNS
-        if state.has_jacobian:
-            state.allocate((width * (width + 1), "derivatives jacobian"))
         if not (isinstance(loss, RowLoss) and not loss.partitioned):
             state.delegate(self.failures, evaluate=self._evaluate, hessian=self._hessian)
             return

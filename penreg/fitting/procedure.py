@@ -13,6 +13,7 @@ from typing import Any, cast
 import numpy as np
 
 from penreg import parallel
+from penreg.compiled.ahead import compiling_ahead
 from penreg.fitting.criteria import CV_RULES, best_by_criterion, with_tied_minimum
 from penreg.fitting.cross_validation import CrossValidation, CVCurve, FoldPaths, curves_of
 from penreg.fitting.fit import Candidate, Fit, check_reached
@@ -27,6 +28,7 @@ from penreg.solver.path import Path
 from penreg.solver.problem import CollinearError, Problem
 from penreg.solver.sample import Rows
 from penreg.solver.solver import PathSolver, Solver
+from penreg.solver.workspace import expected_routines
 
 
 class FitProgress:
@@ -60,7 +62,11 @@ def fit(
     result holds `data` itself.
     """
     progress, source = progress or FitProgress.silent(), source or (lambda: data)
-    with parallel.threads(plan.threads), np.errstate(all="ignore"):  # an overflow is caught by its result
+    with (
+        compiling_ahead(expected_routines(data.family, problems[0]), plan.threads),
+        parallel.threads(plan.threads),
+        np.errstate(all="ignore"),  # an overflow is caught by its result
+    ):
         folds = plan.cv.split(data) if plan.cv else ()
         if not folds and (len(problems) * len(plan.gammas or [1]) > 1 or plan.rule in CV_RULES):
             raise ValueError("There are too few rows or groups to cross-validate; at least two are needed.")

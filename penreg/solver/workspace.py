@@ -53,7 +53,7 @@ def expected_routines(family: Family, problem: Problem) -> list[Callable[..., An
     path = [cholesky_step, loop.walk, remove, append, line_search, mark_face, measure_singles, best_value]
     if family.quadratic:
         return path
-    rescales = problem.rescale and problem.penalty._rescales and family.curvature is None
+    rescales = problem.rescale and problem.penalty._rescales and not family.location
     return [solve_batch, *[reweight, solve_guarded] * rescales, block_hessian, dense_hessian, *path]
 
 

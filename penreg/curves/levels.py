@@ -161,7 +161,7 @@ def partitions(values: np.ndarray, weights: np.ndarray) -> Iterator[tuple[float,
         second - second[:, None] - (first - first[:, None]) ** 2 / np.maximum(mass - mass[:, None], 1e-300)
     )
     within = np.where(cuts > cuts[:, None], within.clip(0), np.inf)
-    least, links = within[0], []
+    least, links = within[0], list[np.ndarray]()
     for _ in range(len(cuts) - 1):
         starts = [len(cuts) - 1]
         for link in reversed(links):

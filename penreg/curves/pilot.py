@@ -35,7 +35,8 @@ class Sums(NamedTuple):
     design_effect: float
 
     def take(self, bins: np.ndarray) -> Sums:
-        return Sums(*(each[bins] for each in self[:4]), self.design_effect)  # type: ignore[call-arg, arg-type]
+        score, information, squares, weight = (each[bins] for each in self[:4])
+        return Sums(score, information, squares, weight, self.design_effect)
 
     def centred(self, columns: np.ndarray) -> np.ndarray:
         return columns - self.information @ columns / self.information.sum()
@@ -77,7 +78,7 @@ class PilotScores:
         inflation = self._design_effect(codes, size)
         weight = weight * (information.sum() / weight.sum())
         return Sums(
-            score / inflation, *(each / inflation for each in (information, squares, weight)), inflation
+            score / inflation, information / inflation, squares / inflation, weight / inflation, inflation
         )
 
     def _design_effect(self, codes: np.ndarray, size: int) -> float:

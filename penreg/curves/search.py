@@ -103,7 +103,7 @@ class Search:
         """The design that some of the model's rows choose, and the lambda that suits it."""
         rows, bins = data.positions_of(np.arange(data.shape[0])), self.bins(data)
         design, pairs, pilot = self._fixed(bins, PILOT_WAVES), dict[Key, Pair](), None
-        design.penalty_factors = np.full(design.n_columns, FIRST_FACTOR)
+        design.penalty_factors = first_factors = np.full(design.n_columns, FIRST_FACTOR)
         # Among many columns, more would pass a given threshold by chance.
         multiple = np.sqrt(1 + 2 * np.log1p(5 * self.plain.n_columns / _count(data)))
         numbers = {
@@ -116,7 +116,7 @@ class Search:
             if twins and not step:  # the first pilot serves only to choose among them
                 left_out = [j for each in twins for j in self._needless(design, each, numbers, rows, pilot)]
                 for position in left_out:
-                    design.penalty_factors[self._columns(design)[position]] = np.inf
+                    first_factors[self._columns(design)[position]] = np.inf
             else:
                 design, pairs = self._revised(design, pairs, bins, pilot, twins, left_out)
         assert pilot

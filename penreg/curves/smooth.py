@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from penreg.curves.bins import MOST_WAVES, Bins, interpolated
+from penreg.curves.bins import MOST_WAVES, ROWS_AT_END, Bins, interpolated
 from penreg.curves.evidence import NO_EVIDENCE, Choice, Marginal, Posterior, leading
 from penreg.curves.pilot import Sums
 from penreg.design import Curve
@@ -89,6 +89,8 @@ def _costs(bins: Bins) -> np.ndarray:
     steps[(starts < bins.tails[0]) | (stops > bins.tails[1]) | (bins.size < 4) | (bins.bends is not None)] = (
         np.inf
     )
+    above = bins.counts[::-1].cumsum()[::-1]
+    steps[np.minimum(above[1:], above[0] - above[1:]) < ROWS_AT_END] = np.inf
     return np.r_[LINE_COST, LINE_COST + TAIL_COST, steps]
 
 

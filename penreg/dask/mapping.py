@@ -51,4 +51,5 @@ def _is_made_up(data: Any) -> bool:
         return False
     from dask.dataframe.utils import meta_nonempty
 
-    return bool(data.equals(meta_nonempty(data)))
+    # Whether the second row is missing depends on the flavour of a type, so only the first is compared.
+    return list(map(str, data.iloc[0])) == list(map(str, meta_nonempty(data).iloc[0]))

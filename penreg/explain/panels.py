@@ -313,7 +313,6 @@ class BarPanel(Panel):
 
 STRIP = 0.13  # the share of a panel's height that shows the weight
 WEIGHT = "0.86"
-BAND: dict[str, Any] = {"alpha": 0.18, "linewidth": 0}
 MISSING_AT = 1.15  # where a missing value's effect is drawn, in widths of the panel: clear of the last tick
 
 
@@ -342,7 +341,9 @@ class CurvePanel(Panel):
                 size = 4.5 if len(points) <= 40 else 2.5
                 ax.plot(points, self.effect[: len(points), k], "o", color=canvas.colour(k), ms=size)
         if self.limits is not None:
-            ax.fill_between(points, *self.limits[: len(points)].T, color=canvas.colour(0), **BAND)
+            ax.fill_between(
+                points, *self.limits[: len(points)].T, color=canvas.colour(0), alpha=0.18, linewidth=0
+            )
         self._frame(ax, scale, self.shares)
         for k, own in enumerate(self.effect[-1] if axis.has_missing else ()):
             _mark_missing(ax, own, canvas.colour(k))
@@ -414,7 +415,7 @@ class CurvesByLevel(CurvePanel):
                 points = places_of(first)
                 ends = self.limits[: len(points), levels[0]].T
                 has_rows = self.shares[: len(points), levels[0]] * self.n_rows > FEW_ROWS / 4
-                ax.fill_between(points, *ends, has_rows, color=colour, **BAND | {"alpha": 0.1})
+                ax.fill_between(points, ends[0], ends[1], has_rows, color=colour, alpha=0.1, linewidth=0)
             if first.has_missing:
                 _mark_missing(ax, self.effect[-1, levels[0], 0], colour)
         self._frame(ax, scale, self.shares.sum(axis=1))

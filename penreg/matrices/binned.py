@@ -48,7 +48,7 @@ class Functions:
 
     def places(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """These rows' codes, and how far each lies towards the next knot."""
-        if self.numbers is None:
+        if self.numbers is None or self.knots is None:
             return self.codes.take(rows).astype(np.uint32), np.zeros(len(rows))
         codes, fractions = np.empty(len(rows), np.uint32), np.empty(len(rows))
         _gather(self.numbers, self.codes, rows, self.knots, self._inverse_widths, codes, fractions)

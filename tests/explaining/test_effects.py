@@ -301,7 +301,7 @@ def test_shares_and_centring_count_exposure(form, tmp_path):
 
 @pytest.mark.parametrize("method", ["explain", "predict_interval"])
 def test_tables_by_row_map_over_partitions(method):
-    res = penreg.lasso("y ~ log(z) + g + C(k) + size", DATA).fit(cv=3, n_lambdas=5)
+    res = penreg.lasso("y ~ log(z) + h + C(k) + size + g", DATA).fit(cv=3, n_lambdas=5)
     call, rows = getattr(res, method), dd.from_pandas(DATA, npartitions=3)
     for lazy in rows.map_partitions(call), call(rows):
         assert_frame_equal(lazy.compute(scheduler="synchronous"), call(DATA))

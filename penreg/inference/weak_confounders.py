@@ -82,7 +82,15 @@ class WeakConfounders:
         else:
             ridge = RidgeResiduals(spectrum, own.controls, own.columns, ridge.ratio)
             instruments = ridge.instruments(own.directions)
-        return RidgeAdjusted(spectrum, own, instruments, fit, term)
+        adjusted = RidgeAdjusted(spectrum, own, instruments, fit, term)
+        if self.least_squares and fit.data.family.survival:
+            # The rows with the largest residuals have the most weight, so least squares fits them best and
+            # the sandwich misses their noise. The scores are corrected for the leverage of all the columns.
+            df = fit.data.df
+            adjusted.inflation = np.sqrt(
+                (df - adjusted.leverage.sum()) / max(df - len(spectrum.values), df / 5)
+            )
+        return adjusted
 
 
 class Unweighted(Curvature):
@@ -203,6 +211,8 @@ class RidgeResiduals:
 class RidgeAdjusted(Estimator):
     """A term's coefficients from the equation with A, in the place and units that they have in `fit`."""
 
+    inflation = 1.0  # of the scores
+
     def __init__(
         self, spectrum: Spectrum, parts: Parts, instruments: np.ndarray, fit: Unpenalized, term: np.ndarray
     ) -> None:
@@ -233,7 +243,8 @@ class RidgeAdjusted(Estimator):
 
     def scores(self, influence: np.ndarray) -> np.ndarray:
         at = self.at
-        return at.scores(influence) - at.times(influence) * (at.times(self.step[None]) / at.weights)
+        scores = at.scores(influence) - at.times(influence) * (at.times(self.step[None]) / at.weights)
+        return scores * self.inflation
 
     def omitted_covariance(self, combinations: np.ndarray) -> np.ndarray:
         weights = combinations @ self.whitening

@@ -76,6 +76,11 @@ def _widened(family: Family, sides: np.ndarray, mean: np.ndarray, margin: np.nda
         logs = np.log(np.maximum(sides, np.finfo(float).tiny))
         centre = np.clip(np.log(mean), *logs)
         widened = np.exp(centre + signs * np.hypot(logs - centre, margin))
+        # A small count varies more for its size, and can be 0. So its lower limit is that of a smaller mean.
+        smaller = mean * widened[0] / np.exp(logs[0])
+        widened[0] = smaller + (sides[0] - mean) * _pearson_scale(family, smaller) / _pearson_scale(
+            family, mean
+        )
     else:
         widened = sides.mean(axis=0) + signs * np.hypot((sides[1] - sides[0]) / 2, margin)
     return np.where(margin > 0, widened, sides)

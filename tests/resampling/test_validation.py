@@ -348,7 +348,7 @@ def test_the_width_follows_the_noise(cause, tmp_path):
 def test_an_interval_covers_in_a_level_that_the_fit_never_saw(family, term, tmp_path):
     rng, g = np.random.default_rng(0), np.append(np.arange(1200) % 80, np.arange(80, 3080))
     rows = pd.DataFrame({"x": rng.uniform(-2, 2, len(g)), "g": pd.Categorical(g)})
-    mean = np.exp(2 + rows.x / 5 + 0.7 * rng.normal(size=len(g))[g] * (rows.x if term == "g:x" else 1))
+    mean = np.exp(1 + rows.x / 5 + 0.7 * rng.normal(size=len(g))[g] * (rows.x if term == "g:x" else 1))
     responses = {"gaussian": rng.normal(np.log(mean), 0.3), "poisson": rng.poisson(mean)}
     rows["y"] = responses.get(family, rng.gamma(8, mean))
     res = penreg.lasso(f"y ~ x + {term}", rows[:1200], family=family).fit(cv=4, n_lambdas=4)

@@ -1,8 +1,8 @@
-"""``s(.) + pairs(.)`` and ``fuse()``: accuracy, time, growth in rows, and fits to noise.
+"""``s(.) + pairs(.)`` and ``fuse()``: accuracy, time, memory, fits to noise, and the coverage of limits.
 
-    python benchmarks/curves.py [accuracy] [speed] [growth] [noise] [levels] [ebm]
+    python benchmarks/curves.py [accuracy] [speed] [memory] [noise] [levels] [limits] [million] [ebm]
 
-`ebm` needs `pip install interpret-core` and takes minutes, so it runs only if it is named.
+The last two take minutes, and run only if they are named. `ebm` needs `pip install interpret-core`.
 """
 
 import sys
@@ -107,20 +107,51 @@ def speed(peer=None):
             )
 
 
-def growth():
-    figures = []
-    for n in 300, 5_000, 50_000:
+def memory(n=100_000):
+    for formula in "y ~ s(.)", FORMULA:
+        penreg.lasso(formula, table(20_000, "gaussian")).fit(cv=2, n_lambdas=3)  # compile
         data = table(n, "gaussian")
         tracemalloc.start()
-        start = time.process_time()
-        fit(data, "gaussian")
-        figures.append(np.array([time.process_time() - start, tracemalloc.get_traced_memory()[1] / 1e6]))
+        penreg.lasso(formula, data).fit(n_jobs=1)
+        peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-    ratios = figures[2] / figures[1]
-    print(
-        f"50,000 rows: {figures[2][0]:.1f} s and {figures[2][1]:.0f} MB, which is {ratios[0]:.1f} times the "
-        f"time and {ratios[1]:.1f} times the memory of 5,000"
-    )
+        ratio = peak / data.memory_usage().sum()
+        print(f"{formula}, {n:,} by 30: peak {peak / 1e6:.0f} MB, {ratio:.1f} times the table", flush=True)
+
+
+def million():
+    import resource
+
+    data, new = table(1_000_000, "gaussian"), table(100_000, "gaussian", seed=1)
+    methods = {
+        "penreg": lambda: penreg.lasso(FORMULA, data).fit().predict(new),
+        "boosting": lambda: (
+            HistGradientBoostingRegressor(max_iter=1000)
+            .fit(data.drop(columns="y"), data.y)
+            .predict(new.drop(columns="y"))
+        ),
+    }
+    for name, method in methods.items():
+        start = time.perf_counter()
+        loss = mean_squared_error(new.y, method())
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6  # in kilobytes, on Linux
+        print(
+            f"{name}: {time.perf_counter() - start:.0f} s, loss {loss:.4f}, peak so far {peak:.1f} GB",
+            flush=True,
+        )
+
+
+def limits(repeats=40, n=800):
+    """A curve whose variable has a correlated neighbour that does nothing, beside a pair."""
+    rng, held, widths = np.random.default_rng(0), [], []
+    for _ in range(repeats):
+        data = pd.DataFrame(rng.normal(size=(n, 4)), columns=list("abcd")).eval("b = 0.7 * (a + b)")
+        data["y"] = rng.normal(np.sin(2 * data.a) + data.c + data.c * data.d)
+        found = penreg.lasso(FORMULA, data).fit(cv=5, n_jobs=1).term_table("a", level=0.9)
+        truth = np.sin(2 * found.index) - np.sin(2 * data.a).mean()
+        held.append(np.mean((found.lower <= truth) & (truth <= found.upper)))
+        widths.append((found.upper - found.lower).mean())
+    print(f"90% limits: coverage {np.mean(held):.1%}, mean width {np.mean(widths):.2f}")
 
 
 def noise(repeats=10, n=300):
@@ -165,6 +196,6 @@ def levels(repeats=5, n=1500):
 
 
 if __name__ == "__main__":
-    studies = {"accuracy": accuracy, "speed": speed, "growth": growth, "noise": noise, "levels": levels}
+    studies = {each.__name__: each for each in (accuracy, speed, memory, noise, levels, limits)}
     for name in sys.argv[1:] or list(studies):
-        speed(fit_ebm) if name == "ebm" else studies[name]()
+        (studies | {"million": million, "ebm": lambda: speed(fit_ebm)})[name]()

@@ -19,11 +19,15 @@ MOST_LEVELS, LEAST_ROWS_IN_LEVEL = 24, 10  # of a factor, the most frequent, tha
 CELLS_OF_NUMBER, CELLS_OF_FACTOR = 16, 40  # along one side of the grid on which a pair's scores are summed
 MOST_WEIGHED = 120  # products of a pair, whose evidence is weighed together
 MOST_KEPT = 7  # functions on each side of a pair
-LEAST_SQUARE = 1.0  # of its coefficients in standard errors, for which a function is kept
+LEAST_SHARE = (
+    0.1  # of the fit's variance that goes with a variable, which counts too: another may stand for it
+)
+LEAST_SQUARE = 0.2  # of its coefficients in standard errors, for which a function is kept
 LEAST_STRENGTH = 3.0  # in standard errors, of a variable that counts as having an effect of its own
 # A pair needs evidence (twice the log of a likelihood ratio) to overcome its prior odds. Between variables
 # with effects of their own it needs this much less: many weak pairs together predict well.
 ALLOWANCE = 9.0
+SLACK = 3.0  # by which screening may understate the evidence, as it does between correlated variables
 UNLEARNED = 4.0  # the least penalty factor of a product of which the data taught nothing
 
 Key = tuple[int, int]
@@ -126,10 +130,11 @@ def choose_pairs(
     # A variable that matters by itself is the likelier to interact.
     strengths = np.array([margins[key].own.strength for key in keys])
     odds, strong = np.outer(strengths + 2, strengths + 2) * allowed, strengths > LEAST_STRENGTH
+    strong |= [pilot.share_of_fit(margins[key].codes) > LEAST_SHARE for key in keys]
     priors = 2 * np.log(odds / odds.sum()) + np.where(np.outer(strong, strong), ALLOWANCE, -2.0)
     promise = _screen([margins[key] for key in keys], pilot) + priors
     order = np.argsort(-promise, axis=None, kind="stable")[: 2 * max(most, MOST_PAIRS)]
-    places = [divmod(k, len(keys)) for k in order.tolist() if promise.flat[k] > 0]
+    places = [divmod(k, len(keys)) for k in order.tolist() if promise.flat[k] > -SLACK]
     places += [tuple(np.searchsorted(keys, key)) for key in fitted if np.isin(key, keys).all()]
     found = {}
     for j, k in dict.fromkeys(places):

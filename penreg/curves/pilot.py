@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from penreg.curves.evidence import leading
 from penreg.dataset import Dataset
 from penreg.solver import along_path
 from penreg.solver.objective import make_loss
@@ -56,6 +57,7 @@ class PilotScores:
 
     coefs: np.ndarray  # columns by outputs, without the intercept
     spreads: np.ndarray  # of the columns
+    eta: np.ndarray  # the linear predictor less any offset, along its main direction and centred
     scores: np.ndarray
     information: np.ndarray
     counts: np.ndarray | None
@@ -80,6 +82,12 @@ class PilotScores:
         return Sums(
             score / inflation, information / inflation, squares / inflation, weight / inflation, inflation
         )
+
+    def share_of_fit(self, codes: np.ndarray) -> float:
+        """Of the variance of the linear predictor, the share that lies between these bins."""
+        sums, masses = (np.bincount(codes, each) for each in (self.information * self.eta, self.information))
+        between, total = (sums**2 / np.maximum(masses, 1e-300)).sum(), self.information @ self.eta**2
+        return float(between / (total or 1.0) - len(masses) / self.count)
 
     def _design_effect(self, codes: np.ndarray, size: int) -> float:
         """Rows of one cluster that fall in one bin repeat each other's evidence."""
@@ -160,6 +168,7 @@ def _scores_at(
     return PilotScores(
         coefs[1:],
         (scale > 0) / np.where(scale > 0, scale, 1.0),
+        leading((eta[0] - (0.0 if data.offset is None else data.offset)).T, information),
         *scaled,
         counts,
         data.weights,

@@ -16,7 +16,7 @@ from penreg.design import Curve
 # of a random walk.
 DECAYS = np.array([-4.0, -2.0])
 # The evidence that each must bring, as twice the log of a likelihood ratio.
-WAVE_COSTS = np.array([1.0, 3.0])
+WAVE_COSTS = np.array([1.0, 2.0])
 LINE_COST, TAIL_COST, STEP_COST = 1.0, 10.0, 14.0
 MOST_STEPS = 6
 

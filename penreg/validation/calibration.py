@@ -105,6 +105,8 @@ def _ranges(values: pd.Series, weights: np.ndarray, count: int) -> pd.Series:
     known, codes = values.notna().to_numpy(), np.full(len(values), -1)
     codes[known] = equal_groups(values[known].to_numpy(float), weights[known], count)
     ends = values[known].groupby(codes[known]).agg(["min", "max"])
+    short = ends.map(lambda end: float(f"{end:.5g}")) if values.dtype.kind == "f" else ends
+    ends = short if short["min"].is_unique else ends
     ranges = pd.IntervalIndex.from_arrays(ends["min"], ends["max"], closed="both")
     return pd.Series(pd.Categorical.from_codes(codes, ranges), name=values.name)
 

@@ -79,7 +79,9 @@ def by_group(
         "Group, by rising prediction" if by is None else str(groups.name),
         subject[0].upper() + subject[1:],
     )
-    if len(handles) <= MOST_IN_LEGEND:
+    if alone and by is not None:
+        canvas.legend_above(ax, handles)
+    elif len(handles) <= MOST_IN_LEGEND:
         canvas.legend(ax, handles, loc="best", title=None if alone else "Observed; a cross is predicted")
     return ax
 

@@ -5,7 +5,7 @@ Folds, errors and false discovery rates all read the relations from here, so the
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
@@ -15,8 +15,10 @@ import scipy.sparse as sp
 from penreg.matrices import Matrix
 from penreg.solver.problem import Problem
 from penreg.solver.sample import Sample
+from penreg.tables.imputations import IN_EVERY_TABLE
 
 FEWEST_BLOCKS = 6
+COPIES = "the imputed copies of each row"  # the name of their labels
 
 
 class Labels(NamedTuple):
@@ -29,6 +31,11 @@ class Labels(NamedTuple):
     def size(self) -> int:
         """The number of distinct labels."""
         return int(self.codes.max(initial=-1)) + 1
+
+    @property
+    def firsts(self) -> np.ndarray:
+        """The first row with each label."""
+        return np.unique(self.codes, return_index=True)[1]
 
     def members(self) -> sp.csr_array:
         """Labels by rows, with a 1 where the row has the label."""
@@ -44,6 +51,17 @@ class Labels(NamedTuple):
         return Labels(self.name, (np.cumsum(np.bincount(codes) > 0) - 1)[codes])
 
 
+class Imputations(NamedTuple):
+    """Where the rows are a `Stack` of multiply imputed tables."""
+
+    rows: Labels  # the copies of one row share a label
+    tables: np.ndarray  # the table that each is from, or `IN_EVERY_TABLE`
+    size: int  # the number of tables
+
+    def subset(self, rows: np.ndarray) -> Imputations:
+        return Imputations(self.rows.subset(rows), self.tables[rows], self.size)
+
+
 @dataclass(frozen=True)
 class Relations:
     """Without any, the rows are independent."""
@@ -51,6 +69,7 @@ class Relations:
     clusters: tuple[Labels, ...] = ()  # rows that share a label in any of these have dependent errors
     together: Labels | None = None  # rows that share a label are always in the same fold
     periods: Labels | None = None  # rising with time. Folds then predict only later rows
+    imputations: Imputations | None = None
 
     def for_errors(self) -> tuple[Labels, ...]:
         """The clusters, the one with fewest labels first; or for a series, blocks of consecutive periods.
@@ -68,6 +87,7 @@ class Relations:
             tuple(each.subset(rows) for each in self.clusters),
             self.together and self.together.subset(rows),
             self.periods and self.periods.subset(rows),
+            self.imputations and self.imputations.subset(rows),
         )
 
 
@@ -94,7 +114,7 @@ class Dataset(Sample):
 
     @property
     def nobs(self) -> int:
-        return self.shape[0] if self.frequencies is None else int(self.frequencies.sum())
+        return self.shape[0] if self.frequencies is None else round(self.frequencies.sum().item())
 
     @property
     def log_weights(self) -> float:
@@ -109,6 +129,19 @@ class Dataset(Sample):
         part = self.subset(rows)
         assert part.weights is not None and part.frequencies is not None
         return replace(part, weights=part.weights / part.frequencies * counts, frequencies=counts)
+
+    def each_table(self) -> Iterator[Dataset]:
+        """The rows of each imputed table in turn; or without any, these rows."""
+        if (imputations := self.related.imputations) is None:
+            yield self
+            return
+        for table in range(imputations.size):
+            part = self.subset(np.flatnonzero(np.isin(imputations.tables, (IN_EVERY_TABLE, table))))
+            assert part.weights is not None and part.frequencies is not None
+            weights, related = part.weights / part.frequencies, replace(part.related, imputations=None)
+            yield replace(
+                part, weights=None if (weights == 1).all() else weights, frequencies=None, related=related
+            )
 
     def positions_of(self, rows: np.ndarray) -> np.ndarray:
         """Where some of these rows are among the model's."""

@@ -53,6 +53,8 @@ from penreg.results.warnings import naming_columns, warn_of_fit
 from penreg.results.wording import penalty_name
 from penreg.signatures import shows_options
 from penreg.solver.problem import Convergence, NonFiniteError, Problem
+from penreg.tables.imputations import Stack, stacked
+from penreg.tables.table import Table
 
 
 class Model:
@@ -92,6 +94,7 @@ class Model:
         exog : array, DataFrame, SciPy sparse matrix or Dask array
             The predictors, without an intercept column. It is never changed, and as a rule not
             copied either, so leave it as it is while you use the results.
+            A list of arrays or DataFrames holds multiple imputations.
         penalty : Penalty or list of them
             From `penreg.penalties`. `fit` cross-validates each of a list, and keeps the best.
         intercept : bool, default True
@@ -117,7 +120,8 @@ class Model:
         formula : str
             As in R, such as ``"y ~ . + log(x)"``.
         data : DataFrame or dict
-            From pandas, Polars or Dask; or a dict of columns.
+            From pandas, Polars or Dask; or a dict of columns. A list of tables, or mice's long table,
+            holds multiple imputations.
         penalty : Penalty or list of them
             From `penreg.penalties`. `fit` cross-validates each of a list, and keeps the best.
         **options
@@ -179,7 +183,9 @@ class Model:
         if column in mentions(formula, table.positions):
             return self
         (names, options), penalties = self._for_rereading, [each.penalty for each in self._problems]
-        return self._read(formula, table.data, names, penalties, options, exclude=[column])
+        return self._read(
+            formula, training.observations.stack or table.data, names, penalties, options, exclude=[column]
+        )
 
     @property
     def penalty(self) -> Penalty | list[Penalty]:
@@ -374,12 +380,15 @@ def _from_table(
 ) -> Training:
     if is_dask(data):
         return Partitioned.from_formula(formula, data, environment, family, options)
-    by_row, time = _by_row(options), options["time"]
+    stack = stacked(data)
+    by_row, time = _by_row(options, stack), options["time"]
     pair = options["cluster"] if isinstance(options["cluster"], list | tuple) else [options["cluster"]]
-    named = [each for each in (*pair[:2], options["freq_weights"]) if isinstance(each, str)]
+    named = [
+        each for each in (*pair[:2], options["freq_weights"], options["weights"]) if isinstance(each, str)
+    ]
     observations = from_formula(
         formula,
-        data,
+        stack.data if stack else data,
         environment=environment,
         intercept_absorbed=not family.intercept,
         exposure=offset_is_exposure(family),
@@ -390,7 +399,15 @@ def _from_table(
     )
     if lags_of(observations.design) and not isinstance(time, str | None):
         raise ValueError("lag counts the periods of time=, so that must be the name of a column of the data.")
-    observations = _with_frequencies(observations, options)
+    if stack:
+        if lags_of(observations.design):
+            raise ValueError(
+                "lag cannot be used on several imputed tables. Make it a column of each, with shift()."
+            )
+        observations.design.weights_column = (
+            options["weights"] if isinstance(options["weights"], str) else None
+        )
+    observations = _with_frequencies(replace(observations, stack=stack), options)
     if observations.shaping is None:
         return InMemory(observations, family)
     return DataDrivenTraining(observations, family, options)
@@ -408,17 +425,32 @@ def _from_arrays(
         if strata is not None:
             raise ValueError('strata apply only to family="cox", which cannot be fitted on Dask data.')
         return Partitioned.from_arrays(endog, exog, family, intercept, options)
-    by_row = _by_row(options)
+    if stack := stacked(exog):
+        endog, exog, strata = stack.expand("endog", endog), stack.data, stack.expand("strata", strata)
+    by_row = _by_row(options, stack)
     observations = from_arrays(
         endog, exog, intercept=intercept, strata=strata, survival=family.survival, **by_row
     )
-    return InMemory(_with_frequencies(observations, options), family)
+    return InMemory(_with_frequencies(replace(observations, stack=stack), options), family)
 
 
-def _by_row(options: Mapping[str, Any]) -> dict[str, Any]:
-    """To the design, freq_weights alone are weights like any others."""
+def _by_row(options: Mapping[str, Any], stack: Stack | None) -> dict[str, Any]:
+    """To the design, freq_weights alone are weights like any others, and so is a copy's share of its row."""
     weights = options["freq_weights"] if options["weights"] is None else options["weights"]
-    return {"weights": weights, "offset": options["offset"], "missing": options["missing"]}
+    offset = options["offset"]
+    if stack:
+        if options["freq_weights"] is not None:
+            raise ValueError(
+                "freq_weights cannot be used on imputed tables, since each observation needs imputed values "
+                "of its own. Repeat the rows before imputing."
+            )
+        weights = (
+            Table(stack.data).series(weights)
+            if isinstance(weights, str)
+            else stack.expand("weights", weights)
+        )
+        weights, offset = stack.shares * (1 if weights is None else weights), stack.expand("offset", offset)
+    return {"weights": weights, "offset": offset, "missing": options["missing"]}
 
 
 def _with_frequencies(observations: Observations, options: Mapping[str, Any]) -> Observations:

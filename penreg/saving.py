@@ -68,6 +68,7 @@ FIELDS = (
     Field("related.clusters", "about.related.clusters", dict),
     Field("related.together", "about.related.together", dict),
     Field("related.periods", "about.related.periods", dict),
+    Field("related.imputations", "about.related.imputations", int, optional=True),
     Field("absorbed_df", "fit.absorbed_df", float),
     Field("conditioned", "fit.conditioned", int, optional=True),
     Field("null_deviance", "fit.path.null_deviance", float),

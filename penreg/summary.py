@@ -290,6 +290,11 @@ def _duplicates(view: View) -> Iterator[str]:
 
 def _relations(view: View) -> Iterator[str]:
     related = view.about.related
+    if related.imputations:
+        yield (
+            f"The data are {related.imputations:,} imputed tables, fitted together."
+            + " A row's copies share a fold." * bool(view.fit.curve)
+        )
     if view.fit.curve:
         for name, size in related.together.items():
             yield f"The folds keep each of {size:,} groups of rows together, by {name}."

@@ -18,6 +18,7 @@ from penreg.matrices.indicators import Indicators
 from penreg.messages import suggestion
 from penreg.tables.arguments import find_missing, read_vector
 from penreg.tables.columns import Column, read_column
+from penreg.tables.imputations import Stack
 from penreg.tables.misreads import ColumnSums
 from penreg.tables.missing import column_medians, complete_rows
 from penreg.tables.table import Table
@@ -46,11 +47,13 @@ class Observations:
     absorbed: Indicators | None = None
     shaping: Shaping | None = field(default=None, repr=False)  # if the design is still to be searched for
     labels: pd.Index | None = field(default=None, repr=False)  # of all the data's rows, if the user gave any
+    stack: Stack | None = field(default=None, repr=False)  # if the data were several imputed tables
 
     def per_row(self, name: str, given: Any) -> Column:
         """Read an argument that is a column's name or has a value for each row, on the kept rows."""
         if isinstance(given, str) and (self.table is None or given in getattr(self.design, "lags", ())):
             return read_column(self.column(given), given)
+        given = given if self.stack is None else self.stack.expand(name, given)
         index = pd.RangeIndex(len(self.kept)) if self.labels is None else self.labels
         return read_vector(name, given, index, self.labels is not None, table=self.table, kept=self.kept)
 

@@ -14,7 +14,7 @@ import numpy as np
 from penreg import checks
 from penreg.explain.components import Component, Components, Inputs
 from penreg.explain.training_summary import Axis, TrainingSummary, grid_inputs, labels_of
-from penreg.inference.estimates import estimates
+from penreg.inference.pooling import estimates
 from penreg.inference.tables import term_models
 from penreg.results.view import View
 

@@ -43,9 +43,9 @@ class ExplainMethods(PathResults):
         >>> res.explain({"petal_length": [1.5, 5.0]}).round(2).to_dict("list")
         {'Baseline': [5.84, 5.84], 'petal_length': [-0.8, 0.44]}
         """
-        return by_partition(
-            partial(effects.explain, self._view), self._view.about.design, data, offset, unseen
-        )
+        view = self._view
+        found = by_partition(partial(effects.explain, view), view.about.design, data, offset, unseen)
+        return view.once_for_each_row(found) if data is None else found
 
     def term_table(self, name: str, level: float | None = None) -> pd.DataFrame:
         """One variable's effect at every level, or along a grid: a rating table.

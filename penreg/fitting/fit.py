@@ -12,6 +12,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from penreg import parallel
+from penreg.dataset import Dataset
 from penreg.families.base import Family
 from penreg.fitting.baseline import Baseline
 from penreg.fitting.criteria import information_criteria
@@ -230,7 +231,11 @@ class Fit:
                 first = rows.total(_log_likelihoods, path.at(0), np.ones(1))
                 return first - (path.deviance - path.deviance[0]) / (2 * family.dispersion)
             scales = rows.total(along_path.evaluate, path.segments, _pearson) / np.maximum(self.df_resid, 1)
-            return rows.total(_log_likelihoods, path, np.maximum(scales, 1e-12))
+            # To these families a weight is a precision, which a copy's share of its row is not.
+            tables = rows.each_table() if isinstance(rows, Dataset) else [rows]
+            return np.mean(
+                [each.total(_log_likelihoods, path, np.maximum(scales, 1e-12)) for each in tables], 0
+            )
 
     @cached_property
     def criteria(self) -> dict[str, np.ndarray]:
@@ -247,7 +252,10 @@ class Fit:
     @cached_property
     def events(self) -> int | None:
         """For survival, the number of rows that end in an event."""
-        return int(self.rows("events").y[2].sum()) if self.family.survival else None
+        if not self.family.survival:
+            return None
+        rows = self.rows("events")
+        return round((rows.y[2] * (1 if rows.frequencies is None else rows.frequencies)).sum())
 
     def baseline(self, n_strata: int, position: int | None = None) -> Baseline:
         """For survival: at every lambda, or only at the one in `position`."""

@@ -13,7 +13,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from penreg import checks, parallel
-from penreg.dataset import Dataset, Labels
+from penreg.dataset import COPIES, Dataset, Labels, Relations
 from penreg.matrices import Dense
 from penreg.matrices.moments import ColumnMoments, Moments
 from penreg.solver import passes
@@ -292,6 +292,10 @@ class DatasetFolds(Folds):
 def split_by(splitter: Any, data: Dataset) -> list[Pair]:
     """The splits of a scikit-learn splitter."""
     family, groups = data.family, data.related.together
+    if imputations := data.related.imputations:  # it splits the rows of one table
+        groups = groups if groups and groups.name != COPIES else None
+        one = replace(data, related=Relations(together=groups)).subset(imputations.rows.firsts)
+        return [on_copies(pair, imputations.rows.codes) for pair in split_by(splitter, one)]
     target = family.fold_strata(data.y) if family.separates else data.y.T.squeeze()
     try:
         splits = list(
@@ -303,6 +307,14 @@ def split_by(splitter: Any, data: Dataset) -> list[Pair]:
             "more, pass cv=list(splitter.split(data, y, groups)), or name a column of fold labels."
         ) from None
     return [row_numbers(split) for split in splits]
+
+
+def on_copies(pair: Pair, sources: np.ndarray) -> Pair:
+    """A split of one imputed table's rows, as a split of all their copies."""
+    if (highest := max(side.max(initial=0) for side in pair)) > sources[-1]:
+        raise ValueError(f"cv refers to row number {highest}, but each table has {sources[-1] + 1} rows.")
+    training, held_out = (np.flatnonzero(np.isin(sources, side)) for side in pair)
+    return training, held_out
 
 
 def _is_split(entry: Any) -> bool:

@@ -12,15 +12,16 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from penreg.dataset import Dataset, Labels, Learner, Relations
+from penreg.dataset import COPIES, Dataset, Imputations, Labels, Learner, Relations
 from penreg.design import Design, Observations
 from penreg.families.base import Family, Outcome
 from penreg.families.conditional import ConditionalLogit
-from penreg.fitting.folds import ONE_FOLD, FoldPlan, Pair, Splits, row_numbers, split_by
+from penreg.fitting.folds import ONE_FOLD, FoldPlan, Pair, Splits, on_copies, row_numbers, split_by
 from penreg.fitting.levels import checked_levels, suits_random_effects, with_levels
 from penreg.fitting.relations import RowLabels, lags_of
 from penreg.matrices.binned import wrap
 from penreg.solver.sample import Rows
+from penreg.tables.imputations import Stack
 
 MOST_REPEATED = 10_000_000  # observations, where freq_weights are met by repeating rows
 MOST_COUNTED = 10**15  # where they are not: a float counts so many exactly
@@ -169,6 +170,19 @@ def count_rows(observations: Observations) -> RowCounts:
     )
 
 
+def _counted_once(counts: RowCounts, known: Observations, used: int) -> RowCounts:
+    """For imputed tables, the counts of one table. They all lack the same values."""
+    assert known.stack is not None
+    first, table = known.stack.tables <= 0, known.table
+    incomplete = int((first & ~known.kept).sum())
+    missing = {
+        name: int(table.series(name)[first].isna().sum()) if table and name in table.positions else incomplete
+        for name in counts.missing
+    }
+    weightless = int(first.sum()) - incomplete - used
+    return counts._replace(used=used, incomplete=incomplete, weightless=weightless, missing=missing)
+
+
 class InMemory(Training):
     learner: Learner | None = None
     frequencies: np.ndarray | None = None  # of the complete rows
@@ -176,6 +190,12 @@ class InMemory(Training):
 
     def __init__(self, observations: Observations, family: Family) -> None:
         observations, family = with_levels(observations, family)
+        conditioned = observations.absorbed and observations.absorbed.conditioned is not None
+        if observations.stack and (conditioned or isinstance(family, ConditionalLogit)):
+            raise ValueError(
+                "The conditional logit cannot be fitted to several imputed tables at once, since it would "
+                "compare a row with its own copies. Fit each table, and pool the effects by Rubin's rules."
+            )
         self.observations, self.design = with_trials(observations, family), observations.design
         self.response_names = observations.response.names
         outcome = outcome_of(observations)
@@ -187,7 +207,8 @@ class InMemory(Training):
 
     def rows(self) -> Dataset:
         data = dataset_of(self.observations, self.family, self.y)
-        data.frequencies = self.frequencies
+        known = self.observations
+        data.frequencies = self.frequencies if known.stack is None else known.stack.shares[known.kept]
         if self._repeats_rows:
             data = data.with_frequencies(used := self.used, np.ones(len(used), dtype=np.int64))
             data.frequencies = data.positions = None
@@ -207,6 +228,28 @@ class InMemory(Training):
             )
         if self.has_cluster or time is not None or has_levels or lags_of(design):
             self.related = self.row_labels.relations(cluster, time)
+        if self.observations.stack:
+            self._relate_copies(self.observations.stack)
+
+    def _relate_copies(self, stack: Stack) -> None:
+        """A row's imputed copies share a fold, as they already do if the folds go by clusters or by time."""
+        rows = np.flatnonzero(self.observations.kept)[self.used]
+        copies = Labels(COPIES, stack.sources[rows]).subset(slice(None))
+        related = self.related = replace(
+            self.related, imputations=Imputations(copies, stack.tables[rows], stack.count)
+        )
+        for labels in related.together, related.periods:
+            self._check_same_in_copies(labels)
+        if not related.together and not related.periods:
+            self.related = replace(related, together=copies)
+
+    def _check_same_in_copies(self, labels: Labels | None) -> None:
+        imputations = self.related.imputations
+        if labels and imputations and labels.crossed(imputations.rows).size > imputations.rows.size:
+            raise ValueError(
+                f"{labels.name} differs between the imputed tables, so a row's copies cannot share a fold. "
+                "Drop the rows in which it was missing."
+            )
 
     def _read_frequencies(self, given: Any) -> np.ndarray:
         counts = self.observations.per_row("freq_weights", given).array().astype(float)
@@ -237,6 +280,8 @@ class InMemory(Training):
 
     def row_counts(self) -> RowCounts:
         counts, weights = count_rows(self.observations), self.observations.weights
+        if self.related.imputations:
+            return _counted_once(counts, self.observations, self.related.imputations.rows.size)
         if self.frequencies is None or weights is None:
             return counts
         return counts._replace(used=int(self.frequencies[weights > 0].sum()))
@@ -268,6 +313,7 @@ class InMemory(Training):
         groups = self.row_labels.labels("cv_groups", "group", cv_groups)
         if groups.size < 2:
             raise ValueError("cv_groups puts every row in the same group; at least two groups are needed.")
+        self._check_same_in_copies(groups)
         return self._having(
             together=groups, clusters=self.related.clusters if self.has_cluster else (groups,)
         )
@@ -275,7 +321,13 @@ class InMemory(Training):
     def following(self, cv: FoldPlan) -> Self:
         if cv.given is None or self.related.periods:
             return self
-        return self._having(periods=cv.given.time_order(len(self.used)))
+        periods, together = cv.given.time_order(len(self.used)), self.related.together
+        if periods and together and together.name == COPIES:  # they follow the time order as well
+            periods, together = (
+                Labels("cv", periods.codes[together.firsts][together.codes]).subset(slice(None)),
+                None,
+            )
+        return self._having(periods=periods, together=together)
 
     def _having(self, **relations: Any) -> Self:
         other = copy(self)
@@ -300,7 +352,10 @@ class InMemory(Training):
         if cv.kind == "splitter":
             given = self._paired(split_by(cv.value, self.rows()), of_data=False)
         elif cv.kind == "splits":
-            given = self._paired([row_numbers(split) for split in cv.value], of_data=True)
+            pairs = [row_numbers(split) for split in cv.value]
+            if stack := self.observations.stack:
+                pairs = [on_copies(pair, stack.sources) for pair in pairs]
+            given = self._paired(pairs, of_data=True)
         else:
             if cv.kind == "column":
                 self.check_fold_column(cv.value)
@@ -310,6 +365,8 @@ class InMemory(Training):
             given = Splits(names, codes)
         if groups:
             _check_whole_groups(given, groups)
+        if self.related.imputations:
+            _check_whole_groups(given, self.related.imputations.rows)
         return replace(cv, given=given)
 
     @property
@@ -338,9 +395,11 @@ class InMemory(Training):
         index = self.observations.index
         codes = np.full(len(index), -1)
         codes[self.used] = splits.codes
-        return pd.Series(
-            pd.api.extensions.take(np.array(splits.names), codes, allow_fill=True), index, name="fold"
-        )
+        labels = pd.api.extensions.take(np.array(splits.names), codes, allow_fill=True)
+        if stack := self.observations.stack:
+            first = stack.tables[self.observations.kept] <= 0
+            labels, index = labels[first], stack.index[self.observations.kept][first]
+        return pd.Series(labels, index, name="fold")
 
 
 def _check_whole_groups(splits: Splits, groups: Labels) -> None:

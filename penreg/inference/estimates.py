@@ -253,6 +253,7 @@ class Estimate(NamedTuple):
     df: float = np.nan
     reason: Reason | None = None
     partners: tuple[int, ...] = ()  # if it is aliased, the other columns involved
+    missing_information: float = np.nan  # the share of it that imputed values stand for
 
 
 class JointTest(NamedTuple):
@@ -262,6 +263,7 @@ class JointTest(NamedTuple):
     df_denom: float = np.nan
     reason: Reason | None = None
     partners: tuple[int, ...] = ()
+    weights: np.ndarray | None = None  # a row for each combination of the coefficients that is tested
 
 
 class TermFit(NamedTuple):
@@ -297,12 +299,11 @@ def estimates(model: TermFit | Reason, columns: np.ndarray, weights: np.ndarray)
 
 def joint_test(model: TermFit | Reason, columns: np.ndarray) -> JointTest:
     """That all the combinations of their coefficients that can be estimated are zero."""
-    from scipy.special import fdtrc
-
     if isinstance(model, Reason):
         return JointTest(reason=model)
     fit, estimator = model
-    if not len(columns := columns[~fit.data.kept_out[columns]]):
+    given, columns = columns, columns[~fit.data.kept_out[columns]]
+    if not len(columns):
         return JointTest(reason=Reason.KEPT_OUT)
     whole = _placed(fit, columns, np.eye(len(columns)))
     combinations, reason = _estimable(fit, whole)
@@ -315,16 +316,31 @@ def joint_test(model: TermFit | Reason, columns: np.ndarray) -> JointTest:
         if count > 1 and fit.data.members is None and leverage.max() > (0.9 if df - count >= 2 else 0.5):
             lone[leverage.argmax()] = True
         if not lone.any():
-            if (df_denom := df - count + 1) < 1 or np.linalg.matrix_rank(covariance, hermitian=True) < count:
+            if df < count or np.linalg.matrix_rank(covariance, hermitian=True) < count:
                 return JointTest(reason=Reason.FEW_UNITS)
             values = combinations @ estimator.unbiased
-            statistic = values @ np.linalg.solve(covariance, values)
-            pvalue = fdtrc(count, df_denom, statistic * df_denom / (df * count))  # as for Hotelling's T^2
-            return JointTest(statistic, count, pvalue, df_denom)
+            weights = (combinations / fit.units) @ _placed(fit, given, np.eye(len(given))).T
+            return wald_test(values @ np.linalg.solve(covariance, values), count, df)._replace(
+                weights=weights
+            )
         influence = combinations @ estimator.whitening @ estimator.basis[:, lone]
         singular = influence / np.linalg.norm(influence)
         combinations, reason = _orthogonal(singular) @ combinations, Reason.LONE
     return JointTest(reason=reason, partners=_partners(fit, whole, reason))
+
+
+def wald_test(statistic: float, count: int, df: float) -> JointTest:
+    """As for Hotelling's T-squared, of `count` estimates whose covariance has these degrees of freedom."""
+    from scipy.special import fdtrc
+
+    df_denom = df - count + 1
+    return JointTest(statistic, count, fdtrc(count, df_denom, statistic * df_denom / (df * count)), df_denom)
+
+
+def moments(model: TermFit, columns: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+    """Combinations that can be estimated: their values, their covariance, and its degrees of freedom."""
+    combinations = _placed(model.fit, columns, weights) * model.fit.units
+    return combinations @ model.estimator.unbiased, *sandwich(model.estimator, combinations)[:2]
 
 
 def _placed(fit: Unpenalized, columns: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -32,8 +32,8 @@ class InferenceMethods(PathResults):
 
         A term is fitted without a penalty, beside the columns that predict the response and those that
         predict the term (double selection). If the other columns together still predict it, they are all
-        adjusted for. So the answer does not depend on the penalty or the lambda. Rows in which a value was
-        imputed are left out.
+        adjusted for. So the answer does not depend on the penalty or the lambda. Rows that
+        ``missing="impute"`` filled are left out.
 
         Parameters
         ----------
@@ -53,7 +53,8 @@ class InferenceMethods(PathResults):
             By column: `estimate`, `se`, `lower`, `upper`, `pvalue`, `qvalue`, and the `df` of the t
             distribution. The q-value is Benjamini and Hochberg's over all the model's columns, where those
             not asked for count as having a p-value of 1. A log or logit link adds `ratio`, `ratio_lower` and
-            `ratio_upper`. An effect that cannot be estimated is NaN, with a warning.
+            `ratio_upper`. Multiply imputed tables are pooled by Rubin's rules, and add
+            `missing_information`. An effect that cannot be estimated is NaN, with a warning.
 
             `attrs` has the `reasons` for any NaN, the `nobs` used, and the number of `clusters` or blocks of
             time. For each named term it has the selected `controls`, and whether the other columns were

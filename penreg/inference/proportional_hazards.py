@@ -6,11 +6,13 @@ import numpy as np
 import pandas as pd
 
 from penreg import parallel
+from penreg.dataset import Dataset
 from penreg.inference.controls import MOST_ENTRIES
 from penreg.inference.estimates import Unpenalized
 from penreg.inference.sample import EstimationSample, RiskCurvature, whiten
 from penreg.inference.tables import check_clusters
 from penreg.results.view import View
+from penreg.solver.problem import Problem
 
 
 def table(view: View) -> pd.DataFrame:
@@ -25,11 +27,12 @@ def table(view: View) -> pd.DataFrame:
     if not len(selected):
         raise ValueError("test_ph() has nothing to test: no column is selected. Look at a smaller lambda.")
     with parallel.threads(view.fit.plan.threads):
-        data = EstimationSample(rows, view.fit.given_problem)
-        check_clusters(data)
-        fit = _unpenalized(data, selected)
-        assert isinstance(fit.at, RiskCurvature)
-        score, variance = _scores(fit, fit.at, _kaplan_meier(rows.y, data.sample.target.times))
+        scores = [_scores(each, view.fit.given_problem, selected) for each in rows.each_table()]
+    # Imputed values are drawn under proportional hazards, so the mean score varies no more than one table's.
+    score, variance = (np.mean(each, axis=0) for each in zip(*scores, strict=True))
+    diagonal = variance.diagonal()
+    units = np.divide(1, np.sqrt(np.abs(diagonal)), out=np.zeros(len(score)), where=diagonal > 0)
+    score, variance = score * units, variance * np.outer(units, units)
     spans = {term: np.flatnonzero(np.isin(selected, span)) for term, span in view.about.design.terms.items()}
     tests = {}
     for term, own in [*spans.items(), ("GLOBAL", np.arange(len(selected)))]:
@@ -59,12 +62,14 @@ def _kaplan_meier(y: np.ndarray, times: np.ndarray) -> np.ndarray:
     return 1 - survival[np.searchsorted(distinct, times)]
 
 
-def _scores(fit: Unpenalized, at: RiskCurvature, by_time: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _scores(rows: Dataset, problem: Problem, selected: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For the columns times a function of time: their score, and its variance given the columns' own."""
-    data, sets = fit.data, at.target
-    columns = (
-        data.take(fit.columns) * (fit.units / np.where(fit.varies, data.scale[fit.columns], np.inf))[:, None]
-    )
+    check_clusters(data := EstimationSample(rows, problem))
+    fit = _unpenalized(data, selected)
+    at, sets = fit.at, fit.at.target
+    assert isinstance(at, RiskCurvature)
+    by_time = _kaplan_meier(rows.y, sets.times)
+    columns = data.take(selected) / np.where(fit.varies, data.scale[selected], np.inf)[:, None]
     factors = np.repeat(by_time, np.diff(sets.ends))
     factors -= np.average(factors, weights=sets.masses)
     products = at.times(columns, factors)

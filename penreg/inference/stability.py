@@ -128,7 +128,9 @@ def bound(threshold: np.ndarray | float, size: float, candidates: int, pairs: in
 
 def halves(sample: Dataset, pairs: int, seed: Any) -> Iterator[tuple[Dataset, np.ndarray]]:
     """Rows, and the positions of a half. Classes and events are shared evenly, and clusters kept whole."""
-    related = Relations(together=next(iter(sample.related.for_errors()), None))
+    imputations = sample.related.imputations
+    whole = next(iter(sample.related.for_errors()), imputations and imputations.rows)
+    related = Relations(together=whole, imputations=imputations)
     plan, sample = FoldPlan("count", 2, seed=np.random.default_rng(seed)), replace(sample, related=related)
     for _ in range(pairs):
         (folds,) = plan.split(sample)

@@ -21,7 +21,8 @@ from penreg.design.arrays import ArrayDesign
 from penreg.design.variables import MISSING_LEVEL, MissingIndicator
 from penreg.inference.contrasts import columns_by_term, differences
 from penreg.inference.controls import MOST_ENTRIES, DoubleSelection
-from penreg.inference.estimates import Estimate, JointTest, Reason, TermFit, estimates, joint_test
+from penreg.inference.estimates import Estimate, JointTest, Reason, TermFit
+from penreg.inference.pooling import estimates, joint_test
 from penreg.inference.sample import EstimationSample, count_events
 from penreg.progress import Progress
 from penreg.results.description import Description
@@ -64,9 +65,7 @@ class TermModels:
     def __init__(self, view: View, purpose: str, cluster: Any, bar: Progress, as_found: bool) -> None:
         training, self.bar = view.training_rows(purpose), bar
         sample, problem = clustered_rows(view, purpose, cluster), view.fit.given_problem
-        if (
-            not sample.family.multiclass
-        ):  # its own parameters are held at those in view, but cuts are refitted
+        if not sample.family.multiclass:  # its parameters stay as they are in view, but cuts are fitted again
             sample = replace(sample, family=view.about.family)
         self.design: Design = training.design
         self.observations, self.curves = training.observations, set()
@@ -80,7 +79,8 @@ class TermModels:
         filled, self.indicators = _filled(self.observations, self.design)
         if (filled := filled[training.used]).any():
             sample = sample.subset(_complete_rows(purpose, filled))
-        self.data, spans = EstimationSample(sample, problem), self.design.terms
+        self.samples = [EstimationSample(each, problem) for each in sample.each_table()]
+        self.data, spans = self.samples[0], self.design.terms
         check_clusters(self.data)
         _check_not_dynamic(purpose, self.design, self.data, training.rows())
         if self.data.absorbs and self.data.family.separates and not self.data.family.coupled:
@@ -107,19 +107,19 @@ class TermModels:
             for some in combinations(variables, size):
                 yield from self._by_variables.get(frozenset(some), ())
 
-    def fits(self, targets: Sequence[Sequence[str]]) -> Iterator[TermFit | Reason]:
-        """A fit for each set of terms."""
+    def fits(self, targets: Sequence[Sequence[str]]) -> Iterator[list[TermFit | Reason]]:
+        """For each set of terms, its fit in each table."""
         spans, self.bar.total = self.design.terms, len(targets)
         columns = [np.concatenate([spans[term] for term in terms]) for terms in targets]
         self.bar.note("selecting controls")
-        selection = DoubleSelection(self.data)
-        if columns and not selection.takes_all:
-            selection.gram.prefetch(np.unique(np.concatenate(columns)))
+        selections = [DoubleSelection(each) for each in self.samples]
+        for selection in selections:
+            if columns and not selection.takes_all:
+                selection.gram.prefetch(np.unique(np.concatenate(columns)))
         self.bar.note("")
         for terms, own in zip(targets, columns, strict=True):
-            yield selection.model(
-                own, np.array([j for term in terms for j in self._marginal_columns(term)], dtype=int)
-            )
+            given = np.array([j for term in terms for j in self._marginal_columns(term)], dtype=int)
+            yield [each.model(own, given) for each in selections]
             self.bar.advance(1)
 
     def level_shares(self, columns: np.ndarray) -> np.ndarray:
@@ -146,6 +146,8 @@ class TermModels:
         if self.data.family.ratio:
             names = {"ratio": "estimate", "ratio_lower": "lower", "ratio_upper": "upper"}
             columns |= {name: np.exp(columns[source]) for name, source in names.items()}
+        if len(self.samples) > 1:
+            columns["missing_information"] = np.array([each.missing_information for each in found])
         table = pd.DataFrame(columns, index)
         table.attrs |= {"level": level, "nobs": self.data.sample.nobs}
         table.attrs["clusters"] = {way.name: way.size for way in self.data.ways}
@@ -180,9 +182,10 @@ def clustered_rows(view: View, purpose: str, cluster: Any) -> Dataset:
     """The fit's rows, with these clusters in place of their own relations."""
     training = view.training_rows(purpose)
     rows = training.rows()
-    return (
-        rows if cluster is None else replace(rows, related=Relations(training.row_labels.clusters(cluster)))
-    )
+    if cluster is None:
+        return rows
+    clusters = training.row_labels.clusters(cluster)
+    return replace(rows, related=Relations(clusters, imputations=rows.related.imputations))
 
 
 def check_clusters(data: EstimationSample) -> None:
@@ -255,12 +258,13 @@ def _complete_rows(purpose: str, filled: np.ndarray) -> np.ndarray:
     if len(rows) < FEWEST_COMPLETE:
         raise ValueError(
             f"{purpose} cannot count a filled value as observed, and only {len(rows)} of the {len(filled):,} "
-            "rows are complete. Leave the columns with the most gaps out of the formula."
+            "rows are complete. Pass a list of multiply imputed tables, or leave out the columns with "
+            "the most gaps."
         )
     if 2 * len(rows) < len(filled):
         warn(
             f"{purpose} cannot count a filled value as observed, so it uses only the {len(rows):,} complete "
-            f"rows of {len(filled):,}. For more, leave the columns with the most gaps out of the formula."
+            f"rows of {len(filled):,}. To use them all, pass a list of multiply imputed tables."
         )
     return rows
 
@@ -318,9 +322,10 @@ def effects(view: View, terms: Any, level: float, cluster: Any, progress: Any) -
             columns = np.array(design.terms[term])
             weights = (np.array(own)[:, None] == columns) - models.level_shares(columns)
             found |= dict(zip(own, estimates(fit, columns, weights), strict=True))
-            if terms is not None and isinstance(fit, TermFit):
-                controls[term] = [design.names[j] for j in np.setdiff1d(fit.fit.columns, columns)]
-                adjusted[term] = fit.estimator is not fit.fit
+            if terms is not None and (fitted := [each for each in fit if isinstance(each, TermFit)]):
+                used = np.concatenate([each.fit.columns for each in fitted])
+                controls[term] = [design.names[j] for j in np.setdiff1d(used, columns)]
+                adjusted[term] = any(each.estimator is not each.fit for each in fitted)
     unasked = len(np.setdiff1d(np.flatnonzero(models.candidates(curves=False)), wanted))
     table = models.table(
         [found[j] for j in wanted], pd.Index([design.names[j] for j in wanted]), level, unasked

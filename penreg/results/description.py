@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from penreg.dataset import Relations
+from penreg.dataset import COPIES, Relations
 from penreg.design import Design
 from penreg.families.base import Family
 from penreg.fitting.training import RowCounts
@@ -22,11 +22,14 @@ class RelationSizes(NamedTuple):
     clusters: dict[str, int]
     together: dict[str, int]
     periods: dict[str, int]
+    imputations: int | None = None  # how many tables
 
     @classmethod
     def of(cls, related: Relations) -> RelationSizes:
         parts = related.clusters, [related.together], [related.periods]
-        return cls(*({each.name: each.size for each in part if each} for part in parts))
+        clusters, together, periods = ({each.name: each.size for each in part if each} for part in parts)
+        together.pop(COPIES, None)
+        return cls(clusters, together, periods, related.imputations and related.imputations.size)
 
 
 @dataclass(frozen=True)

@@ -93,7 +93,8 @@ class PathResults:
 
     def _predict(self, data: Any, which: str, offset: Any, unseen: str) -> Any:
         view = self._view
-        return predict(view.about, view.coefs, view.rows(data, offset, None, unseen), which)
+        found = predict(view.about, view.coefs, view.rows(data, offset, None, unseen), which)
+        return view.once_for_each_row(found) if data is None else found
 
     def predict_survival(
         self,
@@ -457,7 +458,7 @@ class PathResults:
     @property
     def resid(self) -> pd.Series | pd.DataFrame:
         """The response less its expected value; for Cox, the martingale residual."""
-        return residuals(self._view)
+        return self._view.once_for_each_row(residuals(self._view))
 
     @property
     def n_passes(self) -> int | None:

@@ -136,6 +136,11 @@ class View:
         """New rows coded, or without `data` the training rows, ready for `linear_predictor`."""
         return self.coded_rows(data, offset, strata, unseen).with_effects(self.absorbed_effects)
 
+    def once_for_each_row(self, values: Any) -> Any:
+        """A Series or table on the training rows. For imputed tables, the mean of each row's copies."""
+        known = self.in_memory and self.in_memory.observations
+        return known.stack.averaged(values, known.kept) if known and known.stack else values
+
     def coded_rows(self, data: Any, offset: Any, strata: Any, unseen: str) -> NewRows:
         if data is not None:
             return self.about.design.transform(data, offset, strata, unseen=unseen)

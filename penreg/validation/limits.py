@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from penreg import checks
+from penreg.dataset import COPIES
 from penreg.fitting.folds import assign_folds
 from penreg.fitting.scores import Predictions, measure, reported
 from penreg.validation.rows import Scored
@@ -83,7 +84,10 @@ def _splits(scored: Scored, count: int, generator: np.random.Generator) -> Itera
     found, copies = scored.predictions, scored.frequencies
     outcomes = (found.y[0] != 0) * 1 if found.family.response_range else found.family.fold_strata(found.y)
     rarest = np.unique(outcomes, return_counts=True)[1].min()
-    for k, codes in enumerate([np.arange(len(scored.rows)), *scored.clusters.values()]):
+    ways = dict(scored.clusters)
+    if (rows := ways.pop(COPIES, None)) is not None:  # a row's imputed copies are one observation
+        copies = None
+    for k, codes in enumerate([np.arange(len(scored.rows)) if rows is None else rows, *ways.values()]):
         units = np.unique(codes, return_inverse=True)[1]
         totals = np.bincount(units, found.weights)
         if k == 0 and copies is not None:  # each copy of a row is drawn apart

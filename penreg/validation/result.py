@@ -59,7 +59,8 @@ class Validation:
         For survival these are relative hazards, which compare only within a fold. See `incidence`.
         """
         found, index = self._predicted.predictions, self._predicted.index
-        return labelled(self._about, self._predicted.by_row(found.mean(found.eta)), slice(None), index)
+        values = self._predicted.by_row(found.mean(found.eta))
+        return self._predicted.shown(labelled(self._about, values, slice(None), index))
 
     @property
     def incidence(self) -> pd.DataFrame:
@@ -73,7 +74,7 @@ class Validation:
                 "incidence needs a survival fit that was validated at some times. See predictions."
             )
         values = self._scored.by_row(1 - survival).T
-        return pd.DataFrame(values, self._scored.index, pd.Index(times, name="time"))
+        return self._scored.shown(pd.DataFrame(values, self._scored.index, pd.Index(times, name="time")))
 
     def calibration(
         self, by: Any = None, *, bins: int | None = None, time: float | None = None
@@ -164,7 +165,7 @@ class Validation:
             ("Validated on:", self._method),
             (
                 "Rows scored:",
-                f"{len(scored.rows) if scored.frequencies is None else int(scored.frequencies.sum()):,}",
+                f"{len(scored.rows) if scored.frequencies is None else round(scored.frequencies.sum()):,}",
             ),
         ]
         table: list[Row] = [["", "apparent", "estimate", "SE", "lower", "upper"]]

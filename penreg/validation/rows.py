@@ -49,6 +49,7 @@ class Scored:
     clusters: dict[str, np.ndarray]  # by name, codes that rows with dependent errors share
     frequencies: np.ndarray | None = None  # how many observations each row stands for
     columns: tuple[str, ...] = ()  # the names in a table of new rows
+    once_for_each_row: Callable[[Any], Any] | None = None  # as on `View`, for the training rows
 
     def subset(self, rows: np.ndarray) -> Scored:
         clusters = {name: codes[rows] for name, codes in self.clusters.items()}
@@ -72,6 +73,8 @@ class Scored:
             self.predictions.strata is None and not self.predictions.family.survival
         ):
             return self
+        if self.frequencies.dtype.kind == "f":  # shares of imputed rows
+            return self
         rows = np.arange(len(self.rows)).repeat(self.frequencies)
         return replace(self.with_frequencies(rows, np.ones(len(rows), dtype=np.int64)), frequencies=None)
 
@@ -81,6 +84,10 @@ class Scored:
         totals = np.bincount(self.rows, copies, len(self.index))
         means = [np.bincount(self.rows, each * (copies / totals[self.rows]), len(totals)) for each in values]
         return np.where(totals > 0, means, np.nan)
+
+    def shown(self, table: Any) -> Any:
+        """A table on `index`, with one row in place of the imputed copies of each."""
+        return self.once_for_each_row(table) if self.once_for_each_row else table
 
     def finite(self) -> Scored:
         """The rows that are scored. One count where a mean of 0 was predicted would outweigh all the rest."""
@@ -121,8 +128,10 @@ def on_training_rows(view: View, data: Dataset) -> Scored:
     predictions = Predictions.of(data, linear_predictor(view.coefs, view.rows()).take(used, axis=1))
     predictions = replace(predictions, family=view.about.family)
     at_bound = rows_at_bound(predictions.family, data.absorbed, view.absorbed_effects, len(used))
-    clusters = {each.name: each.codes for each in (*related.clusters, related.together) if each}
-    return Scored(predictions, used, known.index, known.per_row, at_bound, clusters, data.frequencies)
+    copies = related.imputations and related.imputations.rows
+    clusters = {each.name: each.codes for each in (*related.clusters, related.together, copies) if each}
+    scored = Scored(predictions, used, known.index, known.per_row, at_bound, clusters, data.frequencies)
+    return replace(scored, once_for_each_row=view.once_for_each_row) if known.stack else scored
 
 
 def on_new_rows(

@@ -13,7 +13,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from penreg import parallel
-from penreg.dataset import Dataset
+from penreg.dataset import Dataset, Imputations
 from penreg.families.base import Family
 from penreg.families.registry import FAMILIES
 from penreg.fitting.fit import Fit
@@ -23,6 +23,7 @@ from penreg.solver.objective import Objective, make_loss
 from penreg.solver.path import Segment
 from penreg.solver.problem import Problem
 from penreg.solver.sample import Chunk, Sample, Selection
+from penreg.tables.imputations import IN_EVERY_TABLE
 
 TARGET = 0.1  # of the rule "mfdr"
 BLOCK_ENTRIES = 1 << 22  # the most to hold at once of anything that has an entry for each column
@@ -106,6 +107,7 @@ class NoiseScores:
         self.loss = loss = self.objective.loss
         in_memory, family = isinstance(rows, Dataset), loss.family
         ways = rows.related.for_errors() if in_memory else ()
+        self.imputations = rows.related.imputations if in_memory else None
         self.members = [way.members() for way in (*ways, *(each.crossed(ways[0]) for each in ways[1:]))]
 
         # Weights are relative, so an observation has their mean. Rows in no risk set do not count.
@@ -124,7 +126,10 @@ class NoiseScores:
         if family.quadratic:
             self.dispersion = _divided(np.maximum(path.deviance, 0)[:, None] / count, self.kept)
         dense = in_memory and not isinstance(rows.matrix, Sparse)
-        held = [loss.n_rows * (dense and (bool(ways) or not family.by_rows)), len(path.lambdas)]
+        held = [
+            loss.n_rows * (dense and (bool(ways or self.imputations) or not family.by_rows)),
+            len(path.lambdas),
+        ]
         self.width = max(BLOCK_ENTRIES // max([*held, *(each.shape[0] for each in self.members)]), 1)
         self.kept_by_cluster = [self._kept_by_cluster(fit, each) for each in self.members[:2]]
 
@@ -134,7 +139,10 @@ class NoiseScores:
         by_row, *curvatures = self.rows.total(_sums_of_squares, self.path.segments, selection)
         curvature = curvatures[0] / loss.weight if curvatures else loss.basis.spread[blocks] ** 2
         empirical = self._by_cluster(selection) if self.members else _divided(by_row, self.kept)
-        return curvature, np.maximum(self.dispersion * curvature / loss.weight, empirical / loss.weight**2)
+        variance = np.maximum(self.dispersion * curvature * loss.weight, empirical)
+        if self.imputations:
+            variance += self._between_tables(selection, self.imputations)
+        return curvature, variance / loss.weight**2
 
     def _select(self, columns: np.ndarray) -> Selection:
         return Selection(columns, self.centre[columns], self.loss.basis.scale[columns], np.zeros(1))
@@ -159,6 +167,20 @@ class NoiseScores:
             return found[0]
         # Two ways add up, less what both count; but that is never less than either.
         return np.maximum(*found[:2]) + np.maximum(np.minimum(*found[:2]) - sums[2], 0)
+
+    def _between_tables(self, selection: Selection, imputations: Imputations) -> np.ndarray:
+        """What the uncertainty of the imputed values adds, by Rubin's rules."""
+        tile, count, varies = self._tile(selection), imputations.size, imputations.tables != IN_EVERY_TABLE
+        rows = np.flatnonzero(varies)
+        tables = sp.csr_array((np.ones(len(rows)), (imputations.tables[rows], rows)), (count, len(varies)))
+
+        def measure(sample: Sample, eta: np.ndarray) -> np.ndarray:
+            slopes = sample.family.derivatives(sample.target, eta, False)[0][:, 0] * varies
+            squares = np.array([_squared_totals(tile, tables, each * count) for each in slopes])
+            return (squares - count * np.square(tile.cross(slopes))).T
+
+        between = along_path.evaluate(self.rows, self.path.segments, measure).T / (count - 1)
+        return np.maximum(between, 0) * (1 + 1 / count)
 
     def _kept_by_cluster(self, fit: Fit, members: sp.csr_array) -> np.ndarray:
         """As `kept`, for the clusters' totals. A column counts by the share of its variance between them."""

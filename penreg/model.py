@@ -29,6 +29,7 @@ from penreg.families.base import Family
 from penreg.families.exposure import offset_is_exposure
 from penreg.families.registry import checked_family
 from penreg.fitted import Results
+from penreg.fitting import mfdr
 from penreg.fitting.folds import FoldPlan
 from penreg.fitting.plan import (
     Plan,
@@ -42,7 +43,6 @@ from penreg.fitting.plan import (
 )
 from penreg.fitting.procedure import FitProgress, fit
 from penreg.fitting.relations import lags_of
-from penreg.fitting.statistics import mfdr
 from penreg.fitting.training import InMemory, Training
 from penreg.options import Options, group_names, make_problem, with_defaults
 from penreg.penalties import Penalty

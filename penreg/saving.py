@@ -15,13 +15,13 @@ import scipy.sparse as sp
 from penreg.design import Design, design_from_record, read_levels
 from penreg.explain import saved as explanations
 from penreg.families.registry import family_from_record, family_to_record
+from penreg.fitting import mfdr
 from penreg.fitting.baseline import Baseline
 from penreg.fitting.criteria import CRITERIA, CV_RULES, RULES
 from penreg.fitting.cross_validation import CVCurve
 from penreg.fitting.fit import Candidate, Fit
 from penreg.fitting.plan import Grid, Plan
 from penreg.fitting.scores import for_tuning
-from penreg.fitting.statistics import mfdr
 from penreg.fitting.training import RowCounts
 from penreg.penalties import penalty_from_record, penalty_to_record
 from penreg.results import archive

@@ -13,7 +13,7 @@ from penreg.design import Design, FormulaDesign
 from penreg.design.variables import Numeric
 from penreg.explain import effects as variables
 from penreg.families.conditional import ConditionalLogit
-from penreg.fitting.statistics import mfdr
+from penreg.fitting import mfdr
 from penreg.inference.tables import why_no_effects
 from penreg.results.summary_layout import Row, Summary
 from penreg.results.view import View

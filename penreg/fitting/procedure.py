@@ -14,13 +14,13 @@ import numpy as np
 
 from penreg import parallel
 from penreg.compiled.ahead import compiling_ahead
+from penreg.fitting import mfdr
 from penreg.fitting.criteria import CV_RULES, best_by_criterion, with_tied_minimum
 from penreg.fitting.cross_validation import CrossValidation, CVCurve, FoldPaths, curves_of
 from penreg.fitting.fit import Candidate, Fit, check_reached
 from penreg.fitting.folds import DatasetFolds
 from penreg.fitting.grid_end import GridEnd
 from penreg.fitting.plan import Grid, Plan
-from penreg.fitting.statistics import mfdr
 from penreg.fitting.variants import blends, make_solver, with_deviance
 from penreg.progress import Progress
 from penreg.solver.objective import make_loss

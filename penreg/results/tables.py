@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from penreg.fitting.statistics import mfdr
+from penreg.fitting import mfdr
 from penreg.results.prediction.rows import labelled
 from penreg.results.view import View
 

@@ -12,12 +12,12 @@ import pandas as pd
 from penreg import checks
 from penreg.design import NewRows
 from penreg.families.log_linear import Poisson
+from penreg.fitting import mfdr
 from penreg.fitting.baseline import Baseline
 from penreg.fitting.criteria import CRITERIA, CV_RULES, RULES
 from penreg.fitting.cross_validation import CVCurve
 from penreg.fitting.fit import Fit, needs_data
 from penreg.fitting.procedure import position
-from penreg.fitting.statistics import mfdr
 from penreg.fitting.training import InMemory, Training
 from penreg.results.description import Description
 from penreg.results.diagnostics import duplicates, excess

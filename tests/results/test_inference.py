@@ -11,7 +11,7 @@ from scipy.signal import lfilter
 from scipy.stats import norm
 
 import penreg
-from penreg.fitting.statistics import mfdr
+from penreg.fitting import mfdr
 from penreg.penalties import MCP, ElasticNet, Lasso, Ridge
 
 FAMILIES = ["gaussian", "binomial", "poisson", "cox"]

@@ -20,7 +20,7 @@ from pandas.testing import assert_frame_equal
 from statsmodels.genmod import families
 
 import penreg
-from penreg.fitting.statistics import mfdr
+from penreg.fitting import mfdr
 from penreg.penalties import MCP
 from tests.cases import simulate
 from tests.tables import FAMILIES, PENALTIES

@@ -23,8 +23,7 @@ from penreg.dataset import Dataset
 from penreg.design import Curve, Factor, FormulaDesign, Fused, Observations, Term, Variable, arrange
 from penreg.families.base import Family
 from penreg.fitting.training import InMemory
-from penreg.matrices import Matrix
-from penreg.matrices.binned import wrap
+from penreg.matrices import Matrix, wrap
 from penreg.options import check_suits_search, make_problem
 from penreg.penalties import Lasso
 from penreg.solver.problem import Problem

@@ -19,7 +19,7 @@ from penreg.families.conditional import ConditionalLogit
 from penreg.fitting.folds import ONE_FOLD, FoldPlan, Pair, Splits, on_copies, row_numbers, split_by
 from penreg.fitting.levels import checked_levels, suits_random_effects, with_levels
 from penreg.fitting.relations import RowLabels, lags_of
-from penreg.matrices.binned import wrap
+from penreg.matrices import wrap
 from penreg.solver.sample import Rows
 from penreg.tables.imputations import Stack
 

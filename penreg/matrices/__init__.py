@@ -14,6 +14,7 @@ from penreg import parallel
 from penreg.compiled import kernel
 from penreg.compiled.structs import Floats, Indices, Ints, StridedFloats, Struct, aligned, routine, struct
 from penreg.compiled.vectors import LANES, ThinProduct, add_product, every_lane, load, padded, prefetch, store
+from penreg.matrices.binned import Binned, BinnedArray
 from penreg.matrices.rounded import Limits, Rounded, read_only
 
 # Matrix products, cut to the shapes that BLAS does best.
@@ -607,7 +608,7 @@ class LazyArray:
         return products.reshape(*np.shape(vectors)[:-1], -1)
 
 
-Matrix = Dense | Sparse
+Matrix = Dense | Sparse | Binned
 SPARSE_SHARE = 0.06  # of nonzero entries, under which an indexed pass is clearly the faster
 LEAST_CONVERTED = 60_000  # entries: a pass over fewer is too short to repay converting them
 
@@ -618,6 +619,8 @@ def wrap(exog: Any, read_often: bool = False) -> Matrix:
         return Sparse.of(exog)
     if isinstance(exog, LazyArray):
         return exog.matrix
+    if isinstance(exog, BinnedArray):
+        return Binned(exog, np.arange(len(exog)))
     dense = Dense.of(exog)
     if read_often and dense.values.size > LEAST_CONVERTED and dense.is_mostly_zeros(SPARSE_SHARE):
         spans = parallel.spans(dense.values.shape[1], max(LEAST_CONVERTED * 16 // len(dense.values), 1))

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from penreg import matrices, parallel
+from penreg import parallel
 from penreg.compiled import kernel
 from penreg.compiled.structs import Floats, Indices, Struct, routine, struct
 from penreg.compiled.vectors import LANES, load, store
@@ -233,15 +233,6 @@ class Binned:
             products[0] = sums
             products = (products - centre[:, None] * sums) * scale[:, None]
         return products
-
-
-def wrap(exog: Any, read_often: bool = False) -> Any:
-    """`matrices.wrap`, for a `BinnedArray` too."""
-    return (
-        Binned(exog, np.arange(len(exog)))
-        if isinstance(exog, BinnedArray)
-        else matrices.wrap(exog, read_often)
-    )
 
 
 def locate(numbers: np.ndarray, knots: np.ndarray) -> np.ndarray:

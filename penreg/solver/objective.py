@@ -284,7 +284,10 @@ class RowLoss(Loss):
         response, offset, intercept = self._means
         guess = (self.family.start(response) - offset) * intercept
         zeros = np.zeros_like(guess)
-        self.origin, self.start = (guess, zeros) if self.family.location else (zeros, guess)
+        # With an estimated dispersion, the curvature can grow so much along the path that the last digit of
+        # a large intercept would outweigh the tolerance.
+        is_shifted = self.family.location or (self.family.n_estimated and not self.family.coupled)
+        self.origin, self.start = (guess, zeros) if is_shifted else (zeros, guess)
 
     def with_family(self, family: Family) -> RowLoss:
         """Another loss on the same rows in memory, which shares their basis."""

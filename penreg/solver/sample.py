@@ -111,7 +111,7 @@ class Sample:
         if self.offset is not None:
             offset += self.offset[rows]
         if not self.family.by_rows:
-            return self.target, offset
+            return self.target, offset + origin[0]
         if self.family.location:  # a response far from zero would round every residual
             y, offset = y - origin[:, None] - offset, np.zeros_like(offset)
         return self.family.prepare(y, None if self.weights is None else self.weights[rows], None), offset

@@ -6,6 +6,7 @@ Each is tried on a problem of the kind that it is meant for. This reaches into t
 import time
 import warnings
 from dataclasses import replace
+from operator import attrgetter
 from unittest.mock import patch
 
 import numpy as np
@@ -25,7 +26,7 @@ def after(method, target, **fields):
     def changed(self, *arguments, **keywords):
         original(self, *arguments, **keywords)
         for name, value in fields.items():
-            setattr(getattr(self, target), name, value)
+            setattr(attrgetter(target)(self), name, value)
 
     return patch.object(Workspace, method, changed)
 
@@ -49,7 +50,12 @@ STRATEGIES = [
     ("Screening", "wide", Lasso(), patch.object(solver, "screens", lambda _: False)),
     ("Batches of lambdas to a check", "wide", Lasso(), patch.object(solver, "QUADRATIC_BATCH", 1)),
     ("Batches of lambdas to a pass", "logistic", Lasso(), patch.object(solver, "LANES", 1)),
-    ("Newton steps on a shared Hessian", "logistic", Lasso(), after("prepare", "state", postponed=1 << 30)),
+    (
+        "Newton steps on a shared Hessian",
+        "logistic",
+        Lasso(),
+        after("prepare", "state.batch", postponed=1 << 30),
+    ),
     ("Stored inner products", "tall", Lasso(), patch.object(objective, "prefers_moments", lambda _: False)),
     ("The updated Cholesky factor", "spectra", Lasso(), patch.object(workspace, "MOST_GRAM", 0)),
     (
@@ -76,7 +82,12 @@ STRATEGIES = [
         Lasso(),
         after("prepare", "model", patience=1 << 60),
     ),
-    ("The Jacobian of the rescaling", "nearly separated", MCP(), after("prepare", "state", has_jacobian=0)),
+    (
+        "The Jacobian of the rescaling",
+        "nearly separated",
+        MCP(),
+        after("prepare", "state.reweighting", has_jacobian=0),
+    ),
     (
         "Ridge by one decomposition",
         "ridge",

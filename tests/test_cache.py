@@ -1,6 +1,8 @@
 """The cache of compiled code: what it reuses, what it compiles again, and what it deletes."""
 
 import os
+import subprocess
+import sys
 import time
 
 import numba
@@ -8,8 +10,10 @@ import numpy as np
 import pytest
 
 import penreg
-from penreg.compiled import cache, inner, kernel, watching_compiler
-from penreg.compiled.structs import Floats, Routine, Struct, struct
+from penreg.compiled import ahead, cache, inner, kernel, watching_compiler
+from penreg.compiled.structs import Floats, Routine, Struct, is_compiled, struct
+from penreg.progress import Progress, _log_compiling
+from penreg.solver.loop import copy_fit, walk
 
 
 @pytest.fixture
@@ -90,3 +94,34 @@ def test_a_kernel_compiles_where_no_cache_can_be_written(entries):
 def test_the_cache_is_outside_the_package(monkeypatch):
     monkeypatch.setattr(numba.config, "CACHE_DIR", "")
     assert not cache.folder().is_relative_to(penreg.__path__[0])
+
+
+def test_another_process_compiles_ahead_only_if_this_one_must_compile(entries, monkeypatch):
+    started, start = [], ahead._start
+    monkeypatch.setattr(ahead, "FUNCTIONS_EACH", 1)
+    monkeypatch.setattr(ahead, "_start", lambda names: started.append(start(names)) or started[-1])
+    with ahead.compiling_ahead([copy_fit], cores=2):
+        assert not started and not is_compiled(copy_fit)
+        run(double)
+        assert started[0].wait(120) == 0
+    assert len(started) == 1 and is_compiled(copy_fit)
+    with ahead.compiling_ahead([walk], cores=1):
+        run(lambda values: None)
+    assert len(started) == 1
+
+
+def test_without_a_bar_the_log_says_once_that_it_is_compiling(entries, caplog):
+    _log_compiling.cache_clear()
+    with Progress("auto"):
+        run(double)
+    assert caplog.text.count("compiling") == 1
+
+
+@pytest.mark.examples
+def test_after_the_compile_command_a_new_process_compiles_nothing():
+    subprocess.run([sys.executable, "-m", "penreg.compile"], check=True)
+    fit = (
+        "penreg.scad('Surv(time, died) ~ age + ulcer', penreg.datasets.load('melanoma'), family='cox').fit()"
+    )
+    done = subprocess.run([sys.executable, "-c", f"import penreg; {fit}"], capture_output=True, check=True)
+    assert b"compiling" not in done.stderr

@@ -7,6 +7,7 @@ from scipy.optimize import minimize
 from scipy.special import log_ndtr
 from statsmodels.genmod import families
 
+import penreg
 from tests.cases import simulate
 from tests.optimality import assert_optimal
 from tests.tables import FAMILY_NAMED
@@ -54,3 +55,15 @@ def test_late_entrants_of_enormous_risk_leave_earlier_risk_sets_intact(name):
     res = case.fit()
     assert len(res.lambdas) == 12
     assert_optimal(case, res)
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_huge_counts_and_extreme_quantiles_meet_the_tolerance(seed):
+    exog = np.random.default_rng(0).normal(size=(500, 10))
+    rng, eta = np.random.default_rng(seed), 0.5 * exog[:, 0] - 0.3 * exog[:, 1]
+    counts, lasso = rng.poisson(1e8 * np.exp(eta)), penreg.penalties.Lasso()
+    for y, family in (
+        (counts, "negative_binomial"),
+        (eta + rng.normal(size=500), penreg.families.Quantile(0.999)),
+    ):
+        assert penreg.Model(y, exog, penalty=lasso, family=family).fit(cv=None).converged

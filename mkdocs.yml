@@ -46,6 +46,7 @@ nav:
       - tuning.md
   - Validate:
       - validation.md
+      - clinical.md
   - Estimate an effect:
       - inference.md
   - Model curves:

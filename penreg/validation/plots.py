@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 
 from penreg import checks
 from penreg.fitting import censoring
-from penreg.fitting.scores import Predictions, area
+from penreg.fitting.scores import area
 from penreg.results.description import Description
 from penreg.results.plots import canvas
 from penreg.results.plots.fit import name_survival_axes
@@ -135,7 +135,9 @@ def roc(about: Description, scored: Scored, ax: Axes | None, time: Any) -> Axes:
     return ax
 
 
-def risk_groups(about: Description, predictions: Predictions, ax: Axes | None, groups: int) -> Axes:
+def risk_groups(about: Description, scored: Scored, ax: Axes | None, groups: int) -> Axes:
+    predictions = scored.predictions
+    copies = np.ones(len(scored.rows)) if scored.frequencies is None else scored.frequencies
     if not about.family.survival:
         raise ValueError(
             f"plot_risk_groups() needs survival times, not {about.family.name}. Use plot_lift()."
@@ -177,5 +179,5 @@ def risk_groups(about: Description, predictions: Predictions, ax: Axes | None, g
         write(name, origin, k + 1, shift=-20, ha="right", color=canvas.colour(k))
         # A row that enters at a tick is counted there, or a curve would seem to start with nobody.
         for tick in ticks:
-            write(f"{np.count_nonzero((y[0] <= tick) & (tick <= y[1])):,}", tick, k + 1, ha="center")
+            write(f"{copies[codes == k] @ ((y[0] <= tick) & (tick <= y[1])):,.0f}", tick, k + 1, ha="center")
     return ax

@@ -324,4 +324,4 @@ class Validation:
         """
         from penreg.validation import plots
 
-        return plots.risk_groups(self._about, self._scored.predictions, ax, groups)
+        return plots.risk_groups(self._about, self._scored, ax, groups)

@@ -1,6 +1,6 @@
 """Time and memory of fixed and random effects, beside the same fit without them.
 
-Name any of the jobs to run only those.
+Name any of the jobs to run only those. With --memory it gives the peak memory, and not the time.
 """
 
 import sys
@@ -35,25 +35,23 @@ def panel(n, family):
     return data.assign(firm=firm, year=year, y=y > 0 if family == "binomial" else y)
 
 
-def measure(formula, data, family, cv):
+def measure(formula, data, family, cv, traces):
+    """Tracing memory slows Python, so time and memory come from separate runs."""
     penreg.lasso(formula, panel(3000, family), family=family).fit(cv=cv, n_lambdas=9)  # compile
-    tracemalloc.start()
+    if traces:
+        tracemalloc.start()
     start, cpu = time.perf_counter(), time.process_time()
     penreg.lasso(formula, data, family=family).fit(cv=cv)
-    seconds, cpu, peak = (
-        time.perf_counter() - start,
-        time.process_time() - cpu,
-        tracemalloc.get_traced_memory()[1],
-    )
+    seconds, cpu = time.perf_counter() - start, time.process_time() - cpu
+    peak = tracemalloc.get_traced_memory()[1] / (8 * COLUMNS * len(data))
     tracemalloc.stop()
-    return f"{seconds:6.2f} s ({cpu:.2f} s of CPU), {peak / (8 * COLUMNS * len(data)):.1f}x"
+    return f"{peak:5.1f} times the columns' bytes" if traces else f"{seconds:6.2f} s ({cpu:.2f} s of CPU)"
 
 
 if __name__ == "__main__":
-    print("A lasso path's seconds, and its peak memory as a multiple of the other columns' bytes")
-    for name in sys.argv[1:] or JOBS:
+    for name in [each for each in sys.argv[1:] if each != "--memory"] or JOBS:
         n, family, cv, terms = JOBS[name]
-        print(f"{name}: {n:,} rows, {n // 10:,} firms, cv={cv}")
+        print(f"{name}: a lasso on {n:,} rows of {n // 10:,} firms, cv={cv}")
         data = panel(n, family)
         for formula in "y ~ . - firm - year", *(f"y ~ . + {each}" for each in terms):
-            print(f"  {formula:36}{measure(formula, data, family, cv)}", flush=True)
+            print(f"  {formula:36}{measure(formula, data, family, cv, '--memory' in sys.argv)}", flush=True)

@@ -155,7 +155,7 @@ class Adapted(Family):
 
 
 @dataclass(frozen=True)
-class AdaptedBinomial(Adapted, Binomial):  # type: ignore[override, misc]
+class AdaptedBinomial(Adapted, Binomial):  # type: ignore[override]
     """A binomial family with another link, such as the probit."""
 
     bind = Family.bind

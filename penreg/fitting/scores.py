@@ -90,6 +90,11 @@ class Predictions:
 
     def comparisons(self) -> Iterator[Comparison]:
         """By output. With an exposure these are rates, weighted by it."""
+        if isinstance(self.family, ConditionalLogit):
+            raise ValueError(
+                "A conditional logit predicts no probabilities, and ranks rows only within a set. See the "
+                "concordance and the calibration slope among its scores."
+            )
         y, weights, eta, aligned = self.y, self.weights, self.eta, self.aligned
         if (exposure := self.exposure) is not None:
             y, weights = y / exposure, weights * exposure

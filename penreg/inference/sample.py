@@ -274,7 +274,7 @@ class MixedCurvature(Curvature):
         ways = self.data.ways
         return [
             k
-            for k in np.flatnonzero(self.ridge)
+            for k in np.flatnonzero(self.ridge).tolist()
             if not any(is_within(self.codes[k], way.codes) for way in ways)
         ]
 

@@ -48,7 +48,7 @@ class Cells:
         new = np.append(True, (codes[:, 1:] != codes[:, :-1]).any(axis=0))
         self.codes = np.ascontiguousarray(codes[:, new].T)  # cells by factors
         self.bounds = np.append(0, np.cumsum(np.bincount(self.codes[:, 0])))  # of each first level's cells
-        self.order: np.ndarray | None = order  # of the rows by cell; None if they are in it
+        self.order = order  # of the rows, by cell
         self.of_row = np.empty(len(given), np.uint32)
         self.of_row[order] = np.cumsum(new) - 1
 
@@ -59,7 +59,8 @@ class Cells:
     def of_sorted_rows(self) -> Self:
         """The same cells, for the rows taken in `order`."""
         other = copy(self)
-        other.of_row, other.order = self.of_row[self.order], None
+        other.of_row = self.of_row[self.order]
+        del other.order
         return other
 
     def as_given(self, effects: np.ndarray) -> np.ndarray:

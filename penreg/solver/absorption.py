@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from operator import itemgetter
 from typing import Any, TypeVar
 
 import numpy as np
@@ -83,47 +84,42 @@ class Absorption:
         factors = factors_of(sample)
         self.infinite, self.finite = infinite_effects(sample, factors)
         if not self.finite.any():
-            within = "absorbed level" if sample.strata is None else "set"
-            raise ValueError(f"The response is constant within each {within}, which leaves nothing to fit.")
+            unit = "absorbed level" if sample.strata is None else "set"
+            raise ValueError(f"The response is constant within each {unit}, which leaves nothing to fit.")
         self.rows = np.flatnonzero(self.finite)
         factors = factors.subset(self.rows)
-        cells, is_dense = factors.cells, isinstance(sample.matrix, Dense)
-        is_profiled = bool(factors.random) or not sample.family.quadratic
-        copies = factors.fixed or (
-            is_dense and len(cells.levels) > LEVELS_IN_CACHE and sample.width <= FEW_COLUMNS
-        )
-        if copies and is_profiled:  # each pass then reads and writes the levels in order
-            self.rows, factors, cells = (
-                self.rows[cells.order],
-                factors.subset(cells.order),
-                cells.of_sorted_rows(),
-            )
-        if (copies and is_profiled) or not self.finite.all():
+        cells, is_profiled = factors.cells, bool(factors.random) or not sample.family.quadratic
+        is_narrow = isinstance(sample.matrix, Dense) and sample.width <= FEW_COLUMNS
+        copies = factors.fixed is not None or (is_narrow and len(cells.levels) > LEVELS_IN_CACHE)
+        if sorts := copies and is_profiled:  # each pass then reads and writes the levels in order
+            self.rows, factors = self.rows[cells.order], factors.subset(cells.order)
+            cells = cells.of_sorted_rows()
+        if sorts or not self.finite.all():
             sample = sample.subset(self.rows)
         self.indicators, within = factors, replace(conditioned(sample, factors), absorbed=None)
         self.weights = np.ones(len(self.rows)) if sample.weights is None else sample.weights
+
         # Of each column, with the response in the intercept's place: its mean and the levels' effects on it.
-        self.means, self.effects = np.zeros(sample.width), None
+        self.means = np.zeros(sample.width)
+        self.effects: np.ndarray | None = None
         if copies:
-            fixed = factors.fixed.cells if factors.fixed and factors.random else cells
-            within = self._with_residuals(within, fixed if factors.fixed else None, intercept)
+            fixed = factors.fixed and (factors.fixed.cells if factors.random else cells)
+            within = self._with_residuals(within, fixed, intercept)
         elif sample.family.quadratic:
-            within = replace(within, y=self._response(within)[None], offset=None)
-            self.means[0] = np.average(within.y[0], weights=self.weights) * intercept
-            within.y -= self.means[0]
-        self.random = None
+            self.means[0] = np.average(response := self._response(within), weights=self.weights) * intercept
+            within = replace(within, y=(response - self.means[0])[None], offset=None)
+
         self.information = information = typical_information(within)
-        if factors.random:
-            self.random = RandomEffects(within, factors, cells, information)
+        self.random = RandomEffects(within, factors, cells, information) if factors.random else None
+        if self.random:
             within = self.random.sample
         elif is_profiled and (factors.conditioned is None or factors.codes.shape[1] > 1):
             within = replace(within, family=Profiled.of(within.family, cells, information))
         self.within = within
-        self.units: Profiled | None = None
-        if factors.conditioned is not None and sample.strata is None:  # predictions need their effects
-            units = factors.only([factors.conditioned])
-            assert units is not None
-            self.units = Profiled.of(self.family, units.cells, information)
+        # The likelihood ignores the effects of a factor that it conditions on, but predictions need them.
+        has_units = factors.conditioned is not None and sample.strata is None
+        units = factors.only([factors.conditioned or 0]) if has_units else None
+        self.units = units and Profiled.of(self.family, units.cells, information)
 
     @staticmethod
     def _response(sample: Sample) -> np.ndarray:
@@ -222,8 +218,10 @@ class Absorption:
         else:
             coefs[:, 0, 0] += self._centre(effects)
         coefs[:, 0, 0] += signed @ self.means[columns]
-        for some in parallel.spans(count, LANES) if self.effects is not None else ():
-            effects[some] += signed[some] @ self.effects[columns]
+        if self.effects is not None:
+            on_columns = self.effects[columns]
+            for some in parallel.spans(count, LANES):
+                effects[some] += signed[some] @ on_columns
         infinite = np.flatnonzero(self.infinite)
         effects[:, infinite] += self.infinite[infinite]
         if effects.shape[1] > self.starts[-1] + 1:  # strata have none
@@ -236,7 +234,7 @@ def solved_along(
     loss: Profiled, sample: Sample, segments: Sequence[Segment], **given: Any
 ) -> Iterator[tuple[slice, Solved]]:
     """The effects that go with each of some fits, a few at a time after their positions."""
-    etas, done = (eta[:, 0] for eta in along_path.linear_predictors(sample, segments, LANES)), 0
+    etas, done = map(itemgetter(np.s_[:, 0]), along_path.linear_predictors(sample, segments, LANES)), 0
     for found in loss.along(sample.target, etas, **given):
         yield slice(done, done := done + len(found.deviance)), found
 

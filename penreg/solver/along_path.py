@@ -31,6 +31,7 @@ def linear_predictors(sample: Sample, segments: Sequence[Segment], most: int = 0
             if sample.offset is not None:
                 eta += sample.offset
             yield eta
+            del eta  # before the next is made
 
 
 def _listed_predictor(coefs: np.ndarray, outputs: int, _: Chunk, tile: Tile) -> list[np.ndarray]:

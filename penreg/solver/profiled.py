@@ -36,7 +36,7 @@ RUN = 120  # rows handed to the family at once, which stay in the nearest cache
 class Solved(NamedTuple):
     """Some fits with their effects. The first axis is the fits."""
 
-    eta: np.ndarray  # without the effects
+    eta: np.ndarray  # without the effects, and only until the next fits are solved
     effects: np.ndarray  # by the levels as they were given
     deviance: np.ndarray
     variances: np.ndarray  # by factor in the order of the cells, and then the scale
@@ -98,7 +98,7 @@ class Profiled(Family):
         self, target: Any, run: int, failures: Failures, curvatures: bool = False
     ) -> LinearPredictors:
         rows = LinearPredictors(run, 1)
-        rows.allocate((run * LANES, "eta fisher"), (2 * LANES, "totals"))
+        rows.allocate((run * LANES, "eta"), (run * LANES, "fisher"), (2 * LANES, "totals"))
         rows.directions = rows.eta  # a Hessian has no use for the slopes
         search, own, coupling = Search(self, target, failures), weakref.proxy(rows), _Coupling()
 
@@ -127,6 +127,7 @@ class Profiled(Family):
         for eta in etas:
             count, by_row = len(eta), lanes.reshape(-1, LANES)
             by_row[:, :count], by_row[:, count:] = eta.T, eta[-1, :, None]
+            eta = by_row[:, :count].T  # which frees the other copy
             fits = done + np.minimum(np.arange(LANES), count - 1)
             if ridges is not None:
                 self.ridge[:] = ridges[fits].T
@@ -199,12 +200,12 @@ class Search:
         own, loss = self.pass_, self.loss
         if self.hessian is None:
             self.hessian = LeastSquares(loss.cells, own.system.weights[::LANES] + own.floor, loss.ridge[:, 0])
-        fisher, level = self.hessian.weights, None
-        if not loss.ridge[:, 0].all():  # the loss is flat in the intercept, which this term holds in place
-            level = directions @ self.weights * (fisher.sum() / self.weights.sum() ** 2)
+        # With a fixed factor the loss is flat in the intercept, which the second term holds in place.
+        fisher, is_flat = self.hessian.weights, not loss.ridge[:, 0].all()
+        level = directions @ self.weights * (is_flat * fisher.sum() / self.weights.sum() ** 2)
         self.hessian.remove(directions, HESSIAN_ACCURACY)
         directions *= fisher * own.factor[0]
-        for some in parallel.spans(len(fisher), 1 << 13) if level is not None else ():
+        for some in parallel.spans(len(fisher), 1 << 13):
             directions[:, some] += np.outer(level, self.weights[some])
 
     def minimize(self, eta: np.ndarray, weights: np.ndarray) -> np.ndarray:

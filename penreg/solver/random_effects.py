@@ -172,8 +172,8 @@ class Summary:
         centre[0], means, within = 0.0, np.zeros((len(sizes), width)), np.zeros((width, width))
         for rows in spans:
             own, count = codes[rows], rows.stop - rows.start
-            members = weights[rows] / sizes[own], own, np.arange(count + 1)
-            means += sp.csc_array(members, (len(sizes), count)) @ columns(rows)
+            entries = weights[rows] / sizes[own], own, np.arange(count + 1)
+            means += sp.csc_array(entries, (len(sizes), count)) @ columns(rows)
         for rows in spans:
             left = columns(rows) - means[codes[rows]]
             within += (left.T * weights[rows]) @ left

@@ -219,6 +219,7 @@ class Workspace:
         # In multiplications: a round also solves the model for each lambda, and a Hessian must be factored.
         products = 0 if sums.sparse else loss.n_rows * width * width / 2
         state.hessian_cost = 0.6 + (products + width**3) / (state.pass_cost + 100 * width * width)
+        state.hessian_cost += 3.0 * (loss.absorption is not None)  # its effects must be found first
         whole = len(sums.spans) == 1 and loss.family.compiled
         whole = whole and (not loss.family.quadratic or bool(self.model.factored))
         if whole:

@@ -126,7 +126,11 @@ def test_it_predicts_and_scores_new_sets_and_is_saved(tmp_path):
     cases = odds[data.case == 1].set_axis(data.stratum[data.case == 1])[data.stratum[data.case == 0]]
     ranked = np.sign(cases.to_numpy() - odds[data.case == 0]).mean() / 2 + 0.5
     assert res.score(new)[["deviance", "concordance"]].tolist() == pytest.approx([res.deviance / 248, ranked])
-    scores = res.validate(cv=4).scores.loc["deviance"]
+    validation = res.validate(cv=4)
+    for needs_probabilities in validation.calibration, validation.net_benefit, res.plot_fit:
+        with pytest.raises(ValueError, match="no probabilities"):
+            needs_probabilities()
+    scores = validation.scores.loc["deviance"]
     assert scores["apparent"] < scores["estimate"] < 1.2 * scores["apparent"]
     new.to_sql("rows", database := sqlite3.connect(":memory:"))
     found = pd.read_sql(f"SELECT {res.to_sql('sqlite')} AS p FROM rows", database).p

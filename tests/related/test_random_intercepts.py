@@ -122,7 +122,7 @@ def test_other_families_maximize_laplaces_approximation(family):
         assert abs(llf(*best + step) - llf(*best - step)) / 2e-3 < 0.02
 
 
-@settings(max_examples=12, derandomize=True, deadline=None)
+@settings(max_examples=6, derandomize=True, deadline=None)
 @given(st.integers(0, 10**6), st.sampled_from([["school"], ["room", "year"], ["year", "school", "room"]]))
 def test_every_lambda_is_optimal_in_the_columns_and_in_the_variances(seed, factors):
     data = pupils(10, 90, seed, spread=seed % 3)

@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
 from penreg.design import NewRows
+from penreg.families.conditional import ConditionalLogit
 from penreg.fitting.training import InMemory
 from penreg.results.description import Description
 from penreg.results.plots import canvas
@@ -25,6 +26,8 @@ MOST_IN_LEGEND = 12
 
 def plot_fit(view: View, x: Any, ax: Axes | None) -> Axes:
     training, variables = view.training_rows("plot_fit()"), view.about.design.variables
+    if isinstance(view.about.family, ConditionalLogit):
+        raise ValueError("A conditional logit predicts no probabilities to draw. Use plot_terms().")
     if isinstance(x, Axes):
         raise TypeError("x must be a column's name. Pass axes as ax=.")
     if x is None and len(variables) == 1:

@@ -70,7 +70,8 @@ def choose_curve(like: Curve, bins: Bins, sums: Sums) -> Choice:
     smooth = learned[learned < waves] if bins.bends is None else np.arange(waves)
     steps = (learned[learned >= waves + 2] - waves - 2).tolist()
     if like.monotone:
-        curve = _rising(like, bins, 2 * int(np.count_nonzero(learned < waves)), steps)
+        clear = np.count_nonzero(sizes[:waves] > 2)  # with many more rises than that, it would be a staircase
+        curve = _rising(like, bins, int(clear + 3) * bool(prior[:waves].any()), steps)
         count = len(curve.suffixes)
         own = min(np.sqrt(count) / max(strength, 1e-9), NO_EVIDENCE) * np.sqrt(sums.design_effect)
         return Choice(curve, own * np.r_[0.7, np.ones(count - 1)], np.full(count, strength), effect, strength)

@@ -284,9 +284,9 @@ class BarPanel(Panel):
             if count == 1 and drawn[place]:  # across zero from its bar, if there is room
                 left = -low > 0.2 * (high - low) and (value > 0 or high < 0.2 * (high - low))
                 start = max(min(ends[place, 0], 0), low) if left else min(max(ends[place, 1], 0), high)
-                inside = not left and start > high - 0.16 * (high - low)
+                inside = start < low + 0.16 * (high - low) if left else start > high - 0.16 * (high - low)
                 side: dict[str, Any] = (
-                    {"xytext": (-3, 0), "ha": "right"} if left or inside else {"xytext": (3, 0)}
+                    {"xytext": (-3, 0), "ha": "right"} if left != inside else {"xytext": (3, 0)}
                 )
                 ax.annotate(
                     scale.spelt(value), (start, place), color="white" if inside else "0.25", **side, **small

@@ -15,7 +15,7 @@ from workloads import Problem, workloads
 
 import penreg
 from penreg.penalties import MCP, Lasso
-from penreg.solver import objective, solver, workspace
+from penreg.solver import dense_columns, objective, solver, workspace
 from penreg.solver.workspace import Workspace
 
 
@@ -71,11 +71,12 @@ STRATEGIES = [
         patch.object(objective.RowLoss, "is_cheap_whole", lambda _: False),
     ),
     (
-        "A float32 Hessian for conjugate gradients",
+        "Sweeps on float32 columns",
         "groups",
         Lasso(),
-        patch.object(Workspace, "_round", lambda *_: None),
+        patch.object(dense_columns, "suits", lambda _: False),
     ),
+    ("A float32 Hessian for sweeps", "multinomial", Lasso(), patch.object(workspace, "IN_CACHE", 1 << 30)),
     (
         "Newton steps on the blocks' norms",
         "classes from spectra",

@@ -9,17 +9,17 @@ import numpy as np
 from penreg import parallel
 from penreg.compiled import as_bool, as_int, inner
 from penreg.compiled.structs import Floats
-from penreg.compiled.vectors import add_multiple, add_symmetric_product, clear, copy, dot
+from penreg.compiled.vectors import add_multiple, clear, copy, dot
 from penreg.solver.newton import backward, forward
 from penreg.solver.quadratic import (
     LEAST_PIVOT,
     TIME_SLICE,
     QuadraticModel,
     add_hessian_product,
+    block_penalty,
     curvature,
     norm,
     slope,
-    value,
 )
 
 NORMS_WORK = 2e10  # in cubes of the active coefficients: about a second of Newton steps on the norms
@@ -29,7 +29,7 @@ NORMS_ENTERING = 3  # blocks let in at such a step: nearly equal ones all want i
 # The Newton step for every other case: on the nonzero blocks, by conjugate gradients.
 #
 # It needs only products with the Hessian, so it serves groups, smooth penalties and sparse columns. On a
-# block, the penalty's Hessian is `radial` along `unit` and `around` across it.
+# block, the penalty's Hessian is `radial` along `unit` and `around` across it, plus the diagonal `own`.
 
 
 @inner
@@ -38,15 +38,14 @@ def apply_blocks(model: QuadraticModel, vector: Floats, out: Floats, invert: boo
     work = model.conjugate
     for k in range(model.blocks):
         first, last = model.starts[k], model.starts[k + 1]
-        radial, around, keep, along = work.radial[k], work.around[k], work.free[k], 0.0
+        radial, around, along = work.radial[k], work.around[k], 0.0
         if invert:
-            radial = 1 / (work.typical[k] + max(radial, 0.0))
-            around, keep = 1 / (work.typical[k] + around), 0.0
+            radial, around = 1 / (work.typical[k] + max(radial, 0.0)), 1 / (work.typical[k] + around)
         for j in range(first, last):
             along += work.unit[j] * vector[j]
         for j in range(first, last):
-            own = around * (vector[j] - along * work.unit[j]) + radial * along * work.unit[j]
-            out[j] = keep * out[j] + work.free[k] * own
+            product = around * (vector[j] - along * work.unit[j]) + radial * along * work.unit[j]
+            out[j] = work.free[j] * (product if invert else out[j] + product + work.own[j] * vector[j])
 
 
 @inner
@@ -58,16 +57,20 @@ def linearize(model: QuadraticModel) -> int:
         t, ridge, v, single = model.threshold[k], model.ridge[k], model.rescaling[k], last - first == 1
         size = coefs[first] if single else norm(coefs, first, last)
         free = (size != 0 or model.kink * t == 0) and model.lower[k] < size < model.upper[k]
-        steepness, unknowns = slope(model, v * size, t), unknowns + free * (last - first)
-        work.radial[k] = ridge + v * curvature(model, v * size, t)
+        within = 0.0 if single else model.within
+        steepness, each = (1 - within) * slope(model, v * size, t), t / (last - first) ** 0.5
+        work.radial[k] = ridge + (1 - within) * v * curvature(model, v * size, t)
         work.around[k] = ridge + (steepness / size if size and not single else 0.0)
-        work.free[k], work.typical[k] = free, 0.0
+        work.typical[k] = 0.0
         for j in range(first, last):
             work.typical[k] += model.diagonal[j] / (last - first)
             work.unit[j] = 1.0 if single else coefs[j] / size if size else 0.0
-            work.residual[j] = -work.free[k] * (
-                model.gradient[j] + ridge * coefs[j] + steepness * work.unit[j]
-            )
+            work.free[j], work.own[j] = free and (coefs[j] != 0 or within * t == 0), 0.0
+            total = model.gradient[j] + ridge * coefs[j] + steepness * work.unit[j]
+            if within:
+                total += within * slope(model, v * coefs[j], each)
+                work.own[j] = within * v * curvature(model, v * coefs[j], each)
+            work.residual[j], unknowns = -work.free[j] * total, unknowns + (work.free[j] > 0)
             work.step[j] = work.search[j] = work.scaled[j] = 0.0
     return unknowns
 
@@ -81,22 +84,20 @@ def take_step(model: QuadraticModel) -> None:
         penalty = rounding = 0.0
         first_edge = length
         for k in range(model.blocks):
-            first, last, t, v = model.starts[k], model.starts[k + 1], model.threshold[k], model.rescaling[k]
+            first, last, t = model.starts[k], model.starts[k + 1], model.threshold[k]
             before, inward = norm(coefs, first, last), -dot(coefs + first, work.step + first, last - first)
-            crosses = model.kink * t > 0 and length * inward >= before * before > 0
+            crosses, moves = model.kink * t > 0 and length * inward >= before * before > 0, False
             if crosses:
                 first_edge = min(first_edge, before * before / inward)
             for j in range(first, last):
                 new = 0.0 if crosses else coefs[j] + length * work.step[j]
+                if model.within * t > 0 and new * coefs[j] < 0:
+                    new, first_edge = 0.0, min(first_edge, -coefs[j] / work.step[j])
                 trial[j] = min(max(new, model.lower[k]), model.upper[k])
-                change[j] = trial[j] - coefs[j]
-                penalty += model.ridge[k] * change[j] * (coefs[j] + change[j] / 2)
-            old, new = (
-                (coefs[first], trial[first]) if last - first == 1 else (before, norm(trial, first, last))
-            )
-            if new != old:
-                former = value(model, v * old, t) / v
-                penalty += value(model, v * new, t) / v - former
+                change[j], moves = trial[j] - coefs[j], moves or trial[j] != coefs[j]
+            if moves:
+                former = block_penalty(model, k, coefs)
+                penalty += block_penalty(model, k, trial) - former
                 rounding += 1e-15 * former
         clear(work.product, count)
         add_hessian_product(model, change, work.product)
@@ -114,7 +115,9 @@ def factorize(model: QuadraticModel) -> None:
     factor = work.factor
     for k in range(model.blocks):
         first, last, excess = model.starts[k], model.starts[k + 1], max(work.radial[k], 0.0) - work.around[k]
-        for j in range(first, last if work.free[k] else first):
+        for j in range(first, last):
+            if not work.free[j]:
+                continue
             row, factor.members[size] = factor.lower + size * factor.stride, j
             for i in range(size + 1):
                 other = factor.members[i]
@@ -159,15 +162,7 @@ def conjugate_step(model: QuadraticModel) -> float:
             break
         for j in range(count):
             work.search[j], work.product[j] = work.scaled[j] + size / previous * work.search[j], 0.0
-        if model.has_rounded:  # good enough to choose a direction: `take_step` judges it in float64
-            source, product = work.singles, work.singles + count
-            for j in range(count):
-                source[j], product[j] = work.search[j], 0.0
-            add_symmetric_product(model.rounded, model.stride, count, source, product, work.integers)
-            for j in range(count):
-                work.product[j] = product[j]
-        else:
-            add_hessian_product(model, work.search, work.product)
+        add_hessian_product(model, work.search, work.product)
         cost += model.sweep_cost
         model.trace.conjugate_gradient_steps += 1
         apply_blocks(model, work.search, work.product, as_bool(False))

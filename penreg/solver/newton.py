@@ -338,7 +338,7 @@ class SmallLasso:
         model.set(lower=np.full(stride, -np.inf), upper=np.full(stride, np.inf))
         model.patience = MODEL_ITERATIONS
         set_shape(model, Lasso()._shape)
-        use_sweeps(model, singles=True)
+        use_sweeps(model)
         use_cholesky_steps(model)
         self.failures = Failures()
         model.delegate(self.failures, poll=int)

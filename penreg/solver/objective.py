@@ -97,9 +97,16 @@ class Basis:
     def select(self, coordinates: np.ndarray, origin: np.ndarray) -> Selection:
         columns, mixing = coordinates, None
         if self.mixing is not None:
-            rows = self.mixing[coordinates]
-            columns, positions = np.unique(rows.indices.astype(np.int64), return_inverse=True)
-            mixing = sp.csr_array((rows.data, positions, rows.indptr), (len(coordinates), len(columns)))
+            firsts = self.mixing.indptr[coordinates]
+            counts = self.mixing.indptr[coordinates + 1] - firsts
+            starts = np.append(0, np.cumsum(counts))
+            stored = np.repeat(firsts - starts[:-1], counts) + np.arange(starts[-1])
+            used, own = np.zeros(len(self.scale), dtype=bool), self.mixing.indices[stored]
+            used[own] = True
+            columns, positions = np.flatnonzero(used), (np.cumsum(used) - 1)[own]
+            mixing = sp.csr_array(
+                (self.mixing.data[stored], positions, starts), (len(coordinates), len(columns))
+            )
         return Selection(columns, self.centre[columns], self.scale[columns], origin, mixing)
 
     def mix(self, by_column: np.ndarray) -> np.ndarray:
@@ -323,7 +330,12 @@ class RowLoss(Loss):
     ) -> Evaluation:
         beyond = everywhere and self._is_partial(subspace)
         question = coefs, curvature, self._scaling_for(everywhere) if beyond else None
-        if self.partitioned:
+        if beyond and not curvature and (mixing := subspace.selection.mixing) is not None:
+            # Only the predictor is needed, and it is cheaper to mix the coefficients than the columns.
+            unmixed = replace(subspace.selection, mixing=None), coefs @ mixing, *question[1:]
+            gradient, _, deviance, mass = self.rows.total(passes.evaluate, *unmixed)
+            diagonal = np.zeros_like(coefs)
+        elif self.partitioned:
             gradient, diagonal, deviance, mass = self.rows.total(
                 passes.evaluate, subspace.selection, *question
             )

@@ -11,7 +11,7 @@ import scipy.sparse as sp
 
 from penreg import parallel
 from penreg.compiled import as_bool, as_int, inner
-from penreg.compiled.structs import Failures, Floats, Indices, Ints, Struct, routine, struct
+from penreg.compiled.structs import Failures, Floats, Indices, Ints, Singles, Struct, routine, struct
 from penreg.compiled.vectors import (
     LANES,
     LaneArray,
@@ -81,6 +81,7 @@ class RowBlock(Struct):
     first: int  # its columns from here on are wanted, down to the diagonal
     matrix: Floats
     stride: int  # it must leave room for LANES more columns
+    images: Singles  # in place of the matrix, the Hessian in eta times each column
 
     add_product: ThinProduct
     predict: Callable[[Self], None]
@@ -410,7 +411,7 @@ class RowSums:
             panel[:, : part.shape[1]] = part
         return panels
 
-    def _total(self, visit: Callable[[RowBlock, slice], Any]) -> Any:
+    def total(self, visit: Callable[[RowBlock, slice], Any]) -> Any:
         result = parallel.total(lambda rows: visit(self.block(rows), rows), self.spans, self.work)
         self.failures.check()
         return result
@@ -443,7 +444,7 @@ class RowSums:
                     slopes[own, first : first + LANES] = self.slopes[own]
             return sums
 
-        gradient, *others = unpacked(self._total(visit))
+        gradient, *others = unpacked(self.total(visit))
         return gradient if slopes is None else self.gradient_from(slopes, everywhere), *others
 
     def family_params(self, coefs: np.ndarray) -> np.ndarray:
@@ -478,7 +479,7 @@ class RowSums:
             del block.matrix  # or every block that is kept would hold one
             return matrix[:, : width - first], mass[0]
 
-        return self._total(visit)
+        return self.total(visit)
 
 
 # Everything that the solver reads from the rows. Each result adds across Samples.

@@ -56,6 +56,25 @@ class Columns(Struct):
     level: Floats
     pending_sum: Floats
 
+    # Dense columns have these fields instead: see `dense_columns`.
+    length: int  # of each column, padded; 0 if they are sparse
+    coupled: int  # the outputs are classes
+    factor: float
+    unit: float  # of `moved`; 0 if nothing has
+    stored: Singles
+    images: Singles  # the Hessian in eta times each column, over `factor`
+    shares: Singles  # the classes' probabilities
+    class_weights: Singles  # those times the rows' weights
+    moved: Singles  # the change in the loss's slopes in eta, from the moves not yet flushed
+    mean: Singles
+    factors: Singles
+    changes: Floats
+    counting: Ints  # 0, 1, 2 and so on
+
+    move_block: Callable[[Self, Ints, int, Floats], None]
+    block_changes: Callable[[Self, Ints, int, Floats], None]
+    round: Callable[[Self, Floats, int], None]
+    products: Callable[[Self, int, int, int, Floats], None]  # part of one row of the Hessian
     move: Callable[[Self, int, float], None]  # change one coefficient
     change: Callable[[Self, int], float]  # in one entry of the gradient, from the moves so far
     flush: Callable[[Self, Floats], None]  # add those changes to a whole gradient
@@ -195,20 +214,44 @@ def stride_for(width: int) -> int:
 class Conjugate(Struct):
     """Scratch space for conjugate gradients."""
 
-    free: Floats  # by block, as are the next three
-    radial: Floats
+    radial: Floats  # by block, as are the next two
     around: Floats
     typical: Floats  # the loss's mean curvature
+    free: Floats
     unit: Floats
     residual: Floats
     scaled: Floats
     search: Floats
     product: Floats
     step: Floats
-    singles: Singles
+    own: Floats  # the curvature of the penalty on each coefficient within a block
     direct: int  # `factor` preconditions them
     factor: Cholesky
-    integers: Ints  # room for BLAS's arguments
+
+
+@struct
+class BlockSweeps(Struct):
+    """Scratch space for block coordinate descent."""
+
+    in_float32: int  # the sweeps move `columns` a block at a time, even if the matrix is held
+    rounded: int  # the number of the Hessian that they were then rounded from
+    count: int
+    blocks: Ints  # that many are swept
+    ends: Ints  # the i-th of them has the `entries` from ends[i] up to ends[i + 1]
+    entries: Ints
+    bounds: Floats  # by block: the Hessian's largest eigenvalue among those entries
+    listings: Ints  # by block: a hash of the entries and the Hessian that it was found for
+    squares: Floats  # the Hessian's diagonal blocks, if the matrix is not held
+    corners: Ints  # where each begins
+    known: Ints  # by coefficient: the number of the Hessian that its row of `squares` is from
+    slopes: Floats  # of the block being visited, as are the next two
+    new: Floats
+    changes: Floats
+    latest: Floats  # a sweep's moves and then its results, as is each row of the next two
+    previous: Floats
+    history: Floats
+    start: Floats
+    start_gradient: Floats
 
 
 @struct
@@ -227,6 +270,7 @@ class QuadraticModel(Struct):
     lower: Floats
     upper: Floats
     spread: Floats  # residuals are measured per unit of it
+    within: float  # the share of a block's penalty that is on its single coefficients
     exact: int  # the loss is this quadratic, so a block may take the global minimum of its own problem
 
     piecewise: int
@@ -242,14 +286,14 @@ class QuadraticModel(Struct):
     diagonal: Floats
     matrix: Floats
     stride: int
-    has_rounded: int
-    rounded: Singles  # the matrix in float32
     by_columns: int  # the matrix is not held, and `columns` stands for it
     columns: Columns
     sweep_cost: float  # about the multiplications in one pass over all the coefficients
     factored: int  # Newton steps use `factor`, and otherwise conjugate gradients
     factor: Cholesky
     conjugate: Conjugate
+    block_sweeps: BlockSweeps
+    unfinished: int  # the last series of those stopped short of its goal
 
     target: float  # for the worst residual
     worst: float
@@ -368,6 +412,16 @@ def norm(values: Floats, first: int, last: int) -> float:
 
 
 @inner
+def block_penalty(model: QuadraticModel, k: int, coefs: Floats) -> float:
+    first, last, t, v = model.starts[k], model.starts[k + 1], model.threshold[k], model.rescaling[k]
+    size = coefs[first] if last - first == 1 else norm(coefs, first, last)
+    total = (1 - model.within) * value(model, v * size, t)
+    for j in range(first, last if model.within else first):
+        total += model.within * value(model, v * coefs[j], t / (last - first) ** 0.5)
+    return total / v + model.ridge[k] * size * size / 2
+
+
+@inner
 def add_hessian_product(model: QuadraticModel, vector: Floats, out: Floats) -> None:
     columns = model.columns
     for j in range(model.width):
@@ -380,13 +434,12 @@ def add_hessian_product(model: QuadraticModel, vector: Floats, out: Floats) -> N
         columns.flush(columns, out)
 
 
-# One coefficient, or one block of them: its best value given the rest, and its optimality residual.
+# One coefficient: its best value given the rest, and its optimality residual.
 
 
-def use_sweeps(model: QuadraticModel, singles: bool) -> None:
-    """Give the model its functions: the simpler ones if all blocks are `singles`, of one coefficient."""
-    measure, sweep = (measure_singles, sweep_singles) if singles else (measure_blocks, sweep_blocks)
-    model.use(best_value=best_value, measure=measure, sweep=sweep)
+def use_sweeps(model: QuadraticModel) -> None:
+    """Give the model its functions, where every block is one coefficient."""
+    model.use(best_value=best_value, measure=measure_singles, sweep=sweep_singles)
 
 
 def best_value(model: QuadraticModel, k: int, b: float, g: float, a: float) -> float:
@@ -441,30 +494,6 @@ def measure_singles(model: QuadraticModel) -> float:
     return worst if total == total else np.inf
 
 
-def measure_blocks(model: QuadraticModel) -> float:
-    worst, coefs, gradient, residuals = 0.0, model.coefs, model.gradient, model.residuals
-    for k in range(model.blocks):
-        first, last, spread = model.starts[k], model.starts[k + 1], model.spread[k]
-        if last - first == 1 or model.lower[k] == model.upper[k]:
-            for j in range(first, last):
-                residuals[j] = single_residual(model, k, j)
-        else:
-            t, ridge, size = model.threshold[k], model.ridge[k], norm(coefs, first, last)
-            steepness = norm(gradient, first, last)
-            own = ridge + slope(model, model.rescaling[k] * size, t) / size if size else 0.0
-            share = 1.0 if size or not steepness else max(1 - model.kink * t / steepness, 0.0)
-            for j in range(first, last):
-                residuals[j] = (share * gradient[j] + own * coefs[j]) / spread
-            if model.exact and spread * spread + ridge <= model.concavity[k]:
-                along = -steepness if size == 0 else norm(residuals, first, last) * spread
-                jump = jump_size(model, k, size, along - slope(model, size, t), spread * spread + ridge)
-                if abs(jump) > 2 * spread * norm(residuals, first, last):
-                    residuals[first] = jump / spread
-        size = norm(residuals, first, last)
-        worst = max(worst, size) if size == size else np.inf
-    return worst
-
-
 @inner
 def current_slope(model: QuadraticModel, k: int, j: int) -> float:
     pending = model.columns.change(model.columns, j) if model.by_columns else 0.0
@@ -488,43 +517,10 @@ def sweep_singles(model: QuadraticModel) -> int:
             a = model.diagonal[j] + model.ridge[j]
             move(model, j, model.best_value(model, j, model.coefs[j], current_slope(model, j, j), a))
             visited += 1
+    if model.by_columns:
+        model.columns.flush(model.columns, model.gradient)
+    model.trace.sweeps += 1
     return visited
-
-
-def sweep_blocks(model: QuadraticModel) -> int:
-    visited = 0
-    free = model.residuals  # once read, a block's residuals make way for its unpenalized minimizer
-    for k in range(model.blocks):
-        first, last, v = model.starts[k], model.starts[k + 1], model.rescaling[k]
-        if norm(model.residuals, first, last) <= model.target / 4:
-            continue
-        visited += last - first
-        a = model.ridge[k] + (model.diagonal[first] if model.exact else _eigenvalue_bound(model, first, last))
-        if last - first == 1:
-            g = current_slope(model, k, first)
-            move(model, first, model.best_value(model, k, model.coefs[first], g, a))
-            continue
-        # Under a curvature the same in every direction, the block's problem is its norm's problem.
-        a = a if model.exact else max(a, 1.01 * model.concavity[k] * v)
-        for j in range(first, last):
-            free[j] = model.coefs[j] - current_slope(model, k, j) / a
-        reach = norm(free, first, last)
-        size = prox(model, v * reach, model.threshold[k], v / a) / v
-        for j in range(first, last):
-            move(model, j, free[j] * size / reach if size else 0.0)
-    return visited
-
-
-@inner
-def _eigenvalue_bound(model: QuadraticModel, first: int, last: int) -> float:
-    """At least the largest eigenvalue of a diagonal block: by Gershgorin's theorem, or else its trace."""
-    bound = trace = 0.0
-    for i in range(first, last):
-        row, trace = 0.0, trace + model.diagonal[i]
-        for j in range(first, first if model.by_columns else last):
-            row += abs(model.matrix[i * model.stride + j])
-        bound = max(bound, row, model.diagonal[i])
-    return trace if model.by_columns else bound
 
 
 # Coordinate descent at one lambda. Sweeps find the nonzero blocks, and Newton steps solve for them.
@@ -555,6 +551,8 @@ def minimize(model: QuadraticModel, max_iter: int) -> int:
         elif model.factored:
             # Sweeping until that has cost as much as factoring is never worse than twice the better choice.
             stepped = model.mark_face(model) <= model.reuse * (spent + width * per_visit / 2)
+        elif model.blocks < width:
+            stepped = sweeps >= 1 and model.unfinished > 0 and worst > 0.3 * previous
         elif width > IN_CACHE or model.conjugate.direct:  # then a step costs only a few sweeps
             stepped = sweeps >= 1 and worst > 0.15 * previous
         else:
@@ -562,14 +560,11 @@ def minimize(model: QuadraticModel, max_iter: int) -> int:
 
         if stepped:
             cost = model.newton_step(model)
-            norms_due -= int(cost / (25 * width * per_visit))
             spent, sweeps = 0.0, 0
         else:
             cost = model.sweep(model) * per_visit
-            if model.by_columns:
-                model.columns.flush(model.columns, model.gradient)
             spent, sweeps = spent + cost, sweeps + 1
-            model.trace.sweeps += 1
+        norms_due -= int(cost / (25 * width * per_visit))
         model.work += cost + 30 * width
         previous = worst
     return iterations

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -13,8 +13,9 @@ from penreg import parallel
 from penreg.compiled.structs import Failures, aligned, routine
 from penreg.compiled.vectors import LANES
 from penreg.families.base import Family
-from penreg.solver import loop
+from penreg.solver import dense_columns, loop
 from penreg.solver.conjugate import conjugate_step, norms_patience, solve_norms
+from penreg.solver.groups import measure_blocks, scratch_for, sweep_blocks
 from penreg.solver.loop import EXPANSION, FIRST, START, Batch, PathState, Reweighting
 from penreg.solver.newton import append, cholesky_step, line_search, mark_face, remove, use_cholesky_steps
 from penreg.solver.objective import Objective, RowLoss, WorkingSet
@@ -62,6 +63,8 @@ class Workspace:
 
     working: WorkingSet
     prepared = paused = False
+    dense: dense_columns.DenseColumns | None = None  # if they stand for the Hessian
+    collinear = False  # sweeps have been found too slow
 
     def __init__(self, objective: Objective, size: int, max_iter: int, unrecorded: int = 0) -> None:
         self.objective, loss, family = objective, objective.loss, objective.loss.family
@@ -93,8 +96,10 @@ class Workspace:
         set_shape(model, objective.penalties.shape)
         model.use(minimize=minimize)
         model.delegate(self.failures, poll=self._poll)
-        use_sweeps(model, objective.singles)
-        if not objective.singles:
+        if objective.singles:
+            use_sweeps(model)
+        else:
+            model.use(best_value=best_value, measure=measure_blocks, sweep=sweep_blocks)
             model.delegate(self.failures, solve_norms=self._solve_norms)
 
     def close(self) -> None:
@@ -147,10 +152,16 @@ class Workspace:
 
     def prepare(self, kept: np.ndarray | None) -> None:
         """Choose the Hessian's form and the passes. Only measuring residuals needs neither."""
-        self.prepared, by_columns = True, self.objective.loss.prefers_columns(self.working.subspace)
+        self.prepared, loss = True, self.objective.loss
+        if (not self.collinear or self.model.width > MOST_GRAM) and dense_columns.suits(self.working):
+            self.dense = self.dense or dense_columns.DenseColumns(cast(RowLoss, loss))
+        else:
+            self.dense = None
+        by_columns = bool(self.dense) or loss.prefers_columns(self.working.subspace)
         self.state.known *= not (by_columns or self.model.by_columns)
         self.model.by_columns = by_columns
-        self.model.has_rounded *= not by_columns
+        if not self.objective.singles:
+            self._choose_block_sweeps()
         self._choose_newton_step(kept)
         self._choose_passes()
         if self.state.rescales:
@@ -158,6 +169,15 @@ class Workspace:
             work.has_jacobian = not by_columns and width <= 2 * MOST_UNKNOWNS
             work.allocate((width + LANES, "weights gap taken_at probed"), (2 * width, "unknowns"))
             work.allocate((width * (width + 1) * work.has_jacobian, "derivatives jacobian"))
+
+    def _choose_block_sweeps(self) -> None:
+        model = self.model
+        model.block_sweeps = work = scratch_for(self.working.counts, bool(model.by_columns))
+        large = not model.by_columns and model.width > IN_CACHE
+        rounds = large and not self.collinear and dense_columns.fits_float32(self.working)
+        if rounds:
+            model.columns = dense_columns.rounded_matrix(model.width)
+        work.in_float32 = rounds or bool(self.dense)
 
     def _choose_newton_step(self, kept: Any) -> None:
         model, objective, width = self.model, self.objective, self.model.width
@@ -173,8 +193,7 @@ class Workspace:
             use_cholesky_steps(model)
             return
         work, factor = Conjugate(), Cholesky()
-        work.allocate((width + LANES, "free radial around typical unit residual scaled search product step"))
-        work.allocate((width + LANES, "singles integers"))
+        work.allocate((width, "radial around typical free own unit residual scaled search product step"))
         if width <= LARGE and not model.by_columns:
             factor.stride = width
             factor.allocate((width * width, "lower"), (width, "members"))
@@ -195,7 +214,6 @@ class Workspace:
         model.stride = stride = stride_for(
             min(room, max(self.objective.width, width), width + MOST_GRAM // 4)
         )
-        model.has_rounded = False
         model.matrix = aligned(stride * stride)
         if old is not None:
             self._matrix()[:count, :count] = old[:count, :count] if in_place else old[kept].take(kept, axis=1)
@@ -219,6 +237,8 @@ class Workspace:
         # In multiplications: a round also solves the model for each lambda, and a Hessian must be factored.
         products = 0 if sums.sparse else loss.n_rows * width * width / 2
         state.hessian_cost = 0.6 + (products + width**3) / (state.pass_cost + 100 * width * width)
+        if self.dense:
+            state.hessian_cost = 2.0
         state.hessian_cost += 3.0 * (loss.absorption is not None)  # its effects must be found first
         whole = len(sums.spans) == 1 and loss.family.compiled
         whole = whole and (not loss.family.quadratic or bool(self.model.factored))
@@ -249,7 +269,10 @@ class Workspace:
     def _hessian(self) -> None:
         state, model, loss, subspace = self.state, self.model, self.objective.loss, self.working.subspace
         expansion, first, width = self.fits("coefs")[EXPANSION], state.known, state.width
-        if model.by_columns:
+        if self.dense:
+            model.columns, diagonal, state.mass[EXPANSION] = self.dense.hessian(subspace, expansion)
+            model.sweep_cost = float(loss.n_rows * width)
+        elif model.by_columns:
             assert isinstance(loss, RowLoss)
             columns, diagonal = loss.columns(subspace, expansion)
             model.columns = columns
@@ -262,17 +285,7 @@ class Workspace:
                 matrix[k:width:copies, first + k : width : copies] = new
                 matrix[first + k : width : copies, k:first:copies] = new[: first // copies].T
             diagonal = matrix.diagonal()[:width]
-            if not model.factored and width > IN_CACHE:
-                self._round(first if model.has_rounded else 0, 1e-8 < diagonal.min() <= diagonal.max() < 1e8)
         model.diagonal[:width] = np.maximum(diagonal, 1e-100)
-
-    def _round(self, first: int, in_range: bool) -> None:
-        model, width = self.model, self.model.width
-        if in_range and not model.has_rounded:
-            model.rounded = np.zeros((model.stride, model.stride), np.float32)
-        if in_range:
-            model.rounded[:width, first:width] = self._matrix()[:width, first:width]
-        model.has_rounded = bool(in_range)
 
     def _poll(self) -> None:
         self.model.work = 0.0
@@ -280,6 +293,10 @@ class Workspace:
 
     def _solve_norms(self) -> None:
         model, width = self.model, self.model.width
+        if self.dense:
+            self.collinear = True
+            self.prepare(None)
+            routine(loop.complete_hessian)(self.state)
         matrix = model.columns.whole() if model.by_columns else self._matrix()[:width, :width]
         active = solve_norms(model, self.objective.penalties.shape, matrix)
         # Later lambdas will be slow too, so they go to this method sooner while it is cheap.

@@ -1,5 +1,7 @@
 """Groups, several outputs, bounds and penalty factors."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,9 +12,10 @@ from scipy.optimize import lsq_linear
 
 import penreg
 from penreg.penalties import MCP, SCAD, ElasticNet, Heaviside, Lasso, Ridge
+from penreg.solver import dense_columns
 from penreg.solver.quadratic import Columns
 from tests.cases import simulate
-from tests.optimality import assert_optimal
+from tests.optimality import assert_optimal, coefficient_path, kkt_residuals
 from tests.tables import FAMILIES
 
 one_output = pytest.mark.parametrize("family", [row for row in FAMILIES if row.outputs == 1], ids=repr)
@@ -165,3 +168,24 @@ def test_a_hessian_held_as_columns_can_be_made_whole():
         np.kron(columns * w @ columns.T, np.diag(own)) for w, own in zip(weights, np.eye(2), strict=True)
     )
     assert_allclose(Columns.of(sp.csr_array(stored), centre, weights).whole(), expected)
+
+
+@pytest.mark.parametrize("family", FAMILIES, ids=repr)
+def test_wide_blocks_are_swept_as_columns(family, monkeypatch):
+    sizes = np.repeat([9, 1, 4, 2], 13)
+    groups = np.arange(52).repeat(sizes) if family.outputs == 1 else None
+    case = simulate(family, 45, 208, groups=groups, weighted=True, with_offset=True)
+    made = Mock(wraps=dense_columns.DenseColumns)
+    monkeypatch.setattr(dense_columns, "DenseColumns", made)
+    res = case.fit(n_lambdas=8, lambda_min_ratio=0.05)
+    assert made.called and res.path["converged"].all()
+    assert_optimal(case, res)
+
+
+@pytest.mark.parametrize("n", [60, 600])
+@pytest.mark.parametrize("unit", [1e-45, 1, 1e45])
+def test_float32_sweeps_limit_neither_the_digits_nor_the_units(n, unit):
+    case = simulate("gaussian", n, 240, groups=np.arange(240) // 4)
+    res = case.but(y=case.y * unit).fit(lambda_min_ratio=0.02, tol=1e-12)
+    assert res.path["converged"].all()
+    assert kkt_residuals(case, res.lambdas / unit, coefficient_path(case, res) / unit).max() < 2e-12

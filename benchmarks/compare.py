@@ -17,24 +17,27 @@ from kkt import Conditions
 from workloads import workloads
 
 OWN_TOLERANCE, PEER_TOLERANCE = 1e-6, 2e-2
-PEERS = ["glmnet", "adelie", "pycasso", "skglm", "skein", "sklearn", "statsmodels"]
+PEERS = ["glmnet", "adelie", "adelie_tight", "pycasso", "skglm", "skein", "sklearn", "statsmodels"]
 FOLDS = {"path": 0, "cv": 10}
 SHAPES = ["tall", "square", "wide", "spectra", "sparse", "logistic", "small logistic", "poisson", "factors"]
 RACES = [
     *((name, penalty, "path") for name in SHAPES for penalty in ("lasso", "mcp")),
     *((name, penalty, "cv") for name in ("tall", "wide", "logistic") for penalty in ("lasso", "mcp")),
     ("ridge", "ridge", "path"),
-    *((name, "lasso", "path") for name in ("cox", "multinomial", "groups", "small")),
+    *((name, "lasso", "path") for name in ("cox", "multinomial", "groups", "sparse groups", "small")),
 ]
 
 
 def enters(solver, workload, family, penalty, job):
     """Tell whether a solver has an adapter for a race."""
     plain, dense = workload in [*SHAPES, "small"], workload not in ("sparse", "factors")
+    if workload == "sparse groups":
+        return solver in ("penreg", "skglm")
     return {
         "penreg": True,
         "glmnet": penalty != "mcp" and workload != "groups",
         "adelie": penalty != "mcp" and job == "path",  # its CV cannot be given folds
+        "adelie_tight": workload == "groups",
         "pycasso": plain and dense,
         "skglm": plain and family == "gaussian" and job == "path",
         "skein": plain and job == "path",

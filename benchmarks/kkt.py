@@ -2,18 +2,24 @@
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.optimize import brentq
 from scipy.special import expit, softmax
 
 MCP_R = 3.0
 MEANS = {"gaussian": lambda eta: eta, "binomial": expit, "poisson": np.exp}
 
 
-def covariance_roots(X, group_size=1):
-    """Return the columns' means, and a lower triangular root of each group's covariance."""
+def covariance_roots(X, group_size=1, within=0):
+    """Return the columns' means, and a lower triangular root of each group's covariance.
+
+    The columns of a sparse group are only standardized.
+    """
     means = np.asarray(X.mean(axis=0)).ravel()
     if sp.issparse(X):
         squares = np.asarray(X.power(2).mean(axis=0)).ravel()
         return means, np.sqrt(squares - means**2)[:, None, None]
+    if within:
+        return means, X.std(axis=0).reshape(-1, group_size, 1) * np.eye(group_size)
     groups = (X - means).T.reshape(-1, group_size, len(X))
     return means, np.linalg.cholesky(groups @ groups.transpose(0, 2, 1) / len(X))
 
@@ -35,18 +41,23 @@ class Conditions:
 
     def __init__(self, problem):
         self.problem = problem
-        self.means, self.roots = covariance_roots(problem.X, problem.group_size)
+        self.means, self.roots = covariance_roots(problem.X, problem.group_size, problem.within)
         self.inverse_roots = np.linalg.inv(self.roots)
         if problem.family == "cox":
             null = residuals(problem, np.zeros((len(problem.y), 1)))
         else:
             null = (problem.y - problem.y.mean(axis=0)).reshape(len(problem.y), -1)
         self.outputs = null.shape[1]
-        gradient = self.by_group(self.inverse_roots, self.gradients(null))
+        self.null_gradient = gradient = self.by_group(self.inverse_roots, self.gradients(null))
         self.largest_gradient = np.linalg.norm(gradient, axis=1).max()
 
     def lambdas(self, penalty):
         top = 100 if penalty == "ridge" else self.largest_gradient / np.sqrt(self.problem.group_size)
+        if within := self.problem.within:
+            zeros, root = 0 * self.null_gradient, np.sqrt(self.problem.group_size)
+            top = brentq(
+                lambda t: sparse_violation(within, t * root, zeros, self.null_gradient), 0, top * root
+            )
         return top * np.geomspace(1, self.problem.depth, 100)
 
     def by_group(self, matrices, values):
@@ -75,7 +86,14 @@ class Conditions:
         if penalty == "mcp" and problem.family != "gaussian":
             conventions.append(self.curvatures(eta))
         worst = min(
-            np.max([violation(penalty, *each) for each in zip(levels, coefs, gradients, scales, strict=True)])
+            np.max(
+                [
+                    sparse_violation(problem.within, *each[:3])
+                    if problem.within
+                    else violation(penalty, *each)
+                    for each in zip(levels, coefs, gradients, scales, strict=True)
+                ]
+            )
             for scales in conventions
         )
         return float(np.maximum(worst, np.abs(residual.mean(axis=0)).max()) / self.largest_gradient)
@@ -85,6 +103,14 @@ class Conditions:
         mean = MEANS[self.problem.family](eta)
         weights = mean * (1 - mean) if self.problem.family == "binomial" else mean
         return weights.T @ ((self.problem.X - self.means) / self.roots.ravel()) ** 2 / len(weights)
+
+
+def sparse_violation(within, level, b, gradient):
+    """The sparse-group lasso's. It is negative where every group is zero with room to spare."""
+    norms, each = np.linalg.norm(b, axis=1, keepdims=True), within * level / np.sqrt(b.shape[1])
+    slopes = (1 - within) * level * b / np.where(norms > 0, norms, 1) + each * np.sign(b)
+    gaps = np.maximum(np.abs(gradient - slopes) - each * (b == 0), 0)
+    return np.max(np.linalg.norm(gaps, axis=1) - (1 - within) * level * (norms[:, 0] == 0))
 
 
 def violation(penalty, level, b, gradient, curvature):

@@ -5,7 +5,7 @@ from statistics import geometric_mean, median
 
 from matplotlib.figure import Figure
 
-TITLES = {"sklearn": "scikit-learn"}
+TITLES = {"sklearn": "scikit-learn", "adelie_tight": "adelie, tight"}
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ REPEAT_FOR, MOST_REPEATS = 1.0, 10
 
 def whitened(task):
     """Return X for a solver that does not standardize, and a map of its answer to the data's units."""
-    means, roots = covariance_roots(task.X, task.group_size)
+    means, roots = covariance_roots(task.X, task.group_size, task.within)
     inverse = (
         sp.block_diag(list(np.linalg.inv(roots))) if task.group_size > 1 else sp.diags(1 / roots.ravel())
     )
@@ -48,7 +48,9 @@ def penreg(task):
     groups = np.arange(task.X.shape[1]) // task.group_size if task.group_size > 1 else None
 
     def solve():
-        model = penreg.Model(y, task.X, penalty=penalty, family=task.family, groups=groups)
+        model = penreg.Model(
+            y, task.X, penalty=penalty, family=task.family, groups=groups, within=task.within
+        )
         if task.own_grid:
             return model.fit(progress=False)
         return model.fit(lambdas=task.lambdas, cv=task.folds, progress=False)
@@ -64,7 +66,7 @@ def penreg(task):
     return solve, read
 
 
-def adelie(task):
+def adelie(task, **tolerances):
     import adelie
 
     Z, restore = whitened(task)
@@ -91,6 +93,7 @@ def adelie(task):
             intercept=task.family != "cox",
             early_exit=False,
             progress_bar=False,
+            **tolerances,
         )
 
     def read(state):
@@ -99,6 +102,11 @@ def adelie(task):
         return restore(np.reshape(state.intercepts, (-1, classes))[wanted], coefs[wanted])
 
     return solve, read
+
+
+def adelie_tight(task):
+    """With the tolerances that bring its residual down to about penreg's."""
+    return adelie(task, tol=1e-15, newton_tol=1e-14)
 
 
 def pycasso(task):
@@ -121,6 +129,8 @@ def pycasso(task):
 
 
 def skglm(task):
+    if task.within:
+        return skglm_sparse_groups(task)
     from skglm.datafits import Quadratic
     from skglm.penalties import L1, MCPenalty
     from skglm.solvers import AndersonCD
@@ -137,6 +147,41 @@ def skglm(task):
 
     solve(task.lambdas[:5])
     return solve, lambda path: restore(path[:, -1], path[:, :-1])
+
+
+def skglm_sparse_groups(task):
+    """Its solver has no path. The groups' Lipschitz constants are found once, and not at every lambda."""
+    from numba import float64
+    from skglm.datafits import QuadraticGroup
+    from skglm.penalties import WeightedL1GroupL2
+    from skglm.solvers import GroupBCD
+    from skglm.utils.data import grp_converter
+    from skglm.utils.jit_compilation import compiled_clone
+
+    class Known(QuadraticGroup):
+        def get_spec(self):
+            return (*QuadraticGroup.get_spec(self), ("lipschitz", float64[:]))
+
+        def get_lipschitz(self, X, y):
+            return self.lipschitz
+
+    Z, restore = whitened(task)
+    (n, p), size, y = Z.shape, task.group_size, task.y - task.y.mean()
+    members, starts = grp_converter(size, p)
+    weights = np.full(p // size, (1 - task.within) * np.sqrt(size)), np.full(p, task.within)
+    loss = compiled_clone(Known(starts, members))
+    penalty = compiled_clone(WeightedL1GroupL2(1.0, *weights, starts, members))
+
+    def solve(lambdas=task.lambdas):
+        groups, path = Z.T.reshape(-1, size, n), [np.zeros(p)]
+        loss.lipschitz = np.linalg.eigvalsh(groups @ groups.transpose(0, 2, 1) / n)[:, -1].copy()
+        solver = GroupBCD(ws_strategy="fixpoint")
+        for penalty.alpha in lambdas:
+            path.append(solver._solve(Z, y, loss, penalty, path[-1].copy(), Z @ path[-1])[0])
+        return np.array(path[1:])
+
+    solve(task.lambdas[:5])
+    return solve, lambda coefs: restore(task.y.mean(), coefs)
 
 
 def skein(task):
@@ -197,6 +242,7 @@ def read_task(folder):
         family=family,
         penalty=penalty,
         group_size=group_size,
+        within=np.fromfile(folder / "within").item(),
         lambdas=np.fromfile(folder / "lambdas"),
         folds=np.arange(rows) % folds if folds > 0 else None,
         own_grid=folds < 0,

@@ -25,9 +25,12 @@ def find(solver):
         program, script = os.environ.get("RSCRIPT", "Rscript"), [HERE / "glmnet.R"]
         probe, programs = ["-e", "find.package('glmnet')"], [program]
     else:
-        module, script = {"skein": "skein_glm"}.get(solver, solver), [HERE / "solvers.py", solver]
+        module, script = (
+            {"skein": "skein_glm", "adelie_tight": "adelie"}.get(solver, solver),
+            [HERE / "solvers.py", solver],
+        )
         probe = ["-c", f"import importlib.util as u; assert u.find_spec({module!r})"]
-        names = [] if solver == "penreg" else [f"{solver.upper()}_PYTHON", "PEER_PYTHON"]
+        names = [] if solver == "penreg" else [f"{solver.split('_')[0].upper()}_PYTHON", "PEER_PYTHON"]
         programs = [*(os.environ[name] for name in names if name in os.environ), sys.executable]
     for program in filter(shutil.which, programs):
         if subprocess.run([program, *probe], capture_output=True).returncode == 0:
@@ -39,7 +42,7 @@ def write_problem(problem, folder):
     """Write column-major doubles, which R and Python both read without a library."""
     X = problem.X
     parts = {"values": X.data, "rows": X.indices, "starts": X.indptr} if sp.issparse(X) else {"values": X}
-    for name, values in (parts | {"y": problem.y}).items():
+    for name, values in (parts | {"y": problem.y, "within": problem.within}).items():
         np.asarray(values, dtype=float).ravel(order="F").tofile(folder / name)
 
 

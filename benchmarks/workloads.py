@@ -1,6 +1,6 @@
 """The problems that the speed benchmarks solve: seeded simulations and one public data set."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.sparse as sp
@@ -12,7 +12,8 @@ SIGNALS, CLASSES = 15, 4
 class Problem:
     """`y` has a column for each class of a multinomial response, and time and event for Cox.
 
-    `depth` is the last lambda over the first. Runs of `group_size` columns are selected whole.
+    `depth` is the last lambda over the first. Runs of `group_size` columns are selected whole,
+    unless `within` is given.
     """
 
     X: object
@@ -20,6 +21,7 @@ class Problem:
     family: str
     depth: float
     group_size: int = 1
+    within: float = 0.0
 
 
 def respond(X, family, rng):
@@ -108,4 +110,7 @@ def workloads(size=1.0):
         "cox": lambda: dense(*scaled(5000, 300), "cox", 1e-2),
         "multinomial": lambda: dense(*scaled(5000, 200), "multinomial", 1e-2),
         "groups": lambda: dense(*scaled(2000, 5000), "gaussian", 5e-2, group_size=5),
+        "sparse groups": lambda: replace(
+            dense(*scaled(400, 10_000), "gaussian", 5e-2, group_size=25), within=0.5
+        ),
     }

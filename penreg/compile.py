@@ -23,7 +23,7 @@ from penreg.compiled import cache
 from penreg.compiled.structs import routine
 from penreg.families import FineGray, NegativeBinomial
 from penreg.model import Model
-from penreg.penalties import MCP
+from penreg.penalties import MCP, Lasso
 from penreg.solver.proximal_newton import reweight, solve_guarded
 
 DTYPES = "float64", "float32", "int64", "int32", "int16", "int8", "uint8", "bool"
@@ -43,11 +43,13 @@ def _from_formula(make: Callable[..., Any], formula: str, scoring: str = "devian
     make(formula, _table(), **options).fit(cv=2, n_lambdas=10, scoring=scoring, n_jobs=1, progress=False)
 
 
-def _from_matrix(form: Callable[[np.ndarray], Any], shape: tuple[int, int], family: str) -> None:
+def _from_matrix(
+    form: Callable[[np.ndarray], Any], shape: tuple[int, int], family: str, **options: Any
+) -> None:
     rng = np.random.default_rng(0)
     exog = rng.integers(0, 3, shape) * (rng.random(shape) < 0.5)
     y = exog[:, 0] + rng.normal(size=len(exog)) > 0.5
-    model = Model(y * 1.0, form(exog), penalty=MCP(), family=family)
+    model = Model(y * 1.0, form(exog), family=family, **{"penalty": MCP()} | options)
     model.fit(cv=2, n_lambdas=10, lambda_min_ratio=0.5, n_jobs=1, progress=False)
 
 
@@ -72,6 +74,9 @@ def _small_fits() -> Iterator[Callable[[], Any]]:
     yield partial(_from_formula, mcp, "Surv(amount, status) ~ a + b", family=FineGray(cause=1))
     yield partial(_from_formula, heaviside, "y ~ a + b + c")
     yield partial(_from_formula, lasso, "y ~ a + C(g) + s(b)", groups="terms")
+    for penalty in Lasso(), MCP():  # which are swept as columns, and on a rounded Hessian
+        sets = {"groups": np.arange(600) // 60, "within": 0.1, "penalty": penalty}
+        yield partial(_from_matrix, np.asarray, (100, 600), "binomial", **sets)
     for family in "gaussian", "binomial":
         for form in np.asarray, sp.csc_array:
             yield partial(_from_matrix, form, (300, 8000), family)

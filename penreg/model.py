@@ -39,12 +39,13 @@ from penreg.fitting.plan import (
     checked_rule,
     checked_scoring,
     thread_count,
+    values_to_try,
     with_swaps,
 )
 from penreg.fitting.procedure import FitProgress, fit
 from penreg.fitting.relations import lags_of
 from penreg.fitting.training import InMemory, Training
-from penreg.options import Options, group_names, make_problem, with_defaults
+from penreg.options import Options, checked_within, make_problem, read_groups, with_defaults
 from penreg.penalties import Penalty
 from penreg.progress import Progress
 from penreg.results.description import Description, RelationSizes
@@ -168,10 +169,16 @@ class Model:
         design = training.design
         self._training, self._weighted = training, options["weights"] is not None
         self._frequency_column = options["freq_weights"] if isinstance(options["freq_weights"], str) else None
-        self._problems = [
-            make_problem(options, each, design, training.family, training.outputs) for each in penalties
-        ]
-        self._group_names = group_names(options["groups"], design)
+        self._grouping = grouping = read_groups(options["groups"], design)
+        shares = checked_within(values_to_try("within", options["within"]), grouping)
+        whole = (
+            make_problem(options, each, design, training.family, training.outputs, grouping)
+            for each in penalties
+        )
+        self._penalties, self._problems = (
+            penalties,
+            [replace(each, within=share) for each in whole for share in shares],
+        )
 
     def _without(self, column: str) -> Self:
         """The model without a column that only the formula's dot brought in."""
@@ -182,16 +189,13 @@ class Model:
         table = training.observations.table
         if column in mentions(formula, table.positions):
             return self
-        (names, options), penalties = self._for_rereading, [each.penalty for each in self._problems]
-        return self._read(
-            formula, training.observations.stack or table.data, names, penalties, options, exclude=[column]
-        )
+        (names, options), data = self._for_rereading, training.observations.stack or table.data
+        return self._read(formula, data, names, self._penalties, options, exclude=[column])
 
     @property
     def penalty(self) -> Penalty | list[Penalty]:
         """The penalty, or a list of the candidates."""
-        penalties = [each.penalty for each in self._problems]
-        return penalties if len(penalties) > 1 else penalties[0]
+        return list(self._penalties) if len(self._penalties) > 1 else self._penalties[0]
 
     @property
     def formula(self) -> str | None:
@@ -216,7 +220,7 @@ class Model:
     def __repr__(self) -> str:
         design, family = self._training.design, self._training.family
         what = f"{design.n_columns} columns" if design.formula is None else repr(design.formula)
-        penalties = " or ".join(penalty_name(each.penalty) for each in self._problems)
+        penalties = " or ".join(map(penalty_name, self._penalties))
         return f"<penreg.Model: {what}, {family.name}, {penalties}>"
 
     def fit(
@@ -312,7 +316,8 @@ class Model:
             cv = None
         if cv is None and compares:
             raise ValueError(
-                "Choosing among several penalties, or a blend for relax, needs cross-validation. Give cv=10."
+                "Choosing among several penalties, or values of within or relax, needs cross-validation. "
+                "Give cv=10."
             )
         folds, score = FoldPlan.of(cv, cv_repeats, random_state), checked_scoring(scoring, training.family)
         if cv_groups is not None:
@@ -356,10 +361,11 @@ class Model:
             training.classes,
             training.row_counts()._replace(passes=training.passes(rows)),
             self._weighted,
-            self._group_names,
+            self._grouping.names if self._grouping else None,
             found.spreads,
             RelationSizes.of(training.related),
             self._frequency_column,
+            self._grouping.sets if self._grouping else None,
         )
         return Results(View(about, found, found.rule, None, self, training))
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
 import numpy as np
@@ -11,6 +11,7 @@ import pandas as pd
 from penreg import checks
 from penreg.design import Design, suggestion
 from penreg.families.base import Family
+from penreg.grouping import Grouping, labelled, named_sets, whole_terms
 from penreg.penalties import Penalty
 from penreg.solver.problem import Problem
 
@@ -29,6 +30,7 @@ class Options(TypedDict, total=False):
     missing: Literal["drop", "raise", "impute"]
     bounds: Any
     groups: Any
+    within: float | Sequence[float]
     ties: Literal["efron", "breslow"] | None
     rescale: bool
     coding: Literal["treatment", "levels"]
@@ -46,6 +48,7 @@ DEFAULTS: Options = {
     "missing": "drop",
     "bounds": None,
     "groups": None,
+    "within": 0.0,
     "ties": None,
     "rescale": True,
     "coding": "treatment",
@@ -75,8 +78,17 @@ def with_defaults(options: Mapping[str, Any], **defaults: Any) -> Any:
     return {**DEFAULTS, **defaults, **options}
 
 
-def make_problem(options: Options, penalty: Penalty, design: Design, family: Family, outputs: int) -> Problem:
-    groups = _groups(options["groups"], design)
+def make_problem(
+    options: Options,
+    penalty: Penalty,
+    design: Design,
+    family: Family,
+    outputs: int,
+    grouping: Grouping | None = None,
+) -> Problem:
+    """With whole groups. `grouping` is that of the options, if it has been read already."""
+    grouping = grouping or read_groups(options["groups"], design)
+    groups = grouping.codes if grouping else None
     problem = Problem(
         penalty,
         design.intercept,
@@ -89,6 +101,7 @@ def make_problem(options: Options, penalty: Penalty, design: Design, family: Fam
         scale_groups=design.scale_groups,
         absorbs=bool(design.absorbed),
         data_driven=design.data_driven,
+        overlaps=grouping.overlaps if grouping else None,
     )
     _check_blocks(problem, design, outputs)
     return problem
@@ -199,46 +212,29 @@ def _pair(name: str, pair: Any) -> np.ndarray:
     return np.array([[low], [high]])
 
 
-def group_names(given: Any, design: Design) -> tuple[str, ...] | None:
-    """What to call each group, in the order of the problem's codes."""
+def read_groups(given: Any, design: Design) -> Grouping | None:
     if given is None:
         return None
-    labels = _whole_terms(design) if isinstance(given, str) else pd.unique(_group_labels(given, design))
-    return tuple(str(label) if isinstance(label, str) else f"group {label}" for label in labels)
-
-
-def _whole_terms(design: Design) -> dict[str, range]:
-    """A term whose shape the fit decides must be free to select its columns one by one."""
-    groups: dict[str, range] = {}
-    for label, columns in design.terms.items():
-        apart = label in design.shaped
-        groups |= {design.names[j]: range(j, j + 1) for j in columns} if apart else {label: columns}
-    return groups
-
-
-def _group_labels(given: Any, design: Design) -> np.ndarray:
+    if isinstance(given, str):
+        return whole_terms(given, design)
+    if isinstance(given, pd.Series) and len(given) and given.map(pd.api.types.is_list_like).all():
+        given = given.to_dict()  # as from groupby("set")["gene"].agg(list)
+    if isinstance(given, Mapping):
+        return named_sets(given, design)
     if isinstance(given, pd.Series) and _is_named(given, design):
         given = given.rename(str)
         by_variable = (
             design.formula is None and not given.index.isin(design.names[len(design.variables) :]).any()
         )
         given = given.reindex(design.names[: len(design.variables)] if by_variable else design.names)
-    return _per_column("groups", given, design, '"terms"')
+    return labelled(_per_column("groups", given, design, '"terms", a dict of sets'), design)
 
 
-def _groups(given: Any, design: Design) -> np.ndarray | None:
-    if given is None:
-        return None
-    if isinstance(given, str):
-        checks.choice("groups", given, ["terms"])
-        codes = np.empty(design.n_columns, dtype=np.int64)
-        for code, columns in enumerate(_whole_terms(design).values()):
-            codes[columns.start : columns.stop] = code
-        return codes
-    codes = pd.factorize(_group_labels(given, design))[0]
-    if (codes < 0).any():
-        raise ValueError(f"groups has no label for the column {design.names[np.argmin(codes)]!r}.")
-    return codes.astype(np.int64)
+def checked_within(values: Sequence[Any], grouping: Grouping | None) -> list[float]:
+    shares = list(dict.fromkeys(checks.number("within", each, at_least=0, at_most=1) for each in values))
+    if any(shares) and grouping is None:
+        raise ValueError("within selects columns inside their groups, so it needs groups=.")
+    return shares
 
 
 def _check_blocks(problem: Problem, design: Design, outputs: int) -> None:
@@ -247,24 +243,27 @@ def _check_blocks(problem: Problem, design: Design, outputs: int) -> None:
         return
     together = np.full(design.n_columns, True)
     if problem.groups is not None:
-        sizes = np.bincount(problem.groups)[problem.groups]
-        together = sizes > 1
+        columns, labels = problem.members
+        sizes = np.bincount(labels)[labels]
+        together = np.bincount(columns, sizes) > 1
         if outputs > 1:
             raise ValueError(
                 "groups needs a single response: with several, a column's coefficients are already a group."
             )
         if not problem.standardize:
-            raise ValueError("groups are orthonormalized, so they cannot be used with standardize=False.")
+            raise ValueError(
+                "groups act on standardized columns, so they cannot be used with standardize=False."
+            )
         if sizes.max(initial=0) > MOST_IN_A_GROUP:
-            name = design.names[np.argmax(sizes)]
+            name = design.names[columns[np.argmax(sizes)]]
             raise ValueError(
                 f"The group of {name!r} has {sizes.max():,} columns, and the limit is {MOST_IN_A_GROUP:,}. "
-                "Split it with groups=labels, or merge rare levels."
+                "Split it or leave it out of groups=, or merge rare levels."
             )
         if problem.factors is not None:
-            leaders = np.unique(problem.groups, return_index=True)[1][problem.groups]
-            if (differs := problem.factors != problem.factors[leaders]).any():
-                name = design.names[np.argmax(differs)]
+            leaders = columns[np.unique(labels, return_index=True)[1][labels]]
+            if (differs := problem.factors[columns] != problem.factors[leaders]).any():
+                name = design.names[columns[np.argmax(differs)]]
                 raise ValueError(
                     f"penalty_factor must be the same within a group, but that of {name!r} differs."
                 )

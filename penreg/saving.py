@@ -40,7 +40,7 @@ class Field(NamedTuple):
     key: str
     attribute: str
     kind: Any  # a JSON type, or a dtype's letter
-    shape: tuple[int | str, ...] = ()  # an array's, with the names of `_read`'s sizes
+    shape: tuple[int | str | None, ...] = ()  # an array's, with the names of `_read`'s sizes
     optional: bool = False
 
 
@@ -49,6 +49,7 @@ FIELDS = (
     Field("options.standardize", "about.problem.standardize", bool),
     Field("options.rescale", "about.problem.rescale", bool),
     Field("options.swaps", "about.problem.swaps", bool),
+    Field("options.within", "about.problem.within", float),
     Field("options.tol", "about.convergence.tol", float),
     Field("options.max_iter", "about.convergence.max_iter", int),
     Field("options.weighted", "about.weighted", bool),
@@ -58,6 +59,7 @@ FIELDS = (
     Field("responses", "about.response_names", list),
     Field("classes", "about.classes", list, optional=True),
     Field("groups", "about.group_names", list, optional=True),
+    Field("sets", "about.sets", dict, optional=True),
     Field("rows.used", "about.row_counts.used", int),
     Field("rows.incomplete", "about.row_counts.incomplete", int),
     Field("rows.weightless", "about.row_counts.weightless", int),
@@ -79,6 +81,7 @@ FIELDS = (
     Field("columns/penalty_factors", "about.problem.factors", "f", ("columns",), True),
     Field("columns/bounds", "about.problem.bounds", "f", (2, "columns"), True),
     Field("columns/groups", "about.problem.groups", "i", ("columns",), True),
+    Field("columns/overlaps", "about.problem.overlaps", "i", (2, None), True),
     Field("columns/duplicates", "duplicates", "i", ("columns",), True),
 )
 
@@ -95,6 +98,7 @@ BY_LAMBDA = (
     Field("family_params", "family_params", "f", ("parameters",)),
     Field("absorbed", "absorbed_effects", "f", ("levels",), True),
     Field("variances", "variances", "f", ("variances",), True),
+    Field("selected_groups", "nonzero_parts", "b", ("groups",), True),
 )
 
 # The same, for what a fit keeps among its `extras`. The function gives None if it has no such figure.
@@ -130,7 +134,13 @@ def _candidate_parts(fit: Fit) -> dict[str, Any]:
     if (curve := fit.curve) is None:
         return {"cv": None}
     records = [
-        {"penalty": penalty_to_record(c.penalty), "gamma": c.gamma, "position": c.position, "size": c.size}
+        {
+            "penalty": penalty_to_record(c.penalty),
+            "gamma": c.gamma,
+            "within": c.within,
+            "position": c.position,
+            "size": c.size,
+        }
         for c in fit.candidates
     ]
     parts = {
@@ -226,8 +236,16 @@ def _description(file: Archive, design: Design, values: dict[str, Any]) -> Descr
     own = _part(values, "about")
     own["classes"] = own["classes"] and read_levels(list(own["classes"]))
     if (names := own["group_names"]) is not None:
-        named = problem.groups is not None and np.isin(problem.groups, np.arange(len(names))).all()
+        named = problem.groups is not None and np.array_equal(
+            np.unique(problem.members[1]), np.arange(len(names))
+        )
         file.require(named, "a group has no name")
+        file.require(
+            np.isin(problem.members[0], np.arange(design.n_columns)).all(), "a group has no such column"
+        )
+    file.require(
+        own["sets"] is None or own["sets"].keys() == {"named", "absent", "empty"}, "sets lacks a count"
+    )
     return Description(
         design=design,
         family=family.having(labels=own["classes"]),
@@ -249,6 +267,7 @@ def _fit(file: Archive, about: Description, values: dict[str, Any], folder: str,
     levels = sum(len(factor.levels) for factor in about.design.absorbed)
     sizes = {"outputs": about.outputs, "parameters": len(about.family.parameter_names), "levels": levels}
     sizes["variances"] = len(about.design.random) + 1
+    sizes["groups"] = len(about.group_names or ())
 
     def column(field: Field) -> Any:
         return _value(
@@ -260,6 +279,10 @@ def _fit(file: Archive, about: Description, values: dict[str, Any], folder: str,
     file.require(not about.design.random or figures["variances"] is not None, f"it has no {folder}/variances")
     file.require(
         values["fit.conditioned"] in (None, *range(len(about.design.absorbed))), "conditioned is no factor"
+    )
+    overlapping = about.problem.overlaps is not None and about.problem.grouped
+    file.require(
+        not overlapping or figures["nonzero_parts"] is not None, f"it has no {folder}/selected_groups"
     )
     path = Path(segments=[], stop=None, **_part(figures, "path"), **_part(values, "fit.path"))
     plan, own = Plan(Grid(), about.convergence, **_part(values, "fit.plan")), _part(values, "fit")
@@ -313,10 +336,13 @@ def _candidates(file: Archive, lambdas: np.ndarray) -> tuple[list[Candidate], in
             penalty, gamma = penalty_from_record(records[k]["penalty"]), records[k]["gamma"]
             at, size = range(len(own))[records[k]["position"]], int(records[k]["size"])
             gamma = None if gamma is None else float(gamma)
+            within = None if records[k]["within"] is None else float(records[k]["within"])
         except (IndexError, KeyError, TypeError, ValueError) as error:
             raise file.damaged(f"candidate {k} cannot be read ({error})") from None
         found.append(
-            Candidate(penalty, gamma, own, replace(curve, mean=mean, se=se), at, size, tuple(difference))
+            Candidate(
+                penalty, gamma, own, replace(curve, mean=mean, se=se), at, size, tuple(difference), within
+            )
         )
     return found, winner
 
@@ -340,7 +366,11 @@ def _from_format_2(file: Archive) -> None:
     groups = file.value("cv", dict, None) and file.value("cv.groups", int, None)
     together = {"cv_groups": groups} if groups else {}
     file.document["related"] = {"clusters": {}, "together": together, "periods": {}}
-    file.value("options", dict)["frequency_column"] = None
+    file.value("options", dict).update(frequency_column=None, within=0.0)
+    file.document["sets"] = None
+    for record in file.value("cv.candidates", list) if file.value("cv", dict, None) else ():
+        file.require(isinstance(record, dict), "a candidate cannot be read")
+        record["within"] = None
     absorbs, file.document["conditioned"] = file.value("absorbed", dict, None) is not None, None
     file.document["absorbed_df"] = file.value("absorbed.df", int) if absorbs else 0
     file.value("rows", dict)["fitted"] = file.value("absorbed.rows" if absorbs else "rows.used", int)

@@ -37,8 +37,12 @@ missing : {"drop", "raise", "impute"}
 bounds : dict or (low, high), optional
     ``{term or column: (low, high)}`` in the data's units, or one pair for all. None is open.
     Each pair must contain zero.
-groups : "terms" or array_like, optional
-    Select each term whole; or a label for each column.
+groups : "terms", dict or array_like, optional
+    Select each term whole; or ``{name: [columns or terms]}``; or a label for each column. Named sets may
+    overlap, and their names that the model lacks are skipped. A column in no set stands alone.
+within : float or list of float, default 0.0
+    From 0, which selects groups whole, to 1, which ignores them. Between, it selects groups and the columns
+    inside them (the sparse-group penalty). Given a list, `fit` cross-validates every candidate.
 ties : {"efron", "breslow"}, optional
     For Cox and Fine-Gray; Efron's rule by default.
 rescale : bool, default True

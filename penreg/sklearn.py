@@ -62,7 +62,7 @@ _SHARED = """Parameters
     unseen : {"raise", "average"}, default "raise"
         With a formula, as in `penreg.Model` and `penreg.Results.predict`.
     fit_intercept : bool, default True
-    standardize, penalty_factor, bounds, groups
+    standardize, penalty_factor, bounds, groups, within
         As in `penreg.Model`.
     cv, scoring, select, random_state
         As in `penreg.Model.fit`. They choose lambda, unless `alpha` is given, and among listed penalties.
@@ -100,6 +100,7 @@ class _Penalized(BaseEstimator):
         penalty_factor: Any = None,
         bounds: Any = None,
         groups: Any = None,
+        within: float | Sequence[float] = 0.0,
         cv: Any = "auto",
         scoring: str = "deviance",
         select: str | None = None,
@@ -111,7 +112,7 @@ class _Penalized(BaseEstimator):
         self.penalty, self.alpha, self.r, self.l1_ratio = penalty, alpha, r, l1_ratio
         self.formula, self.missing, self.coding, self.unseen = formula, missing, coding, unseen
         self.family, self.fit_intercept, self.standardize = family, fit_intercept, standardize
-        self.penalty_factor, self.bounds, self.groups = penalty_factor, bounds, groups
+        self.penalty_factor, self.bounds, self.groups, self.within = penalty_factor, bounds, groups, within
         self.cv, self.scoring, self.select, self.random_state = cv, scoring, select, random_state
         self.tol, self.max_iter, self.n_jobs = tol, max_iter, n_jobs
 
@@ -176,7 +177,8 @@ class _Penalized(BaseEstimator):
     def _model(self, X: Any, y: Any, penalties: list[Penalty], **options: Any) -> Model:
         intercept = checks.flag("fit_intercept", self.fit_intercept)
         options |= {
-            name: getattr(self, name) for name in ("standardize", "penalty_factor", "bounds", "groups")
+            name: getattr(self, name)
+            for name in ("standardize", "penalty_factor", "bounds", "groups", "within")
         }
         if self.formula is None:
             y = pd.Series(y, name="y") if isinstance(y, pd.Categorical) else y

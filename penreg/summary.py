@@ -18,6 +18,7 @@ from penreg.inference.tables import why_no_effects
 from penreg.results.summary_layout import Row, Summary
 from penreg.results.view import View
 from penreg.results.wording import candidate_name, counted, listed, method_name, number, response_name
+from penreg.solver.problem import Problem
 
 MOST_OUTPUTS = 6
 MOST_CANDIDATES = 6
@@ -63,7 +64,7 @@ def _model_facts(view: View) -> list[Row]:
         facts.append(("Modelled class:", f"{about.classes[1]} (against {about.classes[0]})"))
     facts += [
         ("Family:", f"{family.name}, {family.detail}"),
-        ("Penalty:", method_name(fit) + ", on groups" * (about.group_names is not None)),
+        ("Penalty:", method_name(fit) + _on_groups(about.problem)),
         ("Lambda:", f"{view.lambda_:.4g}"),
         ("Chosen by:", RULES.get(view.rule) or f"least {str(view.rule).upper()}"),
     ]
@@ -127,6 +128,12 @@ def _largest(sizes: np.ndarray, among: np.ndarray, most: int | None) -> np.ndarr
     return among[np.argsort(-sizes[among], kind="stable")[:most]]
 
 
+def _on_groups(problem: Problem) -> str:
+    if problem.groups is None:
+        return ""
+    return ", on groups" + f" (within={problem.within:g})" * bool(problem.within)
+
+
 def _candidates(view: View) -> tuple[list[Row], list[str]]:
     candidates, winner = view.fit.candidates, view.fit.winner
     if len(candidates) < 2:
@@ -150,17 +157,24 @@ def _candidates(view: View) -> tuple[list[Row], list[str]]:
 
 def _terms(view: View, most: int | None) -> tuple[list[Row], list[str]]:
     about = view.about
-    groups, names = about.problem.groups, about.group_names
-    if groups is None or names is None:
+    if (names := about.group_names) is None:
         return [], []
-    values = view.coefs[1:, 0]
-    chosen = np.unique(groups[values != 0])
-    shown = _largest(np.bincount(groups, (values * about.spreads) ** 2), chosen, most)
-    widths = np.bincount(groups)
-    head = (f"Terms selected: {len(chosen):,} of {len(names):,}", "columns")
+    (columns, groups), noun = about.problem.members, "set" if about.sets else "term"
+    values = (view.coefs[1:, 0] * about.spreads)[columns]
+    chosen = np.flatnonzero(view.selected_groups[: about.n_named_groups])
+    shown = _largest(np.bincount(groups, values**2), chosen, most)
+    widths, used = np.bincount(groups), np.bincount(groups[values != 0], minlength=len(names))
+    head = (f"{noun.capitalize()}s selected: {len(chosen):,} of {about.n_named_groups:,}", "columns")
+    rows = [(names[k], f"{used[k]:,} of " * bool(about.problem.within) + f"{widths[k]:,}") for k in shown]
     hidden = len(chosen) - len(shown)
-    notes = [f"Not shown: {counted(hidden, 'smaller selected term')}."] if hidden else []
-    return [head, *((names[group], f"{widths[group]:,}") for group in shown)], notes
+    notes = [f"Not shown: {counted(hidden, f'smaller selected {noun}')}."] if hidden else []
+    if about.sets and about.sets["absent"]:
+        notes.append(
+            f"Skipped: {counted(about.sets['absent'], 'name')} in the sets that the model has no column for."
+        )
+    if about.sets and about.sets["empty"]:
+        notes.append(f"Skipped: {counted(about.sets['empty'], 'set')} with none of the model's columns.")
+    return [head, *rows], notes
 
 
 def _coefficients(view: View, most: int | None) -> tuple[list[Row], list[str]]:
@@ -234,6 +248,11 @@ def _plain_columns(design: Design) -> np.ndarray:
     return plain
 
 
+def _groups_of(problem: Problem, mask: np.ndarray) -> np.ndarray:
+    columns, groups = problem.members
+    return groups[mask[columns]]
+
+
 def _columns(view: View) -> Iterator[str]:
     about, coefs = view.about, view.coefs[1:]
     problem, names = about.problem, about.design.names
@@ -244,9 +263,9 @@ def _columns(view: View) -> Iterator[str]:
     kinds = {"Unpenalized": factors == 0, "Kept out": excluded, f"Constant{within}, so left out": constant}
     if about.design.shaped:  # its table of variables says which are not selected
         pass
-    elif problem.groups is None or about.group_names is None:
+    elif about.group_names is None or problem.within:
         kinds = {"Not selected": ~(selected | constant | excluded)} | kinds
-    elif len(left := np.setdiff1d(problem.groups[~excluded], problem.groups[selected])):
+    elif len(left := np.setdiff1d(_groups_of(problem, ~excluded), np.flatnonzero(view.selected_groups))):
         yield f"Not selected: {listed([about.group_names[group] for group in left])}."
     if problem.bounds is not None:
         kinds["At a bound"] = selected & np.isclose(coefs[:, 0], problem.bounds, 1e-12, 0).any(axis=0)

@@ -22,6 +22,7 @@ class Case:
     penalty_factor: Any = None
     bounds: Any = None
     groups: Any = None
+    within: Any = 0.0
     standardize: bool = True
     rescale: bool = True
     wants_intercept: bool = True
@@ -49,7 +50,7 @@ class Case:
 
     def model(self, exog=None):
         """`exog` stands in for X, to hold the same numbers in another kind of matrix."""
-        names = "penalty weights offset strata penalty_factor bounds groups standardize rescale"
+        names = "penalty weights offset strata penalty_factor bounds groups within standardize rescale"
         options = {name: getattr(self, name) for name in names.split()} | self.family.options
         return penreg.Model(
             self.y, self.X if exog is None else exog, intercept=self.wants_intercept, **options

@@ -44,6 +44,10 @@ def blocks_of(case):
             basis = X[:, columns] / unit
             yield Block(columns, basis, np.array([[unit]]), spreads[j] / unit, factors[j], low, high)
             continue
+        if case.within:
+            factor = factors[j] * np.sqrt(len(columns))
+            yield Block(columns, scaled, np.diag(spreads[columns]), 1.0, factor, -np.inf, np.inf)
+            continue
         _, values, vectors = np.linalg.svd(np.sqrt(w)[:, None] * scaled, full_matrices=False)
         rank = np.count_nonzero(values > 1e-7 * values[0])
         basis = scaled @ vectors[:rank].T / values[:rank]
@@ -69,8 +73,28 @@ def rescaling_of(case, block, information):
     return case.family.likelihood.curvature or (block.basis.T**2 @ information).mean()
 
 
+def sparse_group_residual(case, block, raw, gradient, v, lambda_):
+    b, penalty, share = block.to_basis @ raw, case.penalty, case.within
+    whole, each, slope = (
+        block.factor * lambda_,
+        block.factor * lambda_ / np.sqrt(len(b)),
+        SLOPES[type(penalty)],
+    )
+    gradient = gradient + (1 - penalty.l1_ratio) * ((1 - share) * whole + share * each) * b
+    whole, each, size = penalty.l1_ratio * whole, penalty.l1_ratio * each, np.linalg.norm(b)
+    for j, value in enumerate(b[:, 0]):
+        if value:
+            gradient[j] += share * slope(penalty, v * abs(value), each) * np.sign(value)
+            gradient[j] += (1 - share) * slope(penalty, v * size, whole) * value / size
+        else:
+            gradient[j] = max(abs(gradient[j, 0]) - share * each, 0)
+    return max(np.linalg.norm(gradient) - (0 if size else (1 - share) * whole), 0)
+
+
 def block_residual(case, block, raw, gradient, v, lambda_):
     """How far the block is from having zero among its subgradients."""
+    if case.within and len(raw) > 1:
+        return sparse_group_residual(case, block, raw, gradient, v, lambda_)
     b, penalty = block.to_basis @ raw, case.penalty
     t, size = penalty.l1_ratio * block.factor * lambda_, np.linalg.norm(b)
     gradient, kink = gradient + (1 - penalty.l1_ratio) * block.factor * lambda_ * b, 0.0
@@ -149,7 +173,10 @@ def kkt_residuals(case, lambdas, path, res=None):
         found = [np.linalg.norm(slope.sum(axis=0)) * case.intercept, np.inf if coefs[1 + unused].any() else 0]
         found.append(slope_in_params(case, eta) / 10)  # differences keep fewer digits
         for block in blocks:
-            raw, v = coefs[1 + block.columns], rescaling_of(case, block, information)
+            raw, v = (
+                coefs[1 + block.columns],
+                rescaling_of(case, block, information),
+            )
             found.append(block_residual(case, block, raw, block.basis.T @ slope, v, lambda_))
         worst.append(np.max(found) / scale)
     return np.array(worst)

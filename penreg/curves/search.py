@@ -149,7 +149,7 @@ class Search:
 
     def problem(self, design: FormulaDesign, like: Problem) -> Problem:
         problem = make_problem(self.options, like.penalty, design, self.data.family, self.data.outputs)
-        return replace(problem, swaps=like.swaps)
+        return replace(problem, swaps=like.swaps, within=like.within)
 
     def pilot_problem(self, design: FormulaDesign) -> Problem:
         options: Any = self.options | {"groups": None, "standardize": True, "rescale": False}

@@ -152,7 +152,15 @@ class Design(ABC):
     def _record(self) -> dict[str, Any]: ...
 
     def columns_of(self, key: str) -> list[int]:
-        """Return the positions of the columns that a user means by `key`.
+        """`find_columns`, for a name that must be the model's."""
+        if columns := self.find_columns(key):
+            return columns
+        raise ValueError(
+            f"The model has no term or column {str(key)!r}.{suggestion(str(key), [*self.terms, *self.names])}"
+        )
+
+    def find_columns(self, key: str) -> list[int]:
+        """Return the positions of the columns that a user means by `key`, if there are any.
 
         That is a term's label or a column's, however it is spaced. Failing those, it is the name of a
         variable, for the terms made from it alone: ``"race"`` finds ``C(race)``.
@@ -167,14 +175,19 @@ class Design(ABC):
         matches = self._respelled.get(_respell(key), [])
         if len(matches) == 1:
             return list(matches[0])
-        own = (label for label, names in self.term_variables.items() if names == (key.strip("`"),))
-        if columns := [position for label in own for position in self.terms[label]]:
-            return columns
+        if columns := self._by_variable.get(key.strip("`")):
+            return list(columns)
         if key == "Intercept":
             raise ValueError("The intercept is always free: it takes no penalty factor, bound or group.")
-        raise ValueError(
-            f"The model has no term or column {key!r}.{suggestion(key, [*self.terms, *self.names])}"
-        )
+        return []
+
+    @cached_property
+    def _by_variable(self) -> dict[str, list[int]]:
+        found: dict[str, list[int]] = {}
+        for label, names in self.term_variables.items():
+            if len(names) == 1:
+                found.setdefault(names[0], []).extend(self.terms[label])
+        return found
 
     def _check_new(self, offset: Any, unseen: str) -> None:
         checks.choice("unseen", unseen, ("raise", "missing", "average"))

@@ -41,6 +41,7 @@ class Candidate:
     position: int  # of the lambda at which it is compared with the others
     size: int  # the columns selected there
     difference: tuple[float, float] = (0.0, 0.0)  # its score less the winner's, and the paired SE of that
+    within: float | None = None  # None if every candidate selects its groups whole, or has none
 
 
 @dataclass(eq=False)
@@ -96,7 +97,8 @@ class Fit:
     @property
     def given_problem(self) -> Problem:
         """The winner's, before any adaptive factors."""
-        return next(each for each in self.problems if each.penalty == self.problem.penalty)
+        settings = self.problem.penalty, self.problem.within
+        return next(each for each in self.problems if (each.penalty, each.within) == settings)
 
     def kept(self, name: str, compute: Callable[[], Any]) -> Any:
         """One of the `extras`, which is worked out on first use."""
@@ -194,11 +196,36 @@ class Fit:
         return np.diff(np.append(0, np.cumsum(new & (columns > 0)))[starts])
 
     @cached_property
+    def nonzero_parts(self) -> np.ndarray | None:
+        """Lambdas by groups, where those overlap: whether a group has a part in its columns' coefficients."""
+        if self.problem.overlaps is None or not self.problem.grouped:
+            return None
+        columns, groups = self.problem.members
+        labels = np.unique(groups[self.spreads[columns] > 0])  # of the blocks after the intercept's
+        parts = np.zeros((len(self.path.lambdas), groups.max() + 1), dtype=bool)
+        for span, segment in self.penalized.spans():
+            assert segment.starts is not None
+            own = np.logical_or.reduceat(segment.standardized != 0, segment.starts, axis=1)
+            parts[span, labels[segment.blocks[1:] - 1]] = own[:, 1:]
+        return parts
+
+    @cached_property
+    def selected_groups(self) -> np.ndarray:
+        """A mask of lambdas by groups."""
+        if self.nonzero_parts is not None:
+            return self.nonzero_parts
+        columns, groups = self.problem.members
+        return (
+            abs(self.coefs[:, 1:]) @ sp.csr_array((np.ones(len(columns)), (columns, groups)))
+        ).toarray() > 0
+
+    @cached_property
     def df(self) -> np.ndarray:
         """The degrees of freedom, not counting the intercept."""
         if self.problem.groups is not None:  # a group counts its rank
             segments = self.penalized.segments
-            count = np.concatenate([(each.standardized[:, 1:] != 0).sum(axis=1) for each in segments]) * 1.0
+            count = np.concatenate([(each.standardized[:, 1:] != 0).sum(axis=1) for each in segments])
+            count = np.minimum(count, self.n_nonzero) * 1.0  # groups may share columns
         else:
             count = self.n_nonzero * float(self.family.free_outputs(self.outputs))
         if self.problem.penalty.l1_ratio == 1:

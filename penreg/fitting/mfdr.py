@@ -44,7 +44,9 @@ def why_no_mfdr(family: Family, problem: Problem, outputs: int, adaptive: bool) 
         return "absorb() or (1 | g). Use effects() or stability()"
     if not problem.selects:
         return f"{problem.penalty}, which selects no columns. Use the lasso, the elastic net, MCP or SCAD"
-    if problem.groups is not None and np.bincount(problem.groups).max(initial=0) > 1:
+    if problem.groups is not None and (
+        problem.overlaps is not None or np.bincount(problem.groups).max(initial=0) > 1
+    ):
         return "groups of columns. Fit without groups"
     return None
 

@@ -75,7 +75,8 @@ def fit(
         winner = 0
         for problem in problems:
             latest, before = _fit_one(data, problem, plan, repeats, source, progress), len(candidates)
-            candidates += latest.candidates
+            within = problem.within if any(each.within for each in problems) else None
+            candidates += [replace(each, within=within) for each in latest.candidates]
             if not before or _best([candidates[winner], candidates[before + latest.winner]]):
                 leader, winner = latest, before + latest.winner  # only the leader's path is kept
         if len(candidates) > 1:

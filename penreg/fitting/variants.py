@@ -53,7 +53,9 @@ def _adaptive_factors(loss: Loss, problem: Problem, convergence: Convergence) ->
     squares = np.zeros(len(scale) + 1)
     squares[path.segments[0].columns] = np.square(path.segments[0].coefs[0]).sum(axis=1)
     squares = np.divide(squares[1:], scale**2, out=np.zeros(len(scale)), where=penalized)
-    if problem.groups is not None:
+    if (
+        problem.groups is not None and problem.grouped and problem.overlaps is None
+    ):  # else the solver pools them
         squares = (np.bincount(problem.groups, squares) / np.bincount(problem.groups))[problem.groups]
     if not squares.any():
         return given
@@ -99,6 +101,9 @@ def unpenalized_fit(solver: Solver, support: np.ndarray) -> Path | None:
         return None
     kept = np.zeros(len(loss.basis.scale) - 1, dtype=bool)
     kept[support - 1] = True
+    if loss.basis.plain or not problem.grouped:
+        loss = loss.ungrouped if loss.basis.plain else loss
+        problem = replace(problem, groups=None, overlaps=None, within=0.0)
     if problem.groups is not None:
         kept = np.isin(problem.groups, problem.groups[kept])
     unpenalized = replace(problem, penalty=Lasso(), factors=np.where(kept, 1.0, np.inf), swaps=False)

@@ -76,18 +76,23 @@ def table(
 
 
 def _candidates(view: View) -> tuple[np.ndarray, list[str]]:
-    """Each column's candidate, or -1; and their names. They are the penalized columns or groups."""
+    """Each column's candidate, or -1; and their names. They are the penalized columns or whole groups.
+
+    Where those overlap, there is an entry for each of the problem's `members`.
+    """
     about = view.about
-    factors, groups = about.problem.factors, about.problem.groups
+    factors = about.problem.factors
     usable = (about.spreads > 0) & (True if factors is None else (factors > 0) & np.isfinite(factors))
-    labels, names = np.full(len(usable), -1), about.design.names
+    names = about.design.names
     if about.design.data_driven:  # each half makes columns of its own
         names = list(about.design.terms)
         groups = np.arange(len(names)).repeat([*map(len, about.design.terms.values())])
-    elif groups is not None and about.group_names is not None:
-        names = list(about.group_names)
+    elif about.group_names is not None and not about.problem.within:
+        names, (columns, groups) = list(about.group_names), about.problem.members
+        usable = usable[columns]
     else:
         groups = np.arange(len(usable))
+    labels = np.full(len(usable), -1)
     present, labels[usable] = np.unique(groups[usable], return_inverse=True)
     return labels, [names[k] for k in present]
 
@@ -141,7 +146,7 @@ def halves(sample: Dataset, pairs: int, seed: Any) -> Iterator[tuple[Dataset, np
 def first_selected(sample: Sample, problem: Problem, plan: Plan, labels: np.ndarray, size: int) -> np.ndarray:
     """The candidates selected just before the path has more than `size`.
 
-    `labels` gives each column's candidate, or -1.
+    `labels` are those of `_candidates`.
     """
     widths, free = np.sort(np.bincount(labels[labels >= 0])), 0
     if problem.factors is not None:
@@ -149,10 +154,13 @@ def first_selected(sample: Sample, problem: Problem, plan: Plan, labels: np.ndar
     most = free + int(widths[len(widths) - size :].sum())
     plan = replace(plan, grid=GRID, max_df=most, cv=None, rule=None, gammas=None)
     chosen = labels[:0]
-    for segment in fit(sample, [problem], plan).path.segments:
-        own = np.append(-1, labels)[segment.columns]
-        for selected in segment.coefs.any(axis=2) & (own >= 0):
-            if len(latest := np.unique(own[selected])) > size:
-                return chosen
-            chosen = latest
+    found = fit(sample, [problem], plan)
+    for position in range(len(found.path.lambdas)):
+        if problem.overlaps is None or problem.within:
+            selected = found.coefs_at(position)[1:].any(axis=1)
+        else:
+            selected = found.selected_groups[position, problem.members[1]]
+        if len(latest := np.unique(labels[selected & (labels >= 0)])) > size:
+            break
+        chosen = latest
     return chosen

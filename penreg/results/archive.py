@@ -133,7 +133,7 @@ class Archive:
         self.require(fits and found.dtype == DTYPES[kind], f"{name} has the wrong type or shape")
         return found
 
-    def optional(self, name: str, kind: str, *shape: int) -> np.ndarray | None:
+    def optional(self, name: str, kind: str, *shape: int | None) -> np.ndarray | None:
         return self.array(name, kind, *shape) if name in self.arrays else None
 
     @contextmanager

@@ -48,6 +48,7 @@ class Description:
     spreads: np.ndarray  # each column's standard deviation; without an intercept, its root mean square
     related: RelationSizes
     frequency_column: str | None  # freq_weights, if that was a column's name
+    sets: dict[str, int] | None  # the counts of `Grouping.sets`
 
     @cached_property
     def output_labels(self) -> tuple[Any, ...] | None:
@@ -71,6 +72,11 @@ class Description:
         if self.output_labels is None:
             return pd.Index(names)
         return pd.MultiIndex.from_product([list(self.output_labels), names], names=["response", "term"])
+
+    @property
+    def n_named_groups(self) -> int:
+        """Any later groups are single columns that are in no set."""
+        return self.sets["named"] if self.sets else len(self.group_names or ())
 
     @property
     def cv_groups(self) -> int | None:

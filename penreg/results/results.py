@@ -396,6 +396,25 @@ class PathResults:
         return [names[j] for j in self._view.selected]
 
     @property
+    def selected_groups(self) -> list[str] | None:
+        """The names of the selected groups; None for a fit without `groups`.
+
+        Of sets that overlap, it lists those with a part in the coefficients, and not all that hold a
+        selected column, unless `within` is 1. A column that is in no set is only in `selected`.
+        """
+        about = self._view.about
+        if about.group_names is None:
+            return None
+        return [
+            about.group_names[k] for k in np.flatnonzero(self._view.selected_groups[: about.n_named_groups])
+        ]
+
+    @property
+    def within(self) -> float:
+        """The share of the penalty that is on single columns inside groups; of several, the winner."""
+        return self._view.about.problem.within
+
+    @property
     def penalty(self) -> Penalty:
         """The penalty; of several candidates, the winner."""
         return self._view.about.problem.penalty
@@ -407,7 +426,7 @@ class PathResults:
 
     @property
     def candidates(self) -> pd.DataFrame | None:
-        """A row for each `penalty` tried and, in a relaxed fit, each `gamma`; None without CV.
+        """A row for each `penalty` and `within` tried and, in a relaxed fit, each `gamma`; None without CV.
 
         Each has its best `lambda`, and there its `score`, `score_se` and `size`. `difference` is its score
         less the winner's, and `difference_se` the standard error of that, paired by fold.

@@ -48,6 +48,7 @@ def candidates(view: View) -> pd.DataFrame | None:
     rows = [
         {
             "penalty": each.penalty,
+            **({} if each.within is None else {"within": each.within}),
             **({} if each.gamma is None else {"gamma": each.gamma}),
             "lambda": each.lambdas[each.position],
             "score": each.curve.mean[each.position],

@@ -185,6 +185,12 @@ class View:
         return np.flatnonzero(self.coefs[1:].any(axis=1))
 
     @property
+    def selected_groups(self) -> np.ndarray:
+        """A mask of the groups."""
+        fit, position = self.place
+        return fit.selected_groups[position]
+
+    @property
     def lambdas(self) -> np.ndarray:
         return self.fit.path.lambdas
 

@@ -49,8 +49,9 @@ def method_name(fit: Fit) -> str:
 
 
 def candidate_name(candidate: Candidate, with_penalty: bool = True) -> str:
-    parts = [penalty_name(candidate.penalty)] * (with_penalty or candidate.gamma is None)
-    return ", ".join(parts if candidate.gamma is None else [*parts, f"gamma={candidate.gamma:g}"])
+    settings = [] if candidate.within is None else [f"within={candidate.within:g}"]
+    settings += [] if candidate.gamma is None else [f"gamma={candidate.gamma:g}"]
+    return ", ".join([penalty_name(candidate.penalty)] * (with_penalty or not settings) + settings)
 
 
 def response_name(about: Description) -> str:

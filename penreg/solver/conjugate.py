@@ -58,18 +58,21 @@ def linearize(model: QuadraticModel) -> int:
         size = coefs[first] if single else norm(coefs, first, last)
         free = (size != 0 or model.kink * t == 0) and model.lower[k] < size < model.upper[k]
         within = 0.0 if single else model.within
-        steepness, each = (1 - within) * slope(model, v * size, t), t / (last - first) ** 0.5
+        steepness = (1 - within) * slope(model, v * size, t)
         work.radial[k] = ridge + (1 - within) * v * curvature(model, v * size, t)
         work.around[k] = ridge + (steepness / size if size and not single else 0.0)
         work.typical[k] = 0.0
         for j in range(first, last):
             work.typical[k] += model.diagonal[j] / (last - first)
             work.unit[j] = 1.0 if single else coefs[j] / size if size else 0.0
-            work.free[j], work.own[j] = free and (coefs[j] != 0 or within * t == 0), 0.0
+            work.free[j], work.own[j] = (
+                free and (coefs[j] != 0 or not within or model.own_threshold[j] == 0),
+                0.0,
+            )
             total = model.gradient[j] + ridge * coefs[j] + steepness * work.unit[j]
             if within:
-                total += within * slope(model, v * coefs[j], each)
-                work.own[j] = within * v * curvature(model, v * coefs[j], each)
+                total += within * slope(model, v * coefs[j], model.own_threshold[j])
+                work.own[j] = within * v * curvature(model, v * coefs[j], model.own_threshold[j])
             work.residual[j], unknowns = -work.free[j] * total, unknowns + (work.free[j] > 0)
             work.step[j] = work.search[j] = work.scaled[j] = 0.0
     return unknowns
@@ -91,7 +94,7 @@ def take_step(model: QuadraticModel) -> None:
                 first_edge = min(first_edge, before * before / inward)
             for j in range(first, last):
                 new = 0.0 if crosses else coefs[j] + length * work.step[j]
-                if model.within * t > 0 and new * coefs[j] < 0:
+                if model.within and model.own_threshold[j] > 0 and new * coefs[j] < 0:
                     new, first_edge = 0.0, min(first_edge, -coefs[j] / work.step[j])
                 trial[j] = min(max(new, model.lower[k]), model.upper[k])
                 change[j], moves = trial[j] - coefs[j], moves or trial[j] != coefs[j]

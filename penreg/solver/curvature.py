@@ -36,12 +36,14 @@ def _runs_of_equal_support(
         working = WorkingSet(objective, segment.blocks)
         for lambda_, coefs in zip(path.lambdas[span], segment.standardized, strict=True):
             active = (working.sizes(coefs) != 0) | (working.blocks == 0)
-            if rows and not np.array_equal(support, working.blocks[active]):
+            kept = coefs[np.repeat(active, working.counts)]
+            same = np.array_equal(support, working.blocks[active])
+            if rows and not (same and (not objective.within or np.array_equal(rows[-1] != 0, kept != 0))):
                 yield WorkingSet(objective, support), np.array(lambdas), np.array(rows)
                 lambdas, rows = [], []
             support = working.blocks[active]
             lambdas.append(lambda_)
-            rows.append(coefs[np.repeat(active, working.counts)])
+            rows.append(kept)
     yield WorkingSet(objective, support), np.array(lambdas), np.array(rows)
 
 
@@ -51,24 +53,26 @@ def _trace(working: WorkingSet, lambdas: np.ndarray, coefs: np.ndarray) -> np.nd
     free = (np.count_nonzero(weights == 0) - 1) * loss.family.free_outputs(outputs)
     if not weights.any():
         return np.full(len(lambdas), float(free))
-    if is_wide(working):
+    if is_wide(working) and not objective.within:
         rotation = Rotation(working)
         smaller = Objective(make_loss(rotation.sample, rotation.problem), rotation.problem)
         whole = WorkingSet(smaller, np.arange(len(smaller.sizes)))
         if smaller.usable.all():
             return _trace(whole, lambdas, rotation.reduce(coefs, whole))
     copies = outputs if loss.family.quadratic else 1  # one output's Hessian stands for them all
+    used = (coefs[0] != 0) | (weights == 0) if objective.within else slice(None)
     if coefs.shape[1] > MOST_GRAM * copies:
         # Too large to factor. Treating the columns as uncorrelated gives an upper bound.
         curvature = loss.evaluate(working.subspace, coefs, curvature=True).curvature[:, outputs:]
         shares = curvature / (curvature + lambdas[:, None] * np.repeat(weights[1:], outputs))
+        shares *= coefs[:, outputs:] != 0
         return np.minimum(shares.sum(axis=1), loss.n_rows * outputs)
     weights = np.repeat(weights, outputs // copies)
     pinned = 0 if objective.problem.intercept else outputs // copies
     traces, values = [], None
     for lambda_, matrix in zip(lambdas, loss.matrices(working.subspace, coefs), strict=True):
         if values is None or not loss.family.quadratic:
-            values = np.linalg.eigvalsh(profiled(matrix, weights, pinned)[0])
+            values = np.linalg.eigvalsh(profiled(matrix[used][:, used], weights[used], pinned)[0])
             values = values[values > 1e-13 * values[-1]]
         traces.append(free + copies * (values / (values + lambda_)).sum())
     return np.array(traces)
@@ -82,9 +86,10 @@ def locally_convex(objective: Objective, path: Path) -> np.ndarray:
     convex = np.ones(len(path.lambdas), dtype=bool)
     if not objective.penalties.shape.concavity(np, objective.penalties.l1.max()) > 0:
         return convex
-    supports = []
+    supports, nonzero = [], []
     for _, segment in path.spans():
-        sizes = WorkingSet(objective, segment.blocks).sizes(segment.standardized)
+        sizes = (solved := WorkingSet(objective, segment.blocks)).sizes(segment.standardized)
+        nonzero += [solved.entries[row != 0] for row in segment.standardized] if objective.within else []
         supports += [segment.blocks[row != 0] for row in sizes]
     supports.append(supports[-1])
     for span, segment in path.spans():
@@ -100,6 +105,10 @@ def locally_convex(objective: Objective, path: Path) -> np.ndarray:
         for row, matrix in enumerate(working.loss.matrices(working.subspace, coefs)):
             k = span.start + row
             chosen = np.isin(blocks, np.append(supports[k], supports[k + 1]))
+            chosen[0] = objective.problem.intercept
+            chosen = np.repeat(chosen, working.counts * len(matrix) // len(working.entries))
+            if objective.within:
+                chosen[1:] &= np.isin(working.entries[1:], np.concatenate(nonzero[k : k + 2]))
             if not _outweighs(working, matrix, chosen, path.lambdas[k], rescaling[row]):
                 convex[k:] = False
                 return convex
@@ -111,9 +120,8 @@ def _outweighs(
 ) -> bool:
     penalties, outputs = working.penalties, working.objective.outputs
     counts = working.counts * len(matrix) // len(working.entries)
-    chosen[0] = working.objective.problem.intercept
     penalty = penalties.l2 * lambda_ - rescaling * penalties.shape.concavity(np, penalties.l1 * lambda_)
-    keep = np.flatnonzero(np.repeat(chosen, counts))
+    keep = np.flatnonzero(chosen)
     hessian = matrix[np.ix_(keep, keep)]
     if len(matrix) == len(working.entries) and outputs > 1:
         # Adding the same to every class changes no probability. No fit moves so, and it is given curvature.
@@ -246,11 +254,11 @@ def check_conditioning(
     objective: Objective, segment: Segment, lambda_: float, largest_gradient: float
 ) -> None:
     """Refuse a segment's last fit if columns that the penalty does not hold back could explain much more."""
-    loss, penalties, groups = objective.loss, objective.penalties, objective.problem.groups
+    loss, penalties, grouped = objective.loss, objective.penalties, objective.loss.basis.mixing is not None
     # A concave penalty lets go of large coefficients, but they could join only with a gradient over lambda.
     slope = lambda_ * penalties.l1 * penalties.shape.kink / penalties.spread
     unpenalized = objective.usable & (slope <= NEGLIGIBLE * largest_gradient)
-    if groups is None and np.count_nonzero(unpenalized) < 3:
+    if not grouped and np.count_nonzero(unpenalized) < 3:
         return
     unpenalized &= (
         (lambda_ * penalties.l2 <= WEAK * penalties.spread**2)
@@ -258,14 +266,16 @@ def check_conditioning(
         & np.isinf(penalties.upper)
     )
     columns, spread, varies = np.flatnonzero(unpenalized[1:]) + 1, penalties.spread, loss.basis.scale > 0
-    if groups is not None:  # a group's basis has already left out its weak directions
-        labels = groups[loss.basis.leaders[1:] - 1]
-        reduced = objective.usable[1:] & (objective.sizes[1:] < np.bincount(groups, varies[1:])[labels])
-        columns = np.flatnonzero(np.isin(groups, labels[unpenalized[1:] | reduced]) & varies[1:]) + 1
+    if grouped:  # a group's basis has already left out its weak directions
+        (members, groups), labels = objective.problem.members, loss.basis.labels
+        counts = np.bincount(groups, varies[members + 1])[labels]
+        reduced = objective.usable[1:] & (objective.sizes[1:] < counts)
+        columns = np.unique(members[np.isin(groups, labels[unpenalized[1:] | reduced])]) + 1
+        columns = columns[varies[columns]]
         spread = np.ones(len(varies))
     if not 1 < len(columns) < min(loss.n_rows, MOST_GRAM):
         return
-    if groups is None and loss.stored:
+    if not grouped and loss.stored:
         gram = loss.hessian(loss.subspace(columns), np.zeros(0))[0]
     else:
         selection = Selection(columns, loss.basis.centre[columns], loss.basis.scale[columns], loss.origin)

@@ -213,8 +213,9 @@ def _move_block(columns: Columns, entries: Ints, count: int, changes: Floats) ->
             mean[i] = 0.0
         _add_rows(columns.shares, length, columns.counting, outputs, factors, mean)
     for k in range(outputs):
-        moved, weights, factor = columns.moved + k * length, columns.class_weights + k * length, factors[k]
+        moved = columns.moved + k * length
         if columns.coupled:
+            weights, factor = columns.class_weights + k * length, factors[k]
             for i in range(length):
                 moved[i] += x[i] * weights[i] * (factor - mean[i])
         else:

@@ -36,7 +36,7 @@ def scratch_for(counts: np.ndarray, by_columns: bool) -> BlockSweeps:
     """Room for blocks of these sizes."""
     work, width = BlockSweeps(), int(counts.sum())
     work.allocate((width + 1, "blocks ends entries listings bounds known start start_gradient"))
-    work.allocate((int(counts.max()), "slopes new changes"), (2 * width, "latest previous"))
+    work.allocate((int(counts.max()), "slopes thresholds new changes"), (2 * width, "latest previous"))
     work.allocate((2 * width * DEPTH, "history"))
     areas = counts * counts * by_columns
     work.set(corners=np.cumsum(areas) - areas, squares=np.zeros(areas.sum()))
@@ -50,17 +50,20 @@ def soft(z: float, t: float) -> float:
 
 @inner
 def block_residual(
-    model: QuadraticModel, k: int, count: int, b: Floats, slopes: Floats, out: Floats
+    model: QuadraticModel, k: int, count: int, b: Floats, slopes: Floats, each: Floats, out: Floats
 ) -> float:
-    """Put the least subgradient at `b` in `out`, and return its norm. The rest of block k is zero."""
+    """Put the least subgradient at `b` in `out`, and return its norm. The rest of block k is zero.
+
+    `each` holds those coefficients' own thresholds, which only a sparse group has.
+    """
     t, v, within, spread = model.threshold[k], model.rescaling[k], model.within, model.spread[k]
-    each, size, steepness = t / np.sqrt(model.starts[k + 1] - model.starts[k]), 0.0, 0.0
+    size = steepness = 0.0
     for i in range(count):
         out[i] = slopes[i]
         if within and b[i]:
-            out[i] += within * slope(model, v * b[i], each)
+            out[i] += within * slope(model, v * b[i], each[i])
         elif within:
-            out[i] = soft(out[i], within * model.kink * each)
+            out[i] = soft(out[i], within * model.kink * each[i])
         size, steepness = size + b[i] * b[i], steepness + out[i] * out[i]
     size, share, own, total = size**0.5, 1 / spread, 0.0, 0.0
     if size:
@@ -83,7 +86,10 @@ def measure_blocks(model: QuadraticModel) -> float:
                 residuals[j] = single_residual(model, k, j)
         else:
             t, ridge = model.threshold[k], model.ridge[k]
-            left = block_residual(model, k, last - first, coefs + first, gradient + first, residuals + first)
+            each = model.own_threshold + first if model.within else residuals
+            left = block_residual(
+                model, k, last - first, coefs + first, gradient + first, each, residuals + first
+            )
             if model.exact and not model.within and spread * spread + ridge <= model.concavity[k]:
                 size = norm(coefs, first, last)
                 along = left * spread if size else -norm(gradient, first, last)
@@ -104,15 +110,16 @@ def list_blocks(model: QuadraticModel) -> None:
     work.count = 0
     for k in range(model.blocks):
         first, last, begin, squares = model.starts[k], model.starts[k + 1], count, 0.0
-        t = (1 - MARGIN / np.sqrt(1 if within else last - first)) * model.kink * model.threshold[k]
-        each = within * t / np.sqrt(last - first)
+        nearly = (1 - MARGIN / np.sqrt(1 if within else last - first)) * model.kink
         for j in range(first, last):
-            excess = soft(model.gradient[j], each)
+            excess = soft(model.gradient[j], within * nearly * model.own_threshold[j] if within else 0.0)
             squares += excess * excess
             if excess or model.coefs[j] or model.residuals[j] or not within:
                 work.entries[count], count = j, count + 1
         moves = norm(model.coefs, first, last) + norm(model.residuals, first, last) > 0
-        if (moves or squares**0.5 > (1 - within) * t) and model.lower[k] < model.upper[k]:
+        if (moves or squares**0.5 > (1 - within) * nearly * model.threshold[k]) and model.lower[
+            k
+        ] < model.upper[k]:
             work.blocks[work.count], work.ends[work.count + 1] = k, count
             work.count += 1
         else:
@@ -196,11 +203,12 @@ def move_entries(model: QuadraticModel, entries: Ints, count: int, values: Float
 def proximal_step(model: QuadraticModel, k: int, count: int, a: float) -> None:
     """Move `new` down `slopes`, under a curvature of `a` in every direction. Leave the move in `changes`."""
     work, t, v, within = model.block_sweeps, model.threshold[k], model.rescaling[k], model.within
-    each, before, reach = t / np.sqrt(model.starts[k + 1] - model.starts[k]), 0.0, 0.0
+    before = reach = 0.0
     for i in range(count):
         b = work.new[i]
         free = b - (work.slopes[i] + model.ridge[k] * b) / a
         if within:  # a concave penalty is replaced by its tangent, which lies above it
+            each = work.thresholds[i]
             free = soft(free, within * (slope(model, v * abs(b), each) if b else model.kink * each) / a)
         work.changes[i], before, reach = free, before + b * b, reach + free * free
     reach = reach**0.5
@@ -228,13 +236,14 @@ def visit(model: QuadraticModel, k: int, entries: Ints, count: int) -> float:
     for i in range(count):
         work.slopes[i] += model.gradient[entries[i]]
         work.new[i] = model.coefs[entries[i]]
+        work.thresholds[i] = model.own_threshold[entries[i]] if model.within else 0.0
     a = model.ridge[k] + (model.diagonal[entries[0]] if isotropic else work.bounds[k])
     if model.starts[k + 1] - model.starts[k] == 1:
         b = work.new[0]
         work.new[0] = model.best_value(model, k, b, work.slopes[0] + model.ridge[k] * b, a)
         residual = a * abs(work.new[0] - b) / model.spread[k]
     else:
-        residual = block_residual(model, k, count, work.new, work.slopes, work.changes)
+        residual = block_residual(model, k, count, work.new, work.slopes, work.thresholds, work.changes)
         if residual == 0 and not (model.exact and a <= model.concavity[k]):
             return 0.0
         if not (isotropic or model.within):

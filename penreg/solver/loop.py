@@ -42,8 +42,8 @@ class Batch(Struct):
 class Reweighting(Struct):
     """What `proximal_newton.reweight` keeps between guarded steps, under adaptive rescaling."""
 
-    weights: Floats  # by block: those of the lasso that stands in for the rescaled penalty
-    gap: Floats  # by block: the penalty's slope less that weight
+    weights: Floats  # by `penalty_part`: those of the lasso that stands in for the rescaled penalty
+    gap: Floats  # likewise: the penalty's slope less that weight
     step: int  # guarded steps so far at this lambda
     newton: int  # the last step was Newton's
     misses: int  # Newton steps that did not shrink the gap
@@ -153,6 +153,9 @@ def set_model(state: PathState, row: int, scale: float) -> None:
     """Give the model a fit's coefficients, and its penalty over `scale`."""
     model, lambda_ = state.model, state.lambda_[row] / scale
     copy(model.coefs, state.coefs + row * state.width, state.width)
+    for j in range(model.width if model.within else 0):
+        k = model.owners[j]
+        model.own_threshold[j] = state.l1[k] * lambda_ / np.sqrt(model.starts[k + 1] - model.starts[k])
     for k in range(model.blocks):
         model.threshold[k] = t = state.l1[k] * lambda_
         model.ridge[k] = state.l2[k] * lambda_

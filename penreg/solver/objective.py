@@ -26,7 +26,9 @@ from penreg.solver.problem import NonFiniteError, Problem
 from penreg.solver.quadratic import IN_CACHE, MOST_GRAM, Columns
 from penreg.solver.sample import Rows, Sample, Selection
 
-# The coordinates that the penalty acts on: centred, scaled and, in a group, orthonormal.
+# The coordinates that the penalty acts on: centred, scaled and, in a whole group, orthonormal.
+#
+# A column in several groups has coordinates in each, and its coefficient is the sum of their parts.
 
 
 CONSTANT = 1e-15  # a spread under this share of a column's own size is a few units of rounding
@@ -46,6 +48,8 @@ class Basis:
     leaders: np.ndarray  # by block: one of its columns
     spread: np.ndarray  # by block: a coordinate's root mean square
     mixing: Any = None  # with groups, sparse: each coordinate's weights on the scaled columns
+    labels: Any = None  # with groups: that of each block after the intercept's
+    plain: Basis | None = None  # without the groups, if some of a group's columns can be selected alone
 
     @classmethod
     def of(cls, moments: ColumnMoments, problem: Problem, products: GroupProducts) -> Basis:
@@ -68,13 +72,27 @@ class Basis:
         basis = cls(
             centre, varies / divisor, remoteness, np.arange(count + 1), np.arange(count), spread / divisor
         )
-        return basis if problem.groups is None else basis._grouped(problem.groups, products)
+        return basis._grouped(problem, products) if problem.grouped else basis
 
-    def _grouped(self, groups: np.ndarray, products: GroupProducts) -> Basis:
-        labels = np.append(-1, groups)
-        order = np.flatnonzero(self.scale)
-        order = order[np.argsort(labels[order], kind="stable")]
-        _, firsts, sizes = np.unique(labels[order], return_index=True, return_counts=True)
+    def _grouped(self, problem: Problem, products: GroupProducts) -> Basis:
+        order, labels = np.hstack([[[-1], [-1]], problem.members]) + np.array([[1], [0]])
+        pairs = np.flatnonzero(self.scale[order])
+        pairs = pairs[np.lexsort((order[pairs], labels[pairs]))]
+        order, (labels, firsts, sizes) = order[pairs], np.unique(labels[pairs], True, return_counts=True)
+        if problem.within:
+            count = len(order)
+            starts = np.append(firsts, count)
+            mixing = sp.csr_array((np.ones(count), order, np.arange(count + 1)), (count, len(self.scale)))
+        else:
+            starts, mixing = self._orthonormal(order, firsts, sizes, products)
+        plain = self if problem.within or problem.overlaps is not None else None
+        blocks = starts, order[firsts], np.ones(len(sizes))
+        return Basis(self.centre, self.scale, self.remoteness, *blocks, mixing, labels[1:], plain)
+
+    def _orthonormal(
+        self, order: np.ndarray, firsts: np.ndarray, sizes: np.ndarray, products: GroupProducts
+    ) -> tuple[np.ndarray, Any]:
+        """`starts` and `mixing`, for groups that are runs of the columns in `order`."""
         ranks, parts = np.ones(len(sizes), dtype=int), []
         for size in np.unique(sizes):
             which = np.flatnonzero(sizes == size)
@@ -92,7 +110,7 @@ class Basis:
             np.concatenate([part[k].ravel() for part in parts]) for k in range(4)
         )
         mixing = sp.csr_array((weights, (starts[block] + within, columns)), (starts[-1], len(self.scale)))
-        return replace(self, starts=starts, leaders=order[firsts], spread=np.ones(len(ranks)), mixing=mixing)
+        return starts, mixing
 
     def select(self, coordinates: np.ndarray, origin: np.ndarray) -> Selection:
         columns, mixing = coordinates, None
@@ -168,6 +186,16 @@ class Loss(ABC):
     origin: np.ndarray  # by output: the part of the intercept that the coordinates leave out
     start: np.ndarray  # by output: a guess at the rest of it
 
+    @cached_property
+    def ungrouped(self) -> Loss:
+        """The same loss, in the basis's `plain` coordinates."""
+        other = copy(self)
+        other._rebase(cast(Basis, self.basis.plain))
+        return other
+
+    def _rebase(self, basis: Basis) -> None:
+        self.basis = basis
+
     def subspace(self, coordinates: np.ndarray) -> Subspace:
         in_order = not np.count_nonzero(coordinates[1:] < coordinates[:-1])
         return Subspace(coordinates, self.basis.select(coordinates, self.origin), in_order)
@@ -226,6 +254,11 @@ class MomentLoss(Loss):
         scaled = moments.standardized(problem.intercept, np.concatenate([self.basis.scale, self.start + 1]))
         self.products, self.responses = mix(mix(scaled[:p, :p]).T).T, mix(scaled[:p, p:])
         self.total_squares = scaled[p:, p:].trace()
+        self._unmixed = None if self.basis.plain is None else scaled[:p]
+
+    def _rebase(self, basis: Basis) -> None:
+        assert self._unmixed is not None
+        self.basis, (self.products, self.responses) = basis, np.hsplit(self._unmixed, [len(self._unmixed)])
 
     def evaluate(
         self,
@@ -332,8 +365,12 @@ class RowLoss(Loss):
         question = coefs, curvature, self._scaling_for(everywhere) if beyond else None
         if beyond and not curvature and (mixing := subspace.selection.mixing) is not None:
             # Only the predictor is needed, and it is cheaper to mix the coefficients than the columns.
-            unmixed = replace(subspace.selection, mixing=None), coefs @ mixing, *question[1:]
-            gradient, _, deviance, mass = self.rows.total(passes.evaluate, *unmixed)
+            own, by_column = subspace.selection, coefs @ mixing
+            used = np.flatnonzero(by_column.any(axis=0) | (own.columns == 0))
+            unmixed = Selection(own.columns[used], own.centre[used], own.scale[used], own.origin)
+            gradient, _, deviance, mass = self.rows.total(
+                passes.evaluate, unmixed, by_column[:, used], *question[1:]
+            )
             diagonal = np.zeros_like(coefs)
         elif self.partitioned:
             gradient, diagonal, deviance, mass = self.rows.total(
@@ -456,7 +493,10 @@ def entries_of(coordinates: np.ndarray, outputs: int) -> np.ndarray:
 
 
 class BlockPenalties(NamedTuple):
-    """How each block is penalized: P(v |b|; l1 lambda) / v + l2 lambda |b|^2 / 2, with v its rescaling."""
+    """How each block is penalized: P(v |b|; l1 lambda) / v + l2 lambda |b|^2 / 2, with v its rescaling.
+
+    The objective's `within` moves a share of the first part to the single coefficients: see `groups`.
+    """
 
     shape: Any
     l1: np.ndarray
@@ -482,10 +522,11 @@ class Objective:
             self.rescales = False  # P(v b) / v is then a penalty like any other, with its knots moved
             start, level, linear, quadratic = np.array(shape)
             shape = Pieces(*(tuple(row.tolist()) for row in (start / v, level / v, linear, quadratic * v)))
+        self.within = problem.within if basis.mixing is not None else 0.0
         factors, self.usable = np.sqrt(self.sizes), basis.scale[basis.leaders] > 0
         factors[0] = 0.0
         if problem.factors is not None:
-            factors *= np.append(0.0, problem.factors)[basis.leaders]
+            factors[1:] *= _factors_by_block(problem, basis)
             self.usable &= np.isfinite(factors)
         factors[~self.usable] = 0.0
         upper = np.full(len(factors), np.inf)
@@ -496,9 +537,21 @@ class Objective:
         if not problem.intercept:
             lower[0] = upper[0] = 0.0
         l1, l2 = penalty.l1_ratio * factors, (1 - penalty.l1_ratio) * factors
+        if self.within:
+            l2 *= 1 - self.within + self.within / np.sqrt(self.sizes)
         self.penalties = BlockPenalties(shape, l1, l2, lower, upper, basis.spread, loss.family.quadratic)
         self.factors, self.free = factors, (self.usable & (factors == 0)).nonzero()[0]
         self.piecewise = isinstance(shape, Pieces)
+
+
+def _factors_by_block(problem: Problem, basis: Basis) -> np.ndarray:
+    factors = cast(np.ndarray, problem.factors)
+    if problem.overlaps is None or basis.mixing is None:
+        return factors[basis.leaders[1:] - 1]
+    # Only adaptive factors differ within a group. They divide by a size, here the root mean square one.
+    columns, labels = problem.members
+    with np.errstate(divide="ignore"):
+        return (np.bincount(labels, factors[columns] ** -2.0) / np.bincount(labels))[basis.labels] ** -0.5
 
 
 class WorkingSet:

@@ -32,6 +32,7 @@ class Segment(NamedTuple):
     coefs: np.ndarray  # (lambdas, columns, outputs), in the data's units
     blocks: np.ndarray
     standardized: np.ndarray  # (lambdas, the working set's entries)
+    starts: np.ndarray | None = None  # of each block among those entries, if groups overlap
     effects: np.ndarray | None = None  # (lambdas, levels and one more), of absorbed factors
     family_params: np.ndarray | None = None  # a row for each lambda, if the family has any
     variances: np.ndarray | None = None  # the same: each random factor's, and then the family's scale

@@ -20,11 +20,25 @@ class Problem:
     rescale: bool = False
     factors: np.ndarray | None = None
     bounds: np.ndarray | None = None  # a row of lower and a row of upper bounds, in the data's units
-    groups: np.ndarray | None = None  # integer labels
+    groups: np.ndarray | None = None  # integer labels: of the first group that holds each column
     scale_groups: np.ndarray | None = None  # columns with one label share a divisor; -1 is a column alone
     absorbs: bool = False  # the rows have factors whose effects are fitted too, without a penalty
     swaps: bool = False  # no exchange of a selected column for another may lower the objective
     data_driven: bool = False  # the response chose some columns or factors, as for s(), pairs() and fuse()
+    overlaps: np.ndarray | None = None  # a row of columns, and a row of the further groups that hold them
+    within: float = 0.0  # the share of a group's penalty that is on its single coefficients
+
+    @property
+    def members(self) -> np.ndarray:
+        """A row of columns, and a row of the groups that hold them."""
+        assert self.groups is not None
+        firsts = np.stack([np.arange(len(self.groups)), self.groups])
+        return firsts if self.overlaps is None else np.hstack([firsts, self.overlaps])
+
+    @property
+    def grouped(self) -> bool:
+        """Whether groups bear on the penalty."""
+        return self.groups is not None and self.within < 1
 
     @property
     def selects(self) -> bool:

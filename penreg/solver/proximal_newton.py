@@ -14,10 +14,10 @@ from penreg.solver.quadratic import (
     MODEL_ITERATIONS,
     QuadraticModel,
     add_hessian_product,
+    block_penalty,
     curvature,
     norm,
     slope,
-    value,
 )
 
 ANDERSON_DEPTH = 4  # a batch seldom takes more rounds than one over this
@@ -177,7 +177,8 @@ def predict(state: PathState) -> None:
         set_stiffness(state, row)
         for j in range(width):
             centre[j] = start[j] + steps * trend[j]
-        loose = max(1e-4 * state.largest_l1 * state.lambda_[row], state.aims[state.done + row - first])
+        loose = 1e-4 * model.slack * state.largest_l1 * state.lambda_[row]
+        loose = max(loose, state.aims[state.done + row - first])
         descend_from(state, row, scale, centre, loose)
 
 
@@ -229,9 +230,8 @@ def correct(state: PathState) -> int:
                     set_stiffness(state, row)
                 mix(state, k)
                 copy(state.scratch, state.coefs + row * width, width)
-                descend_from(
-                    state, row, batch.scale[row], state.scratch, max(INEXACT * batch.worst[k], 0.1 * aim)
-                )
+                accuracy = max(INEXACT * model.slack * batch.worst[k], 0.1 * aim)
+                descend_from(state, row, batch.scale[row], state.scratch, accuracy)
     for k in range(solved):  # a loss that is not convex can have a flat spot far out, which is no solution
         if not state.deviance[first + k] <= 1.01 * state.deviance[first + k - 1 if k else START]:
             return k
@@ -366,15 +366,15 @@ def set_objective(state: PathState, rescales: bool, scale: float) -> None:
     state.set_model(state, state.first, scale)
     for k in range(model.blocks * rescales):
         model.threshold[k], model.rescaling[k] = state.reweighting.weights[k] / scale, 1e-30
+    for j in range(model.width * rescales if model.within else 0):
+        model.own_threshold[j] = state.reweighting.weights[model.blocks + j] / scale
 
 
 @inner
 def penalty(model: QuadraticModel, coefs: Floats) -> float:
     total = 0.0
     for k in range(model.blocks):
-        first, last, v = model.starts[k], model.starts[k + 1], model.rescaling[k]
-        size = coefs[first] if last - first == 1 else norm(coefs, first, last)
-        total += value(model, v * size, model.threshold[k]) / v + model.ridge[k] * size * size / 2
+        total += block_penalty(model, k, coefs)
     return total
 
 
@@ -441,27 +441,35 @@ def damped_step(state: PathState, rescales: bool, target: float) -> bool:
 INCREMENT = 1e-7  # the forward difference, in units of the linear predictor
 
 
+@inner
+def penalty_part(model: QuadraticModel, part: int) -> tuple[int, int, int, float]:
+    """Its block, the range of the coefficients whose norm it penalizes, and its threshold.
+
+    The first parts are the blocks. With sparse groups, one for each coefficient follows.
+    """
+    if part < model.blocks:
+        return part, model.starts[part], model.starts[part + 1], model.threshold[part]
+    j = part - model.blocks
+    return model.owners[j], j, j + 1, model.own_threshold[j]
+
+
 def reweight(state: PathState) -> None:
     """Move the weights one step. The model holds the fit, its true penalty and its Hessian."""
-    model, work, count, blocks, step = (
-        state.model,
-        state.reweighting,
-        0,
-        state.model.blocks,
-        state.reweighting.step,
-    )
+    model, work, count = state.model, state.reweighting, 0
+    parts, step = model.blocks + model.width * (model.within > 0), work.step
     overlap = before = now = 0.0
-    for k in range(blocks):
-        first, last, t = model.starts[k], model.starts[k + 1], model.threshold[k]
+    for part in range(parts):
+        k, first, last, t = penalty_part(model, part)
         size = norm(model.coefs, first, last)
         wanted = slope(model, model.rescaling[k] * size, t) if size else t
-        work.weights[k] = work.weights[k] if step and size else wanted
-        gap = wanted - work.weights[k]
-        overlap = overlap + gap * work.gap[k]
-        before = before + work.gap[k] * work.gap[k]
+        work.weights[part] = work.weights[part] if step and size else wanted
+        gap = wanted - work.weights[part]
+        overlap = overlap + gap * work.gap[part]
+        before = before + work.gap[part] * work.gap[part]
         now = now + gap * gap
-        work.gap[k] = gap
-        if (size or t == 0) and model.lower[k] < model.coefs[first] < model.upper[k]:
+        work.gap[part] = gap
+        finest = part >= model.blocks or not model.within
+        if finest and (size or t == 0) and model.lower[k] < model.coefs[first] < model.upper[k]:
             for j in range(first, last):
                 work.unknowns[2 * count], work.unknowns[2 * count + 1] = j, k
                 count += 1
@@ -484,12 +492,12 @@ def reweight(state: PathState) -> None:
     # Near a saddle the linearized step points uphill, so less is linearized: v alone, and then nothing.
     while linearized and not solve_step(state, count, change):
         linearized, work.newton = work.newton > 0, 0
-    for k in range(blocks):
+    for part in range(parts):
         expected, share = 0.0, 1.0 if work.newton else work.relaxation
-        if linearized and slope_derivatives(state, count, k, state.scratch):
+        if linearized and slope_derivatives(state, count, part, state.scratch):
             expected = dot(state.scratch, change, count)
-        moved = work.weights[k] + share * (work.gap[k] + (expected if abs(expected) < np.inf else 0.0))
-        work.weights[k] = min(max(moved, 0.0), model.threshold[k])
+        moved = work.weights[part] + share * (work.gap[part] + (expected if abs(expected) < np.inf else 0.0))
+        work.weights[part] = min(max(moved, 0.0), penalty_part(model, part)[3])
 
 
 @inner
@@ -545,17 +553,18 @@ def differentiate(state: PathState, afresh: bool) -> None:
 
 
 @inner
-def slope_derivatives(state: PathState, count: int, k: int, out: Floats) -> bool:
-    """Those of block k's slope in each unknown. Return whether it has any; if not, `out` is left alone."""
-    model, first, last = state.model, state.model.starts[k], state.model.starts[k + 1]
-    work, size, v = state.reweighting, norm(model.coefs, first, last), model.rescaling[k]
-    concavity = curvature(model, v * size, model.threshold[k]) if size else 0.0
+def slope_derivatives(state: PathState, count: int, part: int, out: Floats) -> bool:
+    """Those of a part's slope in each unknown. Return whether it has any; if not, `out` is left alone."""
+    model, work = state.model, state.reweighting
+    k, first, last, t = penalty_part(model, part)
+    size, v = norm(model.coefs, first, last), model.rescaling[k]
+    concavity = curvature(model, v * size, t) if size else 0.0
     for a in range(count if concavity else 0):
         j, total = work.unknowns[2 * a], 0.0
-        for e in range(first, last):
+        for e in range(model.starts[k], model.starts[k + 1]):
             total += work.derivatives[j * state.width + e]
         own = v * model.coefs[j] / size if work.newton and first <= j < last else 0.0
-        out[a] = concavity * (size * total / (last - first) + own)
+        out[a] = concavity * (size * total / (model.starts[k + 1] - model.starts[k]) + own)
     return concavity != 0
 
 
@@ -568,19 +577,28 @@ def solve_step(state: PathState, count: int, change: Floats) -> bool:
         j, k, row = work.unknowns[2 * a], work.unknowns[2 * a + 1], work.jacobian + a * stride
         first, last = model.starts[k], model.starts[k + 1]
         size = norm(model.coefs, first, last) or 1.0
-        unit, around = model.coefs[j] / size, work.weights[k] / size if last - first > 1 else 0.0
-        if j == first:
+        whole = 1 - model.within
+        unit, around = model.coefs[j] / size, whole * work.weights[k] / size if last - first > 1 else 0.0
+        if a == 0 or k != work.unknowns[2 * a - 1]:
             follows = slope_derivatives(state, count, k, slopes)
         for b in range(count):
             other = work.unknowns[2 * b]
-            row[b] = model.matrix[j * model.stride + other] + (share * unit * slopes[b] if follows else 0.0)
+            row[b] = model.matrix[j * model.stride + other] + (
+                whole * share * unit * slopes[b] if follows else 0.0
+            )
             row[b] -= around * unit * model.coefs[other] / size if first <= other < last else 0.0
         row[a] += around + model.ridge[k] + 1e-10 * model.diagonal[j]  # columns may be collinear
         row[count] = -(
             model.gradient[j]
             + model.ridge[k] * model.coefs[j]
-            + unit * (work.weights[k] + share * work.gap[k])
+            + whole * unit * (work.weights[k] + share * work.gap[k])
         )
+        if model.within:
+            part, own = model.blocks + j, state.scratch + 2 * state.width
+            signed = model.within if model.coefs[j] > 0 else -model.within
+            if slope_derivatives(state, count, part, own):
+                add_multiple(row, own, share * signed, count)
+            row[count] -= signed * (work.weights[part] + share * work.gap[part])
     for a in range(count):  # Gaussian elimination, with partial pivoting
         row = best = work.jacobian + a * stride
         swapped = False

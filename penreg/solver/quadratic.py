@@ -244,7 +244,8 @@ class BlockSweeps(Struct):
     squares: Floats  # the Hessian's diagonal blocks, if the matrix is not held
     corners: Ints  # where each begins
     known: Ints  # by coefficient: the number of the Hessian that its row of `squares` is from
-    slopes: Floats  # of the block being visited, as are the next two
+    slopes: Floats  # of the block being visited, as are the next three
+    thresholds: Floats
     new: Floats
     changes: Floats
     latest: Floats  # a sweep's moves and then its results, as is each row of the next two
@@ -271,6 +272,8 @@ class QuadraticModel(Struct):
     upper: Floats
     spread: Floats  # residuals are measured per unit of it
     within: float  # the share of a block's penalty that is on its single coefficients
+    own_threshold: Floats  # t for that share, by coefficient
+    owners: Ints  # the block of each coefficient
     exact: int  # the loss is this quadratic, so a block may take the global minimum of its own problem
 
     piecewise: int
@@ -296,6 +299,7 @@ class QuadraticModel(Struct):
     unfinished: int  # the last series of those stopped short of its goal
 
     target: float  # for the worst residual
+    slack: float  # times the usual residual is left in a model of another loss, where sweeps are costly
     worst: float
     reuse: float  # how many more problems a Cholesky factor is expected to serve
     patience: int  # iterations before `solve_norms` is tried
@@ -417,7 +421,7 @@ def block_penalty(model: QuadraticModel, k: int, coefs: Floats) -> float:
     size = coefs[first] if last - first == 1 else norm(coefs, first, last)
     total = (1 - model.within) * value(model, v * size, t)
     for j in range(first, last if model.within else first):
-        total += model.within * value(model, v * coefs[j], t / (last - first) ** 0.5)
+        total += model.within * value(model, v * coefs[j], model.own_threshold[j])
     return total / v + model.ridge[k] * size * size / 2
 
 
@@ -565,6 +569,10 @@ def minimize(model: QuadraticModel, max_iter: int) -> int:
             cost = model.sweep(model) * per_visit
             spent, sweeps = spent + cost, sweeps + 1
         norms_due -= int(cost / (25 * width * per_visit))
+        if model.blocks < width and not model.exact:
+            # A model with no near minimum must use up `max_iter` soon, however long each step on it is.
+            more = int(cost / (10 * width * per_visit))
+            iterations, norms_due = iterations + more, norms_due + more
         model.work += cost + 30 * width
         previous = worst
     return iterations

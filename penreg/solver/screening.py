@@ -68,6 +68,8 @@ class Screen:
             LEAST_ROOM, int((2 if penalties.exact else 1) * np.sqrt(objective.width) / objective.sizes.mean())
         )
         self.violators = np.zeros(0, dtype=int)
+        # Under rescaling, nearly all groups may be close to entering, and later most leave again.
+        self.shrinks = objective.rescales and objective.loss.basis.mixing is not None
 
     def limits(self, working: WorkingSet, lambdas: np.ndarray) -> Limits | bool:
         """Within which a gradient need not be exact, since its column stays zero; or True, if all must be."""
@@ -83,14 +85,11 @@ class Screen:
     def ratios(self, gradients: np.ndarray, lambdas: np.ndarray) -> np.ndarray:
         """Each block's highest ratio over these fits."""
         by_block = np.empty(len(self.rising))
-        _ratios(
-            gradients.T[:, ::-1],
-            1 / np.maximum(lambdas[::-1], TINY),
-            self.starts,
-            self.rising,
-            self.falling,
-            by_block,
-        )
+        fits = gradients.T[:, ::-1], 1 / np.maximum(lambdas[::-1], TINY)
+        if within := self.objective.within:
+            _sparse_group_ratios(*fits, self.starts, self.rising, self.falling, within, by_block)
+        else:
+            _ratios(*fits, self.starts, self.rising, self.falling, by_block)
         return by_block
 
     def expected(
@@ -119,7 +118,8 @@ class Screen:
         if np.count_nonzero(stay) >= (1 - IDLE_SHARE) * len(blocks):
             stay[:] = chosen[blocks] = True
         # With every block in, nothing can escape. That repays a somewhat larger Hessian, unless it is huge.
-        if np.count_nonzero(chosen) > (0.7 if self.objective.width <= LARGE else 0.9) * self.usable_count:
+        enough = 0.7 if self.objective.width <= LARGE else 0.9
+        if np.count_nonzero(chosen) > enough * self.usable_count and not self.shrinks:
             chosen, stay[:] = self.objective.usable.copy(), True
         chosen[blocks] = False
         return stay, np.flatnonzero(chosen)
@@ -135,8 +135,11 @@ class Screen:
         starts = np.append(0, np.cumsum(sizes))
         slopes = gradients[:, np.repeat(self.starts[over] - starts[:-1], sizes) + np.arange(starts[-1])]
         allowed = np.where(slopes[:, starts[:-1]] < 0, self.rising[over], self.falling[over]) > 0
+        thresholds = np.outer(lambdas, self.threshold[over])
+        if within := self.objective.within:
+            slopes = np.maximum(np.abs(slopes) - np.repeat(within * thresholds / np.sqrt(sizes), sizes, 1), 0)
         norms = np.sqrt(np.add.reduceat(slopes * slopes, starts[:-1], axis=1)) * allowed
-        beyond = (norms - np.outer(lambdas, self.threshold[over])) / self.objective.penalties.spread[over]
+        beyond = (norms - (1 - within) * thresholds) / self.objective.penalties.spread[over]
         entering = np.argmax(beyond > 0, axis=0)
         # Those that enter at the largest lambda come first, and among them the worst.
         self.violators = over[np.lexsort((-beyond[entering, np.arange(len(over))], entering))]
@@ -167,6 +170,38 @@ def _ratios(
                     size += gradients[j, fit] * gradients[j, fit]
                 size = size**0.5
             highest = max(highest, per_lambda[fit] * max(-size * rising[k], size * falling[k]))
+        by_block[k] = highest
+
+
+@kernel
+def _sparse_group_ratios(
+    gradients: np.ndarray,
+    per_lambda: np.ndarray,
+    starts: np.ndarray,
+    rising: np.ndarray,
+    falling: np.ndarray,
+    within: float,
+    by_block: np.ndarray,
+) -> None:
+    """K coefficients leave zero at the t where (1 - within) t is the norm of their gradient, once that is
+    soft-thresholded by within t / sqrt(K). The difference is convex in t, so Newton's method rises to it.
+    """
+    for k in range(len(rising)):
+        first, last, highest = starts[k], starts[k + 1], 0.0
+        each = within / (last - first) ** 0.5
+        for fit in range(len(per_lambda)):
+            per_size = per_lambda[fit] * (rising[k] if gradients[first, fit] < 0 else falling[k])
+            t = highest / per_size
+            for _ in range(100 if per_size else 0):
+                total = squares = 0.0
+                for j in range(first, last):
+                    excess = max(abs(gradients[j, fit]) - each * t, 0.0)
+                    total, squares = total + excess, squares + excess * excess
+                step = (squares**0.5 - (1 - within) * t) / (each * total / squares**0.5 + 1 - within)
+                if not step > 1e-16 * t:
+                    break
+                t += step
+                highest = t * per_size
         by_block[k] = highest
 
 

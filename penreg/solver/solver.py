@@ -337,7 +337,7 @@ class PathSolver:
         )
         if len(joining) or not stay.all():
             self._change_working_set(stay, joining)
-            state.screens = len(space.working.blocks) < self.screen.usable_count
+            state.screens = len(space.working.blocks) < self.screen.usable_count or self.screen.shrinks
             state.checks = state.screens or self.objective.penalties.exact
         space.resume()
 
@@ -449,7 +449,10 @@ class Recorder:
                 coefs = coefs[:, np.argsort(working.entries)]
             if (bounds := self.objective.problem.bounds) is not None:  # scaling may change their last digit
                 raw[:, 1:] = np.clip(raw[:, 1:], *bounds[:, columns[1:] - 1, None])
-            self.segments.append(Segment(columns, raw, blocks, coefs))
+            starts = None
+            if self.objective.problem.overlaps is not None:
+                starts = np.cumsum(sizes := self.objective.sizes[blocks]) - sizes
+            self.segments.append(Segment(columns, raw, blocks, coefs, starts))
         if self.report:
             self.report(len(rows))
 

@@ -92,7 +92,7 @@ class Workspace:
             state.use_if_needed(self.failures, guarded=solve_guarded, reweight=reweight)
             state.delegate(self.failures, diverges=int)  # false, unless the driver has a test
         model.exact, model.patience = family.quadratic, NEVER
-        model.set(trace=self.trace, factor=self.factor)
+        model.set(within=objective.within, slack=1.0, trace=self.trace, factor=self.factor)
         set_shape(model, objective.penalties.shape)
         model.use(minimize=minimize)
         model.delegate(self.failures, poll=self._poll)
@@ -137,6 +137,10 @@ class Workspace:
             starts=working.starts, lower=penalties.lower, upper=penalties.upper, spread=penalties.spread
         )
         model.allocate((width, "coefs gradient residuals diagonal threshold ridge rescaling concavity"))
+        if model.within:
+            model.set(
+                own_threshold=np.zeros(width), owners=np.repeat(np.arange(model.blocks), working.counts)
+            )
         fits = self.n_fits * width
         if penalties.exact:
             state.allocate((fits, "coefs gradient curvature"), (width, "scratch"))
@@ -167,7 +171,7 @@ class Workspace:
         if self.state.rescales:
             work, width = self.state.reweighting, self.state.width
             work.has_jacobian = not by_columns and width <= 2 * MOST_UNKNOWNS
-            work.allocate((width + LANES, "weights gap taken_at probed"), (2 * width, "unknowns"))
+            work.allocate((width + LANES, "taken_at probed"), (2 * width, "weights gap unknowns"))
             work.allocate((width * (width + 1) * work.has_jacobian, "derivatives jacobian"))
 
     def _choose_block_sweeps(self) -> None:
@@ -178,6 +182,7 @@ class Workspace:
         if rounds:
             model.columns = dense_columns.rounded_matrix(model.width)
         work.in_float32 = rounds or bool(self.dense)
+        model.slack = 16.0 if work.in_float32 else 1.0
 
     def _choose_newton_step(self, kept: Any) -> None:
         model, objective, width = self.model, self.objective, self.model.width
@@ -200,7 +205,7 @@ class Workspace:
         work.factor = factor
         model.conjugate = work
         model.use(newton_step=conjugate_step)
-        direct = not objective.singles and objective.selects and width <= MOST_GRAM
+        direct = not (objective.singles or objective.within) and objective.selects and width <= MOST_GRAM
         model.patience = norms_patience(width)[0] if direct else NEVER
 
     def _resize_hessian(self, kept: np.ndarray) -> None:

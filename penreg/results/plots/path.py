@@ -16,6 +16,7 @@ from matplotlib.patches import Patch
 from numpy.typing import ArrayLike
 
 from penreg import checks
+from penreg.fitting.fit import Fit
 from penreg.fitting.scores import SCORES
 from penreg.results.plots import canvas
 from penreg.results.plots.canvas import (
@@ -105,11 +106,19 @@ def _sizes(view: View) -> tuple[str, np.ndarray]:
     fit, problem = view.fit, view.about.problem
     if not problem.selects:
         return "Degrees of freedom", fit.df
-    if problem.groups is None:
+    if problem.groups is None or problem.within:
         return "Columns selected", fit.n_nonzero
-    rows, columns = fit.coefs[:, 1:].nonzero()
-    pairs = np.unique(np.stack([rows, problem.groups[columns]]), axis=1)
-    return "Terms selected", np.bincount(pairs[0], minlength=len(view.lambdas))
+    if view.about.sets:
+        return "Sets selected", fit.selected_groups[:, : view.about.n_named_groups].sum(axis=1)
+    return "Terms selected", fit.selected_groups.sum(axis=1)
+
+
+def _first_to_enter(fit: Fit) -> np.ndarray:
+    """For each column, the first to be selected of the groups that hold it."""
+    columns, groups = fit.problem.members
+    entry = np.where(fit.selected_groups.any(axis=0), fit.selected_groups.argmax(axis=0), np.inf)
+    order = np.argsort(entry[groups], kind="stable")
+    return groups[order][np.unique(columns[order], return_index=True)[1]]
 
 
 def _round_numbers(low: float, high: float) -> list[float]:
@@ -210,7 +219,9 @@ def plot_path(view: View, ax: Axes | None, max_labels: int, standardized: bool, 
     columns = entered[:MOST_CURVES]
     curves = values[:, columns].toarray().T * (about.spreads[columns, None] if standardized else 1)
 
-    groups, owner_names = about.problem.groups, about.group_names or about.design.names
+    groups, owner_names = None, about.design.names
+    if about.group_names and not about.problem.within:
+        groups, owner_names = _first_to_enter(fit), list(about.group_names)
     if groups is None and about.design.shaped:  # a curve's columns mean little one by one
         terms = about.design.terms
         groups, owner_names = np.repeat(np.arange(len(terms)), list(map(len, terms.values()))), list(terms)

@@ -39,6 +39,7 @@ nav:
       - formulas.md
       - families.md
       - related-rows.md
+      - imputation.md
       - results.md
       - networks.md
   - Tune:

@@ -19,6 +19,9 @@ from penreg.solver.solver import Solver
 
 LEAST_RATIO = 1e-5  # of a lambda to the first. The default tol is a hundredth of it
 PATIENCE = 1.7  # the factor by which lambda falls past the best score before the grid may end
+# With thousands of rows and more columns, a convex penalty's curve is smooth. Past its minimum the selected
+# columns double every few lambdas, and the work grows as their square.
+WIDE_PATIENCE, SMOOTH_ROWS = 1.27, 2000
 FEWEST_STRIDES = 2  # so that a plot shows a curve, even where nothing is selected
 CHEAP_COLUMNS = 100  # of a least-squares fit, whose whole grid takes a few milliseconds
 CHEAP_ENTRIES = 10_000  # of X, for the same under any other loss
@@ -38,7 +41,10 @@ class GridEnd:
         step = math.log(grid[0] / grid[1])
         least = grid[0] * max(LEAST_RATIO, 100 * solver.convergence.tol)
         more = grid[-1] * np.exp(-step * np.arange(1, int(math.log(grid[-1] / least) / step) + 1))
-        stride = math.log(PATIENCE) / step
+        loss, width = solver.objective.loss, solver.objective.width
+        is_convex = not solver.objective.penalties.shape.concavity(np, 1.0) > 0
+        is_smooth = is_convex and SMOOTH_ROWS <= loss.n_rows < width
+        stride = math.log(WIDE_PATIENCE if is_smooth else PATIENCE) / step
         batches = round(stride / 8)  # the solver takes eight lambdas at a time
         return cls(solver, np.append(grid, more), len(grid), 8 * batches or max(round(stride), 3))
 

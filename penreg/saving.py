@@ -103,9 +103,7 @@ BY_LAMBDA = (
 
 # The same, for what a fit keeps among its `extras`. The function gives None if it has no such figure.
 EXTRAS: dict[Field, Callable[[View, Fit], np.ndarray | None]] = {
-    Field("expected_false", "", "f"): lambda _, fit: (
-        None if mfdr.unavailable(fit) else mfdr.expected_false(fit)
-    ),
+    Field("expected_false", "", "f"): lambda _, fit: mfdr.to_save(fit),
     Field("residual_quantiles", "", "f", ("outputs", 2, len(LEVELS))): residual_quantiles,
 }
 

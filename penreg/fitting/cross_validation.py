@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from penreg.dataset import Dataset
 from penreg.fitting import new_levels
 from penreg.fitting.criteria import with_tied_minimum
 from penreg.fitting.folds import DatasetFolds, Folds
@@ -55,6 +56,7 @@ class CVCurve:
     se: np.ndarray
     repeats: int = 1
     by_fold: FoldScores | None = None  # a saved fit has none
+    paths: Sequence[Sequence[Sequence[Path]]] = ()  # by repeat and fold, in parts; see `FoldPaths.kept`
 
     @classmethod
     def of(
@@ -163,6 +165,13 @@ class FoldPaths:
         self.latest: dict[int, Path] = {}
         self.scores = np.full((len(plan.gammas or [1]), count, len(lambdas)), np.nan)
         self.weights, self.converged = np.zeros(count), np.ones((count, len(lambdas)), dtype=bool)
+        # By gamma and fold, so that prediction intervals need not solve the folds again. Absorbed effects
+        # would take too much room, and learned terms have columns of their own.
+        data = getattr(shared.folds, "data", None)
+        keeps = (
+            isinstance(data, Dataset) and data.family.response_range and not (data.absorbed or data.learner)
+        )
+        self.kept: list[list[list[Path]]] = [[[] for _ in range(count)] for _ in self.scores] if keeps else []
 
     def advance(self, count: int, visit: Callable[[FoldFit], Any], last: bool = True) -> list[Any]:
         """Solve every fold up to this many lambdas, and give `visit` the part of its path that is new."""
@@ -212,6 +221,11 @@ class FoldPaths:
                     fit, path, self.plan.scoring
                 )
                 self.converged[fit.fold, new] &= path.converged
+                if self.kept:
+                    segments = [
+                        each._replace(standardized=np.empty((len(each.coefs), 0))) for each in path.segments
+                    ]
+                    self.kept[k][fit.fold].append(replace(path, segments=segments))
 
         self.advance(count, score, last)
         if np.count_nonzero(self.weights) < min(2, len(self.weights)):
@@ -240,8 +254,11 @@ def curves_of(repeats: Sequence[FoldPaths], count: int) -> list[CVCurve]:
     )
     n_folds, robust = len(folds[0].names), repeats[0].shared.rows.family.robust
     return [
-        CVCurve.of(plan.scoring, each, n_folds, len(repeats), plan.convergence.tol, robust)
-        for each in by_gamma
+        replace(
+            CVCurve.of(plan.scoring, each, n_folds, len(repeats), plan.convergence.tol, robust),
+            paths=[repeat.kept[k] for repeat in repeats if repeat.kept],
+        )
+        for k, each in enumerate(by_gamma)
     ]
 
 

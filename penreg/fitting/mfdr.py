@@ -25,6 +25,7 @@ from penreg.solver.problem import Problem
 from penreg.solver.sample import Chunk, Sample, Selection
 from penreg.tables.imputations import IN_EVERY_TABLE
 
+MOST_SAVED_ENTRIES = 50_000_000  # of a wide X
 TARGET = 0.1  # of the rule "mfdr"
 BLOCK_ENTRIES = 1 << 22  # the most to hold at once of anything that has an entry for each column
 
@@ -78,6 +79,14 @@ def expected_false(fit: Fit) -> np.ndarray:
     """At every lambda."""
     with parallel.threads(fit.plan.threads):
         return fit.kept("expected_false", lambda: _expected_false(fit))
+
+
+def to_save(fit: Fit) -> np.ndarray | None:
+    """`expected_false`, unless it has not been asked for and would take a good part of the fit's own time."""
+    is_costly = fit.n_columns > fit.n_rows and fit.n_rows * fit.n_columns > MOST_SAVED_ENTRIES
+    if unavailable(fit) or (is_costly and "expected_false" not in fit.extras):
+        return None
+    return expected_false(fit)
 
 
 def _expected_false(fit: Fit) -> np.ndarray:

@@ -15,12 +15,13 @@ import pandas as pd
 from penreg import checks, parallel
 from penreg.dataset import Dataset, Relations
 from penreg.families.base import Family
-from penreg.fitting.cross_validation import CrossValidation, FoldFit
+from penreg.fitting.cross_validation import CrossValidation
 from penreg.fitting.fit import Fit
 from penreg.fitting.folds import DatasetFolds, FoldPlan
 from penreg.results.prediction.rows import labelled, linear_predictor
 from penreg.results.view import View
 from penreg.solver import along_path
+from penreg.solver.path import Path
 from penreg.validation import noise
 
 # The levels whose limits are kept. They are part of the saved format. Others are interpolated.
@@ -134,7 +135,7 @@ class HeldOut(NamedTuple):
 
 
 def _held_out(whole: Fit, data: Dataset, wanted: np.ndarray) -> HeldOut:
-    """The folds are solved again, since most fits never need their paths."""
+    """The folds are solved again only if cross-validation did not keep their paths at these lambdas."""
     lambdas = np.append(whole.path.lambdas[whole.path.lambdas > wanted[0]], wanted)
     plan = replace(whole.plan, gammas=None if whole.gamma is None else (whole.gamma,))
     repeats = whole.splits
@@ -144,26 +145,31 @@ def _held_out(whole: Fit, data: Dataset, wanted: np.ndarray) -> HeldOut:
     count = sum(len(held_out) for splits in repeats for _, held_out in splits)
     share = min(max(MOST_RESIDUALS // whole.outputs, 2000) / count, 1.0)
 
-    def visit(fit: FoldFit) -> HeldOut:
-        assert isinstance(fit.folds, DatasetFolds)
-        rows, (path,) = fit.folds.splits.held_out(fit.fold), fit.paths
+    def visit(own: Any, fold: int, path: Path) -> HeldOut:
+        rows = own.splits.held_out(fold)
         rows = rows[np.linspace(0, len(rows) - 1, int(np.ceil(share * len(rows)))).astype(int)]
-        part = fit.folds.data.subset(rows)
+        part = own.data.subset(rows)
         family, reached = part.family.at(path.family_params), slice(len(path.lambdas))
         eta, residuals = np.full((2, len(lambdas), whole.outputs, len(rows)), np.nan)
         eta[reached] = np.concatenate(list(along_path.linear_predictors(part, path.segments)))
         mean = family.mean(eta[reached])
         residuals[reached] = np.nan_to_num((part.y - mean) / _pearson_scale(family, mean))
         weights = np.ones(len(rows)) if part.weights is None else part.weights
-        folds, parts = np.full(len(rows), fit.fold), fit.folds.splits.parts
+        folds, parts = np.full(len(rows), fold), own.splits.parts
         return HeldOut(
             parts[0][rows] if parts else rows, folds, weights, eta[-len(wanted) :], residuals[-len(wanted) :]
         )
 
-    found = []
-    for splits in repeats:
-        folds = CrossValidation(data, DatasetFolds(data, splits))
-        found += folds.over_folds(visit, whole.given_problem, plan, lambdas)
+    found, kept = [], whole.curve.paths if whole.curve and wanted is whole.path.lambdas else ()
+    for repeat, splits in enumerate(repeats):
+        folds = DatasetFolds(data, splits)
+        if kept:
+            paths = [Path.joined(parts).head(len(wanted)) for parts in kept[repeat]]
+            found += [visit(folds, *each) for each in enumerate(paths)]
+        else:
+            found += CrossValidation(data, folds).over_folds(
+                lambda fit: visit(fit.folds, fit.fold, *fit.paths), whole.given_problem, plan, lambdas
+            )
     return HeldOut(*(np.concatenate(parts, axis=-1) for parts in zip(*found, strict=True)))
 
 

@@ -6,11 +6,13 @@ from penreg.fitted import Results, load
 from penreg.model import Model
 from penreg.results.plots.penalty import plot_penalty
 from penreg.results.warnings import ConvergenceWarning
+from penreg.tables.plink import Genotypes, read_bed
 from penreg.validation.result import Validation
 from penreg.version import __version__
 
 __all__ = [
     "ConvergenceWarning",
+    "Genotypes",
     "Model",
     "Results",
     "Validation",
@@ -24,6 +26,7 @@ __all__ = [
     "mcp",
     "penalties",
     "plot_penalty",
+    "read_bed",
     "ridge",
     "scad",
 ]

@@ -24,6 +24,7 @@ from penreg.design import (
     from_arrays,
     from_formula,
     mentions,
+    with_covariates,
 )
 from penreg.families.base import Family
 from penreg.families.exposure import offset_is_exposure
@@ -83,6 +84,7 @@ class Model:
         penalty: Penalty | Sequence[Penalty],
         intercept: bool = True,
         strata: ArrayLike | None = None,
+        covariates: Any = None,
         **options: Unpack[Options],
     ) -> None:
         """Make a model from a response and a matrix.
@@ -92,7 +94,7 @@ class Model:
         endog : array_like
             The response: one column, or several gaussian ones. For Cox, the columns of ``Surv``:
             time and event, or start, stop and event.
-        exog : array, DataFrame, SciPy sparse matrix or Dask array
+        exog : array, DataFrame, SciPy sparse matrix, Dask array or Genotypes
             The predictors, without an intercept column. It is never changed, and as a rule not
             copied either, so leave it as it is while you use the results.
             A list of arrays or DataFrames holds multiple imputations.
@@ -102,11 +104,15 @@ class Model:
             Fit an unpenalized intercept. A Cox model never has one.
         strata : array_like, optional
             For Cox, a label for each row. Each stratum has its own baseline hazard.
+        covariates : table or array, optional
+            Unpenalized columns of numbers, which follow those of `exog` in the results. A dense or packed
+            `exog` is not copied to make room for them. `Results.predict` then takes them too.
         **options
         """
         settings = with_defaults(options, missing="raise")
         family, penalties = checked_family(settings["family"], settings["ties"]), checked_penalties(penalty)
         intercept = checks.flag("intercept", intercept) and family.intercept
+        exog = with_covariates(exog, covariates)
         self._set_up(_from_arrays(endog, exog, family, intercept, strata, settings), penalties, settings)
 
     @classmethod

@@ -1,6 +1,6 @@
 """From a formula and a table, or from arrays, to a labelled matrix."""
 
-from penreg.design.arrays import from_arrays
+from penreg.design.arrays import from_arrays, with_covariates
 from penreg.design.base import Design, NewRows
 from penreg.design.curves import Curve
 from penreg.design.formula_design import FormulaDesign
@@ -68,4 +68,5 @@ __all__ = [
     "suggestion",
     "typed",
     "warn",
+    "with_covariates",
 ]

@@ -32,6 +32,7 @@ from penreg.formula.expression import CODE_VERSION, Expression
 from penreg.tables.lags import Lag
 from penreg.tables.missing import Fill
 from penreg.tables.periods import UNITS, Spacing
+from penreg.tables.plink import Variants
 
 # Each kind of variable, by the first of these keys that its record has.
 _KINDS: dict[str, type[Variable]] = {
@@ -143,7 +144,21 @@ def _array_design(record: dict[str, Any], flags: dict[str, Any]) -> ArrayDesign:
     indicated = expect_list(record.get("indicator_columns", []), int, "indicator_columns")
     if not all(medians is not None and 0 <= position < count for position in indicated):
         raise MalformedRecord("an indicator belongs to no imputed column")
+    n_covariates, variants = expect(record.get("covariates", 0), int, "covariates"), record.get("variants")
+    if not 0 <= n_covariates <= count:
+        raise MalformedRecord("there are more covariates than columns")
+    if variants is not None:
+        alleles = [
+            expect_list(expect(variants, dict, "variants").get(key), str, key) for key in ("counted", "other")
+        ]
+        if set(map(len, alleles)) != {count - n_covariates}:
+            raise MalformedRecord("a variant lacks its alleles")
+        variants = Variants(
+            alleles[0], alleles[1], expect_numbers(variants.get("means"), count - n_covariates, "means")
+        )
     return ArrayDesign(
+        n_covariates=n_covariates,
+        variants=variants,
         n_given=count,
         columns=names,
         strata_levels=None if levels is None else read_levels(levels),

@@ -91,7 +91,8 @@ def widened(narrow: Observations, table: Table, runs: Runs) -> Observations | No
         vars(wide).update(scale_groups=None)
     given: dict[str, Any] = {each.name: getattr(design, each.name) for each in fields(design)}
     parts = cache(partial(_one_by_one, design, {label: own for label, (own, _) in runs.items()}))
-    FormulaDesign.__init__(wide, **given | {"predictors": _Deferred(parts, 0), "layout": _Deferred(parts, 1)})
+    given.update(predictors=_Deferred(parts, 0), layout=_Deferred(parts, 1))
+    FormulaDesign.__init__(wide, **given)
     return replace(narrow, exog=exog, design=wide, table=table)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from penreg.dask.mapping import by_partition
+from penreg.design import with_covariates
 from penreg.explain import effects
 from penreg.explain.effects import Decomposition
 from penreg.results.quiet import quiet
@@ -18,7 +19,9 @@ from penreg.results.results import PathResults, Unseen
 
 @quiet
 class ExplainMethods(PathResults):
-    def explain(self, data: Any = None, *, offset: Any = None, unseen: Unseen = "raise") -> pd.DataFrame:
+    def explain(
+        self, data: Any = None, *, offset: Any = None, covariates: Any = None, unseen: Unseen = "raise"
+    ) -> pd.DataFrame:
         """What each variable and interaction adds to each row's linear predictor.
 
         Parameters
@@ -26,7 +29,7 @@ class ExplainMethods(PathResults):
         data : table or array, optional
             New rows; by default the training rows. An incomplete row gives NaN. A Dask DataFrame gives
             another, which is lazy.
-        offset, unseen : optional
+        offset, covariates, unseen : optional
             As in `predict`.
 
         Returns
@@ -43,9 +46,10 @@ class ExplainMethods(PathResults):
         >>> res.explain({"petal_length": [1.5, 5.0]}).round(2).to_dict("list")
         {'Baseline': [5.84, 5.84], 'petal_length': [-0.8, 0.44]}
         """
-        view = self._view
+        view, data = self._view, with_covariates(data, covariates)
         found = by_partition(partial(effects.explain, view), view.about.design, data, offset, unseen)
         return view.once_for_each_row(found) if data is None else found
+
 
     def term_table(self, name: str, level: float | None = None) -> pd.DataFrame:
         """One variable's effect at every level, or along a grid: a rating table.

@@ -10,7 +10,7 @@ import pandas as pd
 import scipy.sparse as sp
 from pandas.util import hash_pandas_object
 
-from penreg.design import FormulaDesign, Table, is_table, read_vector
+from penreg.design import FormulaDesign, Table, is_table, read_vector, with_covariates
 from penreg.families.base import Outcome
 from penreg.fitting.plan import Grid
 from penreg.fitting.training import InMemory
@@ -104,7 +104,7 @@ def _encoded(view: View, outcome: Outcome) -> np.ndarray:
 
 
 def on_other_rows(view: View, data: Any, **options: Any) -> Any:
-    training = view.training_rows("refit(data)")
+    training, data = view.training_rows("refit(data)"), with_covariates(data, options.pop("covariates", None))
     rows = OtherRows(
         view, data, *(options.pop(name, None) for name in ("endog", "weights", "offset", "strata"))
     )

@@ -9,6 +9,7 @@ import scipy.sparse as sp
 
 from penreg import parallel
 from penreg.fitting.fit import Fit
+from penreg.matrices import LazyArray
 
 LEAST_RATIO = 1.5  # of the counts' variance to Poisson's
 LEAST_SCORE = 4.0  # standard errors
@@ -62,6 +63,9 @@ def _projections(exog: Any, rows: np.ndarray, centred: bool) -> np.ndarray:
         used = exog if len(rows) == exog.shape[0] else exog[rows]
         products = vectors @ used
         return products * (np.abs(products).max(axis=0) > 1e-13 * np.ravel(abs(used).sum(axis=0)))
+    if isinstance(exog, LazyArray):  # its columns are what must be read in order
+        products = vectors @ exog[rows]
+        return products * (np.abs(products).max(axis=0) > 1e-13 * len(rows) * np.abs(exog[rows[0]]))
     origin = exog[rows[0]].astype(float) * centred  # a column far from 0 would otherwise lose its digits
     blocks = parallel.spans(len(rows), max((1 << 20) // max(exog.shape[1], 1), 1))
     return sum((vectors[:, some] @ (exog[rows[some]] - origin) for some in blocks), np.zeros(1))

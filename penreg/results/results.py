@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import numpy as np
 import pandas as pd
 
+from penreg.design import with_covariates
 from penreg.penalties import Penalty
 from penreg.results import tables
 from penreg.results.prediction import survival
@@ -59,7 +60,13 @@ class PathResults:
         return type(self)(self._view.at(lambda_))
 
     def predict(
-        self, data: Any = None, which: str = "mean", offset: Any = None, *, unseen: Unseen = "raise"
+        self,
+        data: Any = None,
+        which: str = "mean",
+        offset: Any = None,
+        *,
+        covariates: Any = None,
+        unseen: Unseen = "raise",
     ) -> Any:
         """Predict at the lambda in view.
 
@@ -73,6 +80,8 @@ class PathResults:
         offset : str or array_like, optional
             Replaces the fit's ``offset=`` option, and is needed if that was given as values. An
             ``offset()`` in the formula is always computed from `data`.
+        covariates : table or array, optional
+            Those of the new rows, for a `Model` that was given some.
         unseen : {"raise", "missing", "average"}, default "raise"
             A level that the fit never saw is an error, gives NaN, or takes the levels' mean effect.
 
@@ -89,6 +98,7 @@ class PathResults:
         >>> res.predict({"petal_length": [1.5, 5.0]}).round(2).tolist()
         [5.05, 6.28]
         """
+        data = with_covariates(data, covariates)
         return self._predict(data, checked_which(self._view.about, which), offset, unseen)
 
     def _predict(self, data: Any, which: str, offset: Any, unseen: str) -> Any:
@@ -103,6 +113,7 @@ class PathResults:
         *,
         offset: Any = None,
         strata: Any = None,
+        covariates: Any = None,
         unseen: Unseen = "raise",
     ) -> pd.DataFrame:
         """A Cox fit's chance that each row survives past each time, at the lambda in view.
@@ -119,6 +130,8 @@ class PathResults:
             Needed if the fit's offset was given as values.
         strata : array_like, optional
             A label for each row, for a stratified model made from arrays.
+        covariates : table or array, optional
+            Those of the new rows, for a `Model` that was given some.
         unseen : {"raise", "missing", "average"}, default "raise"
             As in `predict`.
 
@@ -134,6 +147,7 @@ class PathResults:
         >>> res.predict_survival({"ulcer": ["absent", "present"]}, 1826)[1826].round(2).tolist()
         [0.89, 0.6]
         """
+        data = with_covariates(data, covariates)
         subjects = survival.subjects(self._view, "predict_survival()", data, offset, strata, unseen)
         return survival.table(self._view, *subjects, times)
 
@@ -144,6 +158,7 @@ class PathResults:
         *,
         offset: Any = None,
         strata: Any = None,
+        covariates: Any = None,
         unseen: Unseen = "raise",
     ) -> pd.DataFrame:
         """Each row's chance of the modelled event by each time, at the lambda in view.
@@ -152,7 +167,7 @@ class PathResults:
 
         Parameters
         ----------
-        data, times, offset, strata, unseen : optional
+        data, times, offset, strata, covariates, unseen : optional
             As in `predict_survival`.
 
         Returns
@@ -167,6 +182,7 @@ class PathResults:
         >>> res.predict_incidence({"ulcer": ["absent", "present"]}, 1826)[1826].round(2).tolist()
         [0.11, 0.4]
         """
+        data = with_covariates(data, covariates)
         subjects = survival.subjects(self._view, "predict_incidence()", data, offset, strata, unseen)
         return survival.incidence(self._view, *subjects, times)
 
@@ -319,6 +335,7 @@ class PathResults:
         *,
         offset: Any = None,
         strata: Any = None,
+        covariates: Any = None,
         unseen: Unseen = "raise",
     ) -> Axes:
         """Draw a Cox fit's survival curve for each row of `data`, named by its index.
@@ -331,7 +348,7 @@ class PathResults:
             Complete rows. More than ten are drawn in one colour, without names.
         ax : matplotlib Axes, optional
             By default, those of a new figure.
-        offset, strata, unseen : optional
+        offset, strata, covariates, unseen : optional
             As in `predict_survival`.
 
         Returns
@@ -346,6 +363,7 @@ class PathResults:
         """
         from penreg.results.plots.fit import plot_survival
 
+        data = with_covariates(data, covariates)
         subjects = survival.subjects(self._view, "plot_survival()", data, offset, strata, unseen)
         return plot_survival(self._view, *subjects, ax)
 

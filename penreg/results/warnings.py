@@ -109,9 +109,10 @@ def warn_of_saturation(rule: str, df: float, n: int, p: int) -> None:
 def _held_out_whole(training: InMemory, factors: np.ndarray, repeats: Sequence[Splits]) -> dict[str, int]:
     """By unpenalized term, the number of its levels that some fold holds out whole."""
     found = {}
-    for term, span in training.design.terms.items() if (factors == 0).any() else ():
-        free = span.start + np.flatnonzero(factors[span.start : span.stop] == 0)
-        if len(free):
+    free_before = [0, *np.cumsum(factors == 0).tolist()]
+    for term, span in training.design.terms.items() if free_before[-1] else ():
+        if free_before[span.stop] > free_before[span.start]:
+            free = span.start + np.flatnonzero(factors[span.start : span.stop] == 0)
             values = sp.csr_array(training.observations.exog[:, free][training.used], dtype=float)
             levels = _levels(values)
             if levels.nnz < np.prod(levels.shape) and (

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from penreg.matrices import LazyArray
 from penreg.messages import shown
 from penreg.tables.columns import Column, numbers_of, read_column
 from penreg.tables.table import Table, from_foreign_series, is_foreign_series, is_table
@@ -229,7 +230,7 @@ def find_missing(
 
 def _not_finite(exog: Any) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """Yield rows, columns and values, a block at a time so that no mask is as large as the matrix."""
-    if exog.dtype.kind != "f":
+    if exog.dtype.kind != "f" or isinstance(exog, LazyArray):  # whose parts were scanned when it was made
         return
     if not isinstance(exog, np.ndarray):
         stored = np.flatnonzero(~np.isfinite(exog.data))
@@ -252,4 +253,4 @@ def select_rows(exog: Any, mask: np.ndarray) -> Any:
     """Return the masked rows, or the matrix itself if that is all of them."""
     if mask.all():
         return exog
-    return exog[mask] if isinstance(exog, np.ndarray) else _canonical(exog[np.flatnonzero(mask)], "exog")
+    return _canonical(exog[np.flatnonzero(mask)], "exog") if sparse.issparse(exog) else exog[mask]

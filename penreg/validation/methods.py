@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from penreg.dask.mapping import by_partition
+from penreg.design import with_covariates
 from penreg.results.quiet import quiet
 from penreg.results.results import PathResults, Unseen
 from penreg.validation import estimates, intervals, rows
@@ -18,7 +19,13 @@ from penreg.validation.result import Validation
 @quiet
 class ValidationMethods(PathResults):
     def predict_interval(
-        self, data: Any = None, level: float = 0.9, *, offset: Any = None, unseen: Unseen = "raise"
+        self,
+        data: Any = None,
+        level: float = 0.9,
+        *,
+        offset: Any = None,
+        covariates: Any = None,
+        unseen: Unseen = "raise",
     ) -> pd.DataFrame:
         """Limits that hold a new response with probability `level`, on average over new rows.
 
@@ -34,7 +41,7 @@ class ValidationMethods(PathResults):
             another, which is lazy.
         level : float, default 0.9
             Between 0 and 1.
-        offset, unseen : optional
+        offset, covariates, unseen : optional
             As in `predict`.
 
         Returns
@@ -49,6 +56,7 @@ class ValidationMethods(PathResults):
         >>> res.predict_interval({"petal_length": [5.0]}).round().to_numpy().tolist()
         [[6.0, 7.0]]
         """
+        data = with_covariates(data, covariates)
         view = self._view
         return by_partition(partial(intervals.table, view, level), view.about.design, data, offset, unseen)
 
@@ -61,6 +69,7 @@ class ValidationMethods(PathResults):
         weights: Any = None,
         offset: Any = None,
         strata: Any = None,
+        covariates: Any = None,
         unseen: Unseen = "raise",
     ) -> pd.Series:
         """How well the fit in view predicts these rows.
@@ -77,7 +86,7 @@ class ValidationMethods(PathResults):
             ``brier_365``, ``auc_365`` and ``observed_expected_365``.
         weights : str or array_like, optional
             By default the fit's column of weights, if `data` has it.
-        offset, strata, unseen : optional
+        offset, strata, covariates, unseen : optional
             As in `predict` and `predict_survival`.
 
         Returns
@@ -93,6 +102,7 @@ class ValidationMethods(PathResults):
         >>> print(res.score(diabetes[300:])["rsquared"].round(1))
         0.5
         """
+        data = with_covariates(data, covariates)
         scored = rows.on_new_rows(self._view, data, endog, weights, offset, strata, unseen)
         return estimates.score(self._view, scored, times)
 
@@ -107,6 +117,7 @@ class ValidationMethods(PathResults):
         offset: Any = None,
         strata: Any = None,
         cluster: Any = None,
+        covariates: Any = None,
         unseen: Unseen = "raise",
         random_state: int | np.random.Generator | None = 0,
         progress: bool | Literal["auto"] = "auto",
@@ -124,7 +135,7 @@ class ValidationMethods(PathResults):
             did. "auto" is ten folds, or the fit's own if it was given them.
         data : table or array, optional
             Held-out rows to score, in place of outer folds.
-        endog, times, weights, offset, strata, unseen : optional
+        endog, times, weights, offset, strata, covariates, unseen : optional
             As in `score`. All but `times` describe `data`.
         cluster : str, list of two str, array_like or False, optional
             Which rows of `data` are dependent, for the limits; False if none are. By default the fit's own
@@ -143,6 +154,7 @@ class ValidationMethods(PathResults):
         >>> bool(scores.loc["rmse", "estimate"] > scores.loc["rmse", "apparent"])
         True
         """
+        data = with_covariates(data, covariates)
         columns = {"endog": endog, "weights": weights, "offset": offset, "strata": strata}
         if data is not None:
             if not (isinstance(cv, str) and cv == "auto"):

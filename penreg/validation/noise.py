@@ -18,6 +18,7 @@ from penreg.dataset import Dataset
 from penreg.design import FormulaDesign, NewRows
 from penreg.design.terms import build_matrix
 from penreg.design.variables import AVERAGE, Factor
+from penreg.matrices import LazyArray
 from penreg.results.prediction.rows import linear_predictor
 from penreg.results.view import View
 from penreg.validation.limits import student
@@ -91,8 +92,11 @@ def _learned(
 ) -> np.ndarray:
     """The columns that are most correlated with the sizes compete with the trend."""
     centred, width = shares * (sizes - shares @ sizes), len(spreads)
-    chunks = parallel.spans(width, max((1 << 22) // len(rows), 1))  # so that no copy of X is made
-    products = np.concatenate([np.zeros(0), *(exog[:, span][rows].T @ centred for span in chunks)])
+    if isinstance(exog, LazyArray):
+        products = centred @ exog[rows]
+    else:
+        chunks = parallel.spans(width, max((1 << 22) // len(rows), 1))  # so that no copy of X is made
+        products = np.concatenate([np.zeros(0), *(exog[:, span][rows].T @ centred for span in chunks)])
     columns = np.argsort(-np.abs(products) / np.where(spreads > 0, spreads, np.inf))[:MOST_CANDIDATES]
     found, knots = exog[:, columns][rows], np.quantile(eta, [0, 0.5, 1])
     values = np.column_stack([found.toarray() if sp.issparse(found) else found, eta, np.abs(eta - knots[1])])

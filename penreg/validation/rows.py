@@ -149,7 +149,8 @@ def on_new_rows(
     rows = coded.with_effects(view.absorbed_effects)
     survival.check_strata(view, rows)
     table = Table(data) if about.design.formula is not None or hasattr(data, "columns") else None
-    read = partial(read_vector, index=rows.index, labelled=bool(table and table.labelled), table=table)
+    labelled = table.labelled if table else not rows.index.equals(pd.RangeIndex(len(rows.index)))
+    read = partial(read_vector, index=rows.index, labelled=labelled, table=table)
     # The fit's own columns of weights serve if the table has them.
     columns = tuple(table.names if table else ())
     own, counts = (

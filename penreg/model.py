@@ -112,8 +112,8 @@ class Model:
         settings = with_defaults(options, missing="raise")
         family, penalties = checked_family(settings["family"], settings["ties"]), checked_penalties(penalty)
         intercept = checks.flag("intercept", intercept) and family.intercept
-        exog = with_covariates(exog, covariates)
-        self._set_up(_from_arrays(endog, exog, family, intercept, strata, settings), penalties, settings)
+        training = _from_arrays(endog, exog, covariates, family, intercept, strata, settings)
+        self._set_up(training, penalties, settings)
 
     @classmethod
     @shows_options()
@@ -426,19 +426,27 @@ def _from_table(
 
 
 def _from_arrays(
-    endog: Any, exog: Any, family: Family, intercept: bool, strata: Any, options: Mapping[str, Any]
+    endog: Any,
+    exog: Any,
+    covariates: Any,
+    family: Family,
+    intercept: bool,
+    strata: Any,
+    options: Mapping[str, Any],
 ) -> Training:
     if checks.choice("coding", options["coding"], CODINGS) != "treatment":
         raise ValueError(
             "coding applies to the factors of a formula, and the columns of a matrix are used as they are. "
             "Leave it out, or use a formula."
         )
-    if is_dask(exog):
+    if is_dask(exog) and covariates is None:
         if strata is not None:
             raise ValueError('strata apply only to family="cox", which cannot be fitted on Dask data.')
         return Partitioned.from_arrays(endog, exog, family, intercept, options)
     if stack := stacked(exog):
         endog, exog, strata = stack.expand("endog", endog), stack.data, stack.expand("strata", strata)
+        covariates = stack.expand("covariates", covariates)
+    exog = with_covariates(exog, covariates)
     by_row = _by_row(options, stack)
     observations = from_arrays(
         endog, exog, intercept=intercept, strata=strata, survival=family.survival, **by_row

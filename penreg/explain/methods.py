@@ -50,7 +50,6 @@ class ExplainMethods(PathResults):
         found = by_partition(partial(effects.explain, view), view.about.design, data, offset, unseen)
         return view.once_for_each_row(found) if data is None else found
 
-
     def term_table(self, name: str, level: float | None = None) -> pd.DataFrame:
         """One variable's effect at every level, or along a grid: a rating table.
 

@@ -93,7 +93,7 @@ def test_bad_options(options, error, message):
         ({"cv": "zero"}, ValueError, "same fold"),
         ({"cv": [0, 1]}, ValueError, "cv.*12 rows"),
         ({"cv": [0, 1] * 5 + [0, None]}, ValueError, "no fold label for row 111"),
-        ({"cv": TABLE["count"][::-1]}, ValueError, "cv"),
+        ({"cv": TABLE["count"].reset_index(drop=True)}, ValueError, "index of cv"),
         ({"cv": [(ROWS, ROWS[:2])]}, ValueError, "cv: split 0"),
         ({"cv": [(ROWS[2:], [12])]}, ValueError, "cv.*12 rows"),
         ({"cv": [(ROWS[2:-1], [-1])]}, ValueError, "cv.*row numbers"),

@@ -68,6 +68,10 @@ def _small_fits() -> Iterator[Callable[[], Any]]:
         if family not in ("huber", "quantile", "negative_binomial"):
             yield partial(_from_formula, lasso, f"{response} ~ a + b + absorb(g, h)", family=family)
     yield from (partial(_compile, each) for each in (reweight, solve_guarded))  # only hard fits call these
+    for formula, family in ("yes ~ a + strata(g)", "binomial"), ("y ~ a + (1 | g) + (1 | h)", "gaussian"):
+        yield partial(_from_formula, lasso, formula, family=family)
+    for family in "poisson", "negative_binomial":
+        yield partial(_from_formula, lasso, "n ~ a + (1 | g)", family=family)
     for family in "multinomial", "ordinal":
         yield partial(_from_formula, mcp, "grade ~ a + b + c", family=family)
     yield partial(_from_formula, mcp, "Surv(amount, status > 0) ~ a + b", "concordance", family="cox")

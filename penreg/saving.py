@@ -363,7 +363,7 @@ def _from_format_2(file: Archive) -> None:
     """It knew of no relations among the rows but cv_groups, and left out empty tables of parameters."""
     groups = file.value("cv", dict, None) and file.value("cv.groups", int, None)
     together = {"cv_groups": groups} if groups else {}
-    file.document["related"] = {"clusters": {}, "together": together, "periods": {}}
+    file.document["related"] = {"clusters": {}, "together": together, "periods": {}, "imputations": None}
     file.value("options", dict).update(frequency_column=None, within=0.0)
     file.document["sets"] = None
     for record in file.value("cv.candidates", list) if file.value("cv", dict, None) else ():

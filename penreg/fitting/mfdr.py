@@ -117,7 +117,7 @@ class NoiseScores:
         self.objective = kept.objective if kept else Objective(make_loss(rows, problem), problem)
         self.loss = loss = self.objective.loss
         in_memory, family = isinstance(rows, Dataset), loss.family
-        ways = rows.related.for_errors() if in_memory else ()
+        ways = list(rows.related.for_errors()) if in_memory else []
         self.imputations = rows.related.imputations if in_memory else None
         self.members = [way.members() for way in (*ways, *(each.crossed(ways[0]) for each in ways[1:]))]
 

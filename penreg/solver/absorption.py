@@ -18,6 +18,7 @@ from penreg import parallel
 from penreg.compiled.vectors import LANES
 from penreg.families.base import BOUNDED_LINKS
 from penreg.families.conditional import ConditionalLogit
+from penreg.families.exposure import offset_is_exposure
 from penreg.matrices import Dense
 from penreg.matrices.cells import Cells, LeastSquares
 from penreg.matrices.indicators import Indicators
@@ -98,6 +99,9 @@ class Absorption:
             sample = sample.subset(self.rows)
         self.indicators, within = factors, replace(conditioned(sample, factors), absorbed=None)
         self.weights = np.ones(len(self.rows)) if sample.weights is None else sample.weights
+        # What each row counts for in the average level.
+        offset = sample.offset if offset_is_exposure(sample.family) else None
+        self.masses = self.weights if offset is None else self.weights * np.exp(offset - offset.max())
 
         # Of each column, with the response in the intercept's place: its mean and the levels' effects on it.
         self.means = np.zeros(sample.width)
@@ -160,7 +164,7 @@ class Absorption:
     def _centre(self, effects: np.ndarray) -> np.ndarray:
         """Give each fixed factor's average level the effect 0, as one with no rows has. Return the shift."""
         fixed, total = self.indicators.fixed, np.zeros(len(effects))
-        shares = fixed.sums(self.weights) / self.weights.sum() if fixed else np.zeros(0)
+        shares = fixed.sums(self.masses) / self.masses.sum() if fixed else np.zeros(0)
         for span in self.indicators.spans if fixed else ():
             total += (mean := effects[:, span] @ shares[span])
             effects[:, span] -= np.outer(mean, shares[span] > 0)

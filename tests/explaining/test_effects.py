@@ -279,7 +279,7 @@ def test_a_curves_table_interpolates_to_its_predictions():
     assert f"baseline of {np.exp(baseline):.3f}" in " ".join(str(res.summary()).split())
 
 
-@pytest.mark.parametrize("form", ["formula", "option", "dask"])
+@pytest.mark.parametrize("form", ["formula", "option", "dask", "absorbed"])
 def test_shares_and_centring_count_exposure(form, tmp_path):
     data = DATA.assign(years=np.where(DATA.h == "u", 0.02, DATA.w) * (1 + (DATA.x > 0)))
     data = data.assign(span=np.log(data.years), count=data["count"] + 1)

@@ -139,9 +139,9 @@ path(cv=None, select="1se") | select="bic" | path(cv=None, @)
 path(cv=None, relax=True) | cv=10 | path(@, relax=True)
 path(cv=None).at("1se") | cv=10 | path(@).at("1se")
 path(cv=500) | Use at most 120 | path(cv=120, n_lambdas=2)
-path("y ~ x + absorb(k)", cv_groups="k") | select="bic" | path("y ~ x + absorb(k)", cv=None, @)
+model("y ~ x + C(k)", penalty_factor={"k": 0}).fit(cv=D.k // 4, n_lambdas=3) | cut across the levels | model("y ~ x + C(k)", penalty_factor={"k": 0}).fit(cv=D.index % 3, n_lambdas=3)
 model("y ~ poly(year, 5, raw=True)").fit(0) | poly( | model("y ~ @year, 5)").fit(0)
-path("y ~ x + absorb(k)").mfdr() | effects() | path("y ~ x + absorb(k)").@
+path("y ~ x + absorb(k)").mfdr() | effects() | path("y ~ x + absorb(i)", D.assign(i=D.index // 2)).@
 path("y ~ s(x)").effects("s(x)") | test_terms() | path("y ~ s(x)").@
 fit("g ~ x", family="multinomial").effects() | family="binomial" | fit("I(g == 'low') ~ x", @).effects()
 fit("y ~ x + absorb(g)").contrast({"g": "low"}, {"g": "mid"}) | C( | fit("y ~ x + @g)").contrast({"g": "low"}, {"g": "mid"})

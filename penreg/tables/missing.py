@@ -138,7 +138,7 @@ def column_medians(exog: Any, rows: np.ndarray | None = None) -> np.ndarray:
     n_rows = exog.shape[0] if rows is None else np.count_nonzero(rows)
     medians = np.full(exog.shape[1], np.nan)
     for j in range(exog.shape[1]):
-        if isinstance(exog, np.ndarray):
+        if not sparse.issparse(exog):
             values = exog[:, j] if rows is None else exog[rows, j]
         else:
             stored = slice(exog.indptr[j], exog.indptr[j + 1])

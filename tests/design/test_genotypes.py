@@ -108,6 +108,7 @@ def test_results_are_those_of_the_unpacked_matrix(genotypes, fits, tmp_path):
     assert_allclose(found.effects("rs0"), expected.effects("rs0"), rtol=1e-4)
     refits = found.refit(genotypes[150:], endog=Y[150:], **new), expected.refit(table, endog=Y[150:])
     assert_allclose(refits[0].params, refits[1].params)
+    assert_allclose(*(each.plot_fit("rs0").lines[0].get_ydata() for each in fits), atol=1e-6)
     assert "rs0" in found.summary().as_text()
 
 

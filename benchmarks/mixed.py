@@ -18,8 +18,8 @@ TERMS = " + ".join(f"x{j}" for j in range(COLUMNS))
 JOBS = (
     (100_000, "gaussian", "(1 | firm)"),
     (20_000, "gaussian", "(1 | firm) + (1 | year)"),
-    (5_000, "poisson", "(1 | firm)"),
-    (5_000, "binomial", "(1 | firm)"),
+    (2_000, "poisson", "(1 | firm)"),
+    (2_000, "binomial", "(1 | firm)"),
 )
 
 

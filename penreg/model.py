@@ -103,7 +103,8 @@ class Model:
         intercept : bool, default True
             Fit an unpenalized intercept. A Cox model never has one.
         strata : array_like, optional
-            For Cox, a label for each row. Each stratum has its own baseline hazard.
+            A label for each row. For Cox, each stratum has its own baseline hazard. For a binomial response
+            they are matched sets, and the fit is the conditional logit.
         covariates : table or array, optional
             Unpenalized columns of numbers, which follow those of `exog` in the results. A dense or packed
             `exog` is not copied to make room for them. `Results.predict` then takes them too.
@@ -441,7 +442,7 @@ def _from_arrays(
         )
     if is_dask(exog) and covariates is None:
         if strata is not None:
-            raise ValueError('strata apply only to family="cox", which cannot be fitted on Dask data.')
+            raise ValueError("A model with strata cannot be fitted on Dask data.")
         return Partitioned.from_arrays(endog, exog, family, intercept, options)
     if stack := stacked(exog):
         endog, exog, strata = stack.expand("endog", endog), stack.data, stack.expand("strata", strata)

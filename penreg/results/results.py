@@ -76,7 +76,8 @@ class PathResults:
             New rows; by default the training rows. An incomplete row gives NaN.
         which : {"mean", "linear", "class"}, default "mean"
             The expected response (a probability in classification; for Cox, the exponential of the linear
-            predictor, which is not centred), the linear predictor, or the likeliest class.
+            predictor, which is not centred), the linear predictor, or the likeliest class. A conditional
+            logit's mean is the odds relative to a row of the same set whose columns are all 0.
         offset : str or array_like, optional
             Replaces the fit's ``offset=`` option, and is needed if that was given as values. An
             ``offset()`` in the formula is always computed from `data`.

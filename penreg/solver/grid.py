@@ -46,7 +46,9 @@ def fit_null(objective: Objective, max_iter: int) -> NullModel:
         return float(at.curvature[0, 0] if loss.family.survival else at.mass[0] / outputs)
 
     def minimize(working: WorkingSet, at: Evaluation) -> Evaluation:
-        target = 1e-13 * math.sqrt(curvature_of(at) * at.deviance[0])
+        # Each evaluation of a marginal likelihood is itself a search, which leaves more than rounding.
+        accuracy = 1e-10 if loss.absorption and loss.absorption.random else 1e-13
+        target = accuracy * math.sqrt(curvature_of(at) * at.deviance[0])
         fitted = working.entries[0 if objective.problem.intercept else outputs :]
         if len(working.blocks) == 1 and np.abs(at.gradient[0, fitted]).max(initial=0.0) <= target:
             return at

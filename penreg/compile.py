@@ -49,7 +49,8 @@ def _from_matrix(
     rng = np.random.default_rng(0)
     exog = rng.integers(0, 3, shape) * (rng.random(shape) < 0.5)
     y = exog[:, 0] + rng.normal(size=len(exog)) > 0.5
-    model = Model(y * 1.0, form(exog), family=family, **{"penalty": MCP()} | options)
+    options.setdefault("penalty", MCP())
+    model = Model(y * 1.0, form(exog), family=family, **options)
     model.fit(cv=2, n_lambdas=10, lambda_min_ratio=0.5, n_jobs=1, progress=False)
 
 

@@ -48,13 +48,13 @@ from penreg.fitting.relations import lags_of
 from penreg.fitting.training import InMemory, Training
 from penreg.options import Options, checked_within, make_problem, read_groups, with_defaults
 from penreg.penalties import Penalty
+from penreg.problem import Convergence, NonFiniteError, Problem
 from penreg.progress import Progress
 from penreg.results.description import Description, RelationSizes
 from penreg.results.view import View
 from penreg.results.warnings import naming_columns, warn_of_fit
 from penreg.results.wording import penalty_name
 from penreg.signatures import shows_options
-from penreg.solver.problem import Convergence, NonFiniteError, Problem
 from penreg.tables.imputations import Stack, stacked
 from penreg.tables.table import Table
 

@@ -13,7 +13,7 @@ from penreg.design import Design, suggestion
 from penreg.families.base import Family
 from penreg.grouping import Grouping, labelled, named_sets, whole_terms
 from penreg.penalties import Penalty
-from penreg.solver.problem import Problem
+from penreg.problem import Problem
 
 MOST_IN_A_GROUP = 2000
 

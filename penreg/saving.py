@@ -24,12 +24,12 @@ from penreg.fitting.plan import Grid, Plan
 from penreg.fitting.scores import for_tuning
 from penreg.fitting.training import RowCounts
 from penreg.penalties import penalty_from_record, penalty_to_record
+from penreg.problem import Convergence, Problem
 from penreg.results import archive
 from penreg.results.archive import Archive
 from penreg.results.description import Description, RelationSizes
 from penreg.results.view import View
 from penreg.solver.path import Path
-from penreg.solver.problem import Convergence, Problem
 from penreg.validation import noise
 from penreg.validation.intervals import LEVELS, residual_quantiles
 

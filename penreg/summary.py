@@ -15,10 +15,10 @@ from penreg.explain import effects as variables
 from penreg.families.conditional import ConditionalLogit
 from penreg.fitting import mfdr
 from penreg.inference.tables import why_no_effects
+from penreg.problem import Problem
 from penreg.results.summary_layout import Row, Summary
 from penreg.results.view import View
 from penreg.results.wording import candidate_name, counted, listed, method_name, number, response_name
-from penreg.solver.problem import Problem
 
 MOST_OUTPUTS = 6
 MOST_CANDIDATES = 6

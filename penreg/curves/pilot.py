@@ -11,10 +11,10 @@ import pandas as pd
 
 from penreg.curves.evidence import leading
 from penreg.dataset import Dataset
+from penreg.problem import Convergence, Problem
 from penreg.solver import along_path
 from penreg.solver.objective import make_loss
 from penreg.solver.path import Path
-from penreg.solver.problem import Convergence, Problem
 from penreg.solver.solver import PathSolver, Solver
 
 EFFORT = Convergence(tol=1e-4)

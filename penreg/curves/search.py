@@ -26,7 +26,7 @@ from penreg.fitting.training import InMemory
 from penreg.matrices import Matrix, wrap
 from penreg.options import check_suits_search, make_problem
 from penreg.penalties import Lasso
-from penreg.solver.problem import Problem
+from penreg.problem import Problem
 
 PILOTS = 2
 PILOT_WAVES, UNPENALIZED_WAVES = 3, 16

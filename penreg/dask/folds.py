@@ -30,7 +30,7 @@ Labeller = Callable[[Part], tuple[Sequence[Level], np.ndarray]]
 
 def at_random(count: int, seed: int, part: Part) -> tuple[Sequence[Level], np.ndarray]:
     generator = np.random.default_rng([seed, part.number])
-    codes = assign_folds(part.sample.family.fold_strata(part.sample.y), count, generator)
+    codes = assign_folds(part.dataset.family.fold_strata(part.dataset.y), count, generator)
     # Always starting at fold 0 would give it the spare row of every partition.
     return range(count), (codes + generator.integers(count)) % count
 
@@ -155,17 +155,17 @@ class FoldRows:
 
 def _checksums(part: Part, names: Sequence[Level], codes: np.ndarray) -> ByFold:
     """Each fold's count of rows, and a sum that shows if they are not the same ones at the next pass."""
-    counts, sums = (np.bincount(codes, each, len(names)) for each in (None, np.abs(part.sample.y[0])))
+    counts, sums = (np.bincount(codes, each, len(names)) for each in (None, np.abs(part.dataset.y[0])))
     return ByFold({names[k]: np.array([counts[k], sums[k]]) for k in range(len(names)) if counts[k]})
 
 
 def _first_pass(label: Labeller, with_moments: bool, part: Part) -> tuple[ByFold, ByFold | None]:
     names, codes = label(part)
-    check_count(len(names), part.sample.width * with_moments)
+    check_count(len(names), part.dataset.width * with_moments)
     checksums = _checksums(part, names, codes)
     if not with_moments:
         return checksums, None
-    moments = zip(names, passes.moments(part.sample, codes, len(names)), strict=True)
+    moments = zip(names, passes.moments(part.dataset, codes, len(names)), strict=True)
     return checksums, ByFold({name: each for name, each in moments if name in checksums})
 
 
@@ -175,7 +175,7 @@ def _fold_sums(label: Labeller, requests: list[FoldSum], part: Part) -> tuple[By
     def total(request: FoldSum) -> Any:
         code = names.index(request.fold) if request.fold in names else -1
         rows = np.flatnonzero((codes == code) == request.held_out)
-        return sum_over(part.sample, rows, request.function, request.arguments)
+        return sum_over(part.dataset, rows, request.function, request.arguments)
 
     return _checksums(part, names, codes), tuple(map(total, requests))
 

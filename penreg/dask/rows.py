@@ -13,10 +13,10 @@ import numpy as np
 from penreg import parallel
 from penreg.dask.partitions import Partitions
 from penreg.dask.reading import NO_ROWS, PartitionData, Reader
+from penreg.dataset import Dataset
 from penreg.design import Observations
 from penreg.families.base import Family
 from penreg.fitting.training import RowCounts, count_rows, dataset_of, outcome_of, with_trials, with_weight
-from penreg.solver.sample import Sample
 
 MOST_ROWS = 1 << 17  # at once, since a pass can hold a number for every row and lambda
 ROWS_CHANGED = (
@@ -26,9 +26,9 @@ ROWS_CHANGED = (
 
 
 class Part(NamedTuple):
-    """One partition, on its worker. `sample` has its complete rows of positive weight."""
+    """One partition, on its worker. `dataset` has its complete rows of positive weight."""
 
-    sample: Sample
+    dataset: Dataset
     observations: Observations
     chunk: PartitionData
     number: int
@@ -53,9 +53,9 @@ class Encoder:
         sums = observations.column_sums() if first else None
         if not row_counts.used:
             return counts, sums, None
-        sample = with_weight(dataset_of(observations, self.family, y))
+        dataset = with_weight(dataset_of(observations, self.family, y))
         with np.errstate(all="ignore"):  # sums that are not finite are reported later
-            return counts, sums, function(Part(sample, observations, chunk, number))
+            return counts, sums, function(Part(dataset, observations, chunk, number))
 
 
 class PartitionedRows:
@@ -121,16 +121,16 @@ class PartitionedRows:
 
 
 def sum_over(
-    sample: Sample, rows: np.ndarray, function: Callable[..., Any], arguments: tuple[Any, ...]
+    dataset: Dataset, rows: np.ndarray, function: Callable[..., Any], arguments: tuple[Any, ...]
 ) -> Any:
-    """`function` of some of a sample's rows, summed over runs of them; None if there are none."""
+    """`function` of some of a dataset's rows, summed over runs of them; None if there are none."""
 
     def of_run(run: slice) -> Any:
-        whole = run.stop - run.start == sample.shape[0]
-        return function(sample if whole else sample.subset(rows[run]), *arguments)
+        whole = run.stop - run.start == dataset.shape[0]
+        return function(dataset if whole else dataset.subset(rows[run]), *arguments)
 
     return parallel.total(of_run, parallel.spans(len(rows), MOST_ROWS), 0) if len(rows) else None
 
 
 def _on_sample(function: Callable[..., Any], arguments: tuple[Any, ...], part: Part) -> Any:
-    return sum_over(part.sample, np.arange(part.sample.shape[0]), function, arguments)
+    return sum_over(part.dataset, np.arange(part.dataset.shape[0]), function, arguments)

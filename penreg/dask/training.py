@@ -13,13 +13,13 @@ from penreg.dask.folds import PartitionedFoldPlan
 from penreg.dask.partitions import Partitions, is_frame
 from penreg.dask.reading import NO_ROWS, ArrayReader, PartitionData, Reader, SumOverChunks, TableReader
 from penreg.dask.rows import Encoder, Part, PartitionedRows
+from penreg.dataset import Rows
 from penreg.design import Table
 from penreg.families.base import Family
 from penreg.families.exposure import offset_is_exposure
 from penreg.fitting.folds import FoldPlan
 from penreg.fitting.scores import SCORES
 from penreg.fitting.training import RowCounts, Training, outcome_of
-from penreg.solver.sample import Rows
 
 MOST_DISTINCT = 1000  # values of a response that are kept to find its classes
 

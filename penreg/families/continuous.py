@@ -86,13 +86,13 @@ class Robust(Family):
         return 0.5
 
     def learn(self, pilot: Any) -> Self:
-        if self.centre is not None or (sample := pilot.sample) is None:
+        if self.centre is not None or (dataset := pilot.dataset) is None:
             return self
-        y = sample.y[0]
-        if sample.offset is not None:
-            y = y - sample.offset + np.average(sample.offset, weights=sample.weights)
-        known = self if self.scale is not None else self._scaled(_pilot_fit(pilot, y), sample.weights)
-        return known.having(centre=weighted_quantile(y, sample.weights, self.level))
+        y = dataset.y[0]
+        if dataset.offset is not None:
+            y = y - dataset.offset + np.average(dataset.offset, weights=dataset.weights)
+        known = self if self.scale is not None else self._scaled(_pilot_fit(pilot, y), dataset.weights)
+        return known.having(centre=weighted_quantile(y, dataset.weights, self.level))
 
     def _scaled(self, fit: PilotResiduals, weights: np.ndarray | None) -> Self:
         raise NotImplementedError
@@ -302,8 +302,8 @@ def weighted_quantile(values: np.ndarray, weights: np.ndarray | None, level: flo
 
 def _pilot_fit(pilot: Any, y: np.ndarray) -> PilotResiduals:
     """By Huber's lasso at a lambda in step with the scale, until that settles (Sun and Zhang, 2012)."""
-    weights, (n, p) = pilot.sample.weights, pilot.shape()
-    shares = np.bincount(np.unique(pilot.sample.y[0], return_inverse=True)[1], weights)
+    weights, (n, p) = pilot.dataset.weights, pilot.shape()
+    shares = np.bincount(np.unique(pilot.dataset.y[0], return_inverse=True)[1], weights)
     tied = min(shares.max() / shares.sum(), 1 - 1e-9)
 
     def spread(values: np.ndarray) -> float:

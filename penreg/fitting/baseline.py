@@ -8,10 +8,10 @@ from functools import cached_property
 import numpy as np
 
 from penreg import parallel
+from penreg.dataset import Dataset
 from penreg.families.survival import matched
 from penreg.solver import along_path
 from penreg.solver.path import Path
-from penreg.solver.sample import Sample
 
 BLOCK_ENTRIES = 1 << 14  # of survival curves worked out at once
 
@@ -30,15 +30,15 @@ class Baseline:
     ties_rounding: bool = True  # a fit saved in format 1 compares times exactly
 
     @classmethod
-    def of(cls, sample: Sample, path: Path, n_strata: int) -> Baseline:
-        family, sets = sample.family, sample.target
+    def of(cls, dataset: Dataset, path: Path, n_strata: int) -> Baseline:
+        family, sets = dataset.family, dataset.target
         # The solver centres its linear predictors with an intercept, which a survival fit does not report.
         centres = np.concatenate([segment.coefs[:, 0, 0] for segment in path.segments])
-        fits = (eta for batch in along_path.linear_predictors(sample, path.segments) for eta in batch)
+        fits = (eta for batch in along_path.linear_predictors(dataset, path.segments) for eta in batch)
         log_hazard = np.array([family.baseline(sets, eta) for eta in fits]) + centres[:, None]
-        ends = np.full(n_strata, sample.y[1].min())
+        ends = np.full(n_strata, dataset.y[1].min())
         np.maximum.at(
-            ends, np.zeros(sample.shape[0], int) if sample.strata is None else sample.strata, sample.y[1]
+            ends, np.zeros(dataset.shape[0], int) if dataset.strata is None else dataset.strata, dataset.y[1]
         )
         return cls(sets.times, sets.strata, log_hazard, ends)
 

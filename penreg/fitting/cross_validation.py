@@ -11,18 +11,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from penreg.dataset import Dataset
+from penreg.dataset import Dataset, Rows
 from penreg.fitting import new_levels
 from penreg.fitting.criteria import with_tied_minimum
 from penreg.fitting.folds import DatasetFolds, Folds
 from penreg.fitting.plan import Plan
 from penreg.fitting.scores import SCORES, Predictions
 from penreg.fitting.variants import blends, make_solver, with_deviance
+from penreg.problem import CollinearError, Problem
 from penreg.solver import along_path
 from penreg.solver.objective import Loss, MomentLoss, make_loss
 from penreg.solver.path import Path
-from penreg.solver.problem import CollinearError, Problem
-from penreg.solver.sample import Rows, Sample
 from penreg.solver.solver import PathSolver
 
 MOST_PAUSED_ENTRIES = 1 << 25  # held by all the folds while they wait for the next lambdas: 256 MB
@@ -141,7 +140,7 @@ class CrossValidation:
         held_out = folds.held_out(fold)
         if scoring == "deviance" and self.rows.family.survival:
             # Verweij and van Houwelingen: what the fold adds to the deviance, so its risk sets are full ones.
-            assert isinstance(folds, DatasetFolds) and isinstance(held_out, Sample)
+            assert isinstance(folds, DatasetFolds) and isinstance(held_out, Dataset)
             if np.isnan(path.deviance).any():
                 path = with_deviance(path, folds.training(fold))
             whole = along_path.evaluate(folds.both(fold), path.segments, along_path.deviance)
@@ -183,7 +182,7 @@ class FoldPaths:
             context = f"Cross-validation cannot train without fold {names[fold]!r}."
             with np.errstate(all="ignore"):  # a thread does not inherit this
                 with explaining_errors(context, " Use other folds, or cv=None."):
-                    folds, running = self.paused.pop(fold, None) or self._start(fold)
+                    folds, running = self.paused.pop(fold) if fold in self.paused else self._start(fold)
                     self.latest[fold] = path = running.advance(count)
                     if not len(path.lambdas) and not self.done:
                         raise ValueError(f"No lambda can be fitted, because {path.reason}.")
@@ -273,8 +272,8 @@ def explaining_errors(context: str, advice: str = "") -> Iterator[None]:
         raise ValueError(f"{context} {error}{advice}") from None
 
 
-def _measure(sample: Sample, segments: list, scoring: str) -> tuple[np.ndarray, float]:
+def _measure(dataset: Dataset, segments: list, scoring: str) -> tuple[np.ndarray, float]:
     """The score times the weight, and the weight: both add across partitions."""
     function = SCORES[scoring].function
-    scores = along_path.evaluate(sample, segments, lambda part, eta: function(Predictions.of(part, eta)))
-    return scores * sample.weight, sample.weight
+    scores = along_path.evaluate(dataset, segments, lambda part, eta: function(Predictions.of(part, eta)))
+    return scores * dataset.weight, dataset.weight

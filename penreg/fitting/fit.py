@@ -12,7 +12,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from penreg import parallel
-from penreg.dataset import Dataset
+from penreg.dataset import Dataset, Rows
 from penreg.families.base import Family
 from penreg.fitting.baseline import Baseline
 from penreg.fitting.criteria import information_criteria
@@ -21,11 +21,10 @@ from penreg.fitting.folds import DatasetFolds, Splits
 from penreg.fitting.plan import Plan
 from penreg.fitting.variants import blends, with_deviance
 from penreg.penalties import Penalty
+from penreg.problem import Problem
 from penreg.solver import along_path, curvature
 from penreg.solver.objective import make_loss
 from penreg.solver.path import Path, Stop
-from penreg.solver.problem import Problem
-from penreg.solver.sample import Rows, Sample
 from penreg.solver.solver import Solver
 from penreg.solver.variances import Scale
 
@@ -181,10 +180,10 @@ class Fit:
         """The family with its parameters fixed at one fit's."""
         return self.family.at(self.family_params[position])
 
-    def linear_predictor(self, sample: Sample, position: int) -> np.ndarray:
+    def linear_predictor(self, dataset: Dataset, position: int) -> np.ndarray:
         """One fit's, as outputs by rows."""
         segments = self.path.at(position).segments
-        eta = next(along_path.linear_predictors(sample, segments))[0]
+        eta = next(along_path.linear_predictors(dataset, segments))[0]
         return eta if self.problem.intercept else eta - segments[0].coefs[0, 0, :, None]
 
     @cached_property
@@ -315,12 +314,12 @@ def check_reached(path: Path, lambda_: float) -> None:
         )
 
 
-def _pearson(sample: Sample, eta: np.ndarray) -> np.ndarray:
-    return sample.family.pearson(sample.target, eta)
+def _pearson(dataset: Dataset, eta: np.ndarray) -> np.ndarray:
+    return dataset.family.pearson(dataset.target, eta)
 
 
-def _log_likelihoods(sample: Sample, path: Path, scales: np.ndarray) -> np.ndarray:
-    fits = (fit for eta in along_path.linear_predictors(sample, path.segments) for fit in eta)
-    family = sample.family.at(path.family_params[0])  # none that has parameters estimates a scale too
-    sample, pairs = replace(sample, family=family), zip(fits, scales, strict=True)
-    return np.array([family.log_likelihood(sample.target, eta, scale) for eta, scale in pairs])
+def _log_likelihoods(dataset: Dataset, path: Path, scales: np.ndarray) -> np.ndarray:
+    fits = (fit for eta in along_path.linear_predictors(dataset, path.segments) for fit in eta)
+    family = dataset.family.at(path.family_params[0])  # none that has parameters estimates a scale too
+    dataset, pairs = replace(dataset, family=family), zip(fits, scales, strict=True)
+    return np.array([family.log_likelihood(dataset.target, eta, scale) for eta, scale in pairs])

@@ -13,13 +13,12 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from penreg import checks, parallel
-from penreg.dataset import COPIES, Dataset, Labels, Relations
+from penreg.dataset import COPIES, Dataset, Labels, Relations, Rows
 from penreg.matrices import Dense
 from penreg.matrices.moments import ColumnMoments, Moments
+from penreg.problem import Problem
 from penreg.solver import passes
 from penreg.solver.objective import prefers_moments
-from penreg.solver.problem import Problem
-from penreg.solver.sample import Rows
 
 DEFAULT_FOLDS = 10
 MOST_REPEATS = 1000

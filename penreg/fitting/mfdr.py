@@ -13,16 +13,15 @@ import numpy as np
 import scipy.sparse as sp
 
 from penreg import parallel
-from penreg.dataset import Dataset, Imputations
+from penreg.dataset import Chunk, Dataset, Imputations, Selection
 from penreg.families.base import Family
 from penreg.families.registry import FAMILIES
 from penreg.fitting.fit import Fit
 from penreg.matrices import DenseTile, Sparse, Tile
+from penreg.problem import Problem
 from penreg.solver import along_path
 from penreg.solver.objective import Objective, make_loss
 from penreg.solver.path import Segment
-from penreg.solver.problem import Problem
-from penreg.solver.sample import Chunk, Sample, Selection
 from penreg.tables.imputations import IN_EVERY_TABLE
 
 MOST_SAVED_ENTRIES = 50_000_000  # of a wide X
@@ -167,8 +166,8 @@ class NoiseScores:
     def _by_cluster(self, selection: Selection) -> np.ndarray:
         tile = self._tile(selection)
 
-        def measure(sample: Sample, eta: np.ndarray) -> np.ndarray:
-            slopes = sample.family.derivatives(sample.target, eta, False)[0][:, 0]
+        def measure(dataset: Dataset, eta: np.ndarray) -> np.ndarray:
+            slopes = dataset.family.derivatives(dataset.target, eta, False)[0][:, 0]
             totals = ([_squared_totals(tile, way, each) for each in slopes] for way in self.members)
             return np.stack([np.transpose(each) for each in totals])
 
@@ -185,8 +184,8 @@ class NoiseScores:
         rows = np.flatnonzero(varies)
         tables = sp.csr_array((np.ones(len(rows)), (imputations.tables[rows], rows)), (count, len(varies)))
 
-        def measure(sample: Sample, eta: np.ndarray) -> np.ndarray:
-            slopes = sample.family.derivatives(sample.target, eta, False)[0][:, 0] * varies
+        def measure(dataset: Dataset, eta: np.ndarray) -> np.ndarray:
+            slopes = dataset.family.derivatives(dataset.target, eta, False)[0][:, 0] * varies
             squares = np.array([_squared_totals(tile, tables, each * count) for each in slopes])
             return (squares - count * np.square(tile.cross(slopes))).T
 
@@ -221,22 +220,22 @@ def _squared_totals(tile: Tile, members: sp.csr_array, values: np.ndarray) -> np
     return np.square(totals).sum(axis=0)
 
 
-def _sums_of_squares(sample: Sample, segments: list[Segment], selection: Selection) -> np.ndarray:
+def _sums_of_squares(dataset: Dataset, segments: list[Segment], selection: Selection) -> np.ndarray:
     """Each column's, at each lambda: weighted by the squared slopes, and by the curvatures if they vary."""
-    family, frequencies = sample.family, sample.frequencies if isinstance(sample, Dataset) else None
+    family, frequencies = dataset.family, dataset.frequencies if isinstance(dataset, Dataset) else None
 
     def visit(weights: np.ndarray, chunk: Chunk, tile: Tile) -> np.ndarray:
         return tile.cross_squares(weights[:, chunk.rows])
 
-    def measure(sample: Sample, eta: np.ndarray) -> np.ndarray:
-        slopes, curvatures = family.derivatives(sample.target, eta, not family.quadratic)
+    def measure(dataset: Dataset, eta: np.ndarray) -> np.ndarray:
+        slopes, curvatures = family.derivatives(dataset.target, eta, not family.quadratic)
         squares = np.square(slopes) if frequencies is None else np.square(slopes) / frequencies
         weights = (squares if family.quadratic else np.concatenate([squares, curvatures]))[:, 0]
-        sums = sample.over_chunks(selection, partial(visit, weights), len(selection))
+        sums = dataset.over_chunks(selection, partial(visit, weights), len(selection))
         return sums.reshape(-1, len(eta), len(selection)).transpose(0, 2, 1)
 
-    return along_path.evaluate(sample, segments, measure).transpose(0, 2, 1)
+    return along_path.evaluate(dataset, segments, measure).transpose(0, 2, 1)
 
 
-def _has_trials(sample: Sample) -> int:
-    return int(sample.family.weights_are_trials(sample.y))
+def _has_trials(dataset: Dataset) -> int:
+    return int(dataset.family.weights_are_trials(dataset.y))

@@ -16,7 +16,7 @@ from penreg.fitting.folds import FoldPlan
 from penreg.fitting.scores import for_tuning
 from penreg.fitting.training import Training
 from penreg.penalties import Penalty, checked_penalty
-from penreg.solver.problem import Convergence, Problem
+from penreg.problem import Convergence, Problem
 from penreg.solver.solver import Solver
 
 MOST_LAMBDAS = 100_000

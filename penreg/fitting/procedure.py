@@ -14,6 +14,7 @@ import numpy as np
 
 from penreg import parallel
 from penreg.compiled.ahead import compiling_ahead
+from penreg.dataset import Rows
 from penreg.fitting import mfdr
 from penreg.fitting.criteria import CV_RULES, best_by_criterion, with_tied_minimum
 from penreg.fitting.cross_validation import CrossValidation, CVCurve, FoldPaths, curves_of
@@ -22,11 +23,10 @@ from penreg.fitting.folds import DatasetFolds
 from penreg.fitting.grid_end import GridEnd
 from penreg.fitting.plan import Grid, Plan
 from penreg.fitting.variants import blends, make_solver, with_deviance
+from penreg.problem import CollinearError, Problem
 from penreg.progress import Progress
 from penreg.solver.objective import make_loss
 from penreg.solver.path import Path
-from penreg.solver.problem import CollinearError, Problem
-from penreg.solver.sample import Rows
 from penreg.solver.solver import PathSolver, Solver
 from penreg.solver.workspace import expected_routines
 

@@ -15,15 +15,15 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from penreg.compiled import inner, kernel
+from penreg.dataset import Dataset
 from penreg.families import Quantile
 from penreg.families.base import Family
 from penreg.families.conditional import ConditionalLogit
 from penreg.fitting import censoring
 from penreg.matrices import wrap
 from penreg.penalties import Lasso
+from penreg.problem import Convergence, Problem
 from penreg.solver.objective import make_loss
-from penreg.solver.problem import Convergence, Problem
-from penreg.solver.sample import Sample
 from penreg.solver.solver import Solver
 
 
@@ -55,9 +55,9 @@ class Predictions:
     survival: np.ndarray | None = None  # times by rows
 
     @classmethod
-    def of(cls, sample: Sample, eta: np.ndarray) -> Predictions:
-        weights = np.ones(sample.shape[0]) if sample.weights is None else sample.weights
-        return cls(sample.family, sample.y, weights, sample.offset, sample.strata, eta, eta)
+    def of(cls, dataset: Dataset, eta: np.ndarray) -> Predictions:
+        weights = np.ones(dataset.shape[0]) if dataset.weights is None else dataset.weights
+        return cls(dataset.family, dataset.y, weights, dataset.offset, dataset.strata, eta, eta)
 
     def subset(self, rows: np.ndarray) -> Predictions:
         arrays: dict[str, Any] = {
@@ -246,8 +246,8 @@ def _regression(found: Predictions, column: np.ndarray | None, offset: np.ndarra
     try:
         if plain and (line := _by_newton(found, column, offset)):
             return line
-        sample = Sample(family, wrap(values[:, None].copy()), found.y, found.weights, offset, found.strata)
-        path = Solver(make_loss(sample, problem), problem, Convergence()).path(np.zeros(1))
+        dataset = Dataset(family, wrap(values[:, None].copy()), found.y, found.weights, offset, found.strata)
+        path = Solver(make_loss(dataset, problem), problem, Convergence()).path(np.zeros(1))
     except ValueError:
         return Line(np.nan, np.nan, np.nan)
     if not len(path.lambdas) or not path.converged[0]:

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from penreg.dataset import COPIES, Dataset, Imputations, Labels, Learner, Relations
+from penreg.dataset import COPIES, Dataset, Imputations, Labels, Learner, Relations, Rows
 from penreg.design import Design, Observations
 from penreg.families.base import Family, Outcome
 from penreg.families.conditional import ConditionalLogit
@@ -20,7 +20,6 @@ from penreg.fitting.folds import ONE_FOLD, FoldPlan, Pair, Splits, on_copies, ro
 from penreg.fitting.levels import checked_levels, suits_random_effects, with_levels
 from penreg.fitting.relations import RowLabels, lags_of
 from penreg.matrices import wrap
-from penreg.solver.sample import Rows
 from penreg.tables.imputations import Stack
 
 MOST_REPEATED = 10_000_000  # observations, where freq_weights are met by repeating rows

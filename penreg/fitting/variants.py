@@ -11,13 +11,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from penreg.dataset import Rows
 from penreg.fitting.plan import Plan
 from penreg.penalties import Lasso, Ridge
+from penreg.problem import Convergence, Problem
 from penreg.solver import along_path
 from penreg.solver.objective import Loss
 from penreg.solver.path import Path
-from penreg.solver.problem import Convergence, Problem
-from penreg.solver.sample import Rows
 from penreg.solver.solver import Solver
 
 LARGEST_FACTOR = 1e8  # for a column whose pilot coefficient is zero

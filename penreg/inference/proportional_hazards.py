@@ -11,8 +11,8 @@ from penreg.inference.controls import MOST_ENTRIES
 from penreg.inference.estimates import Unpenalized
 from penreg.inference.sample import EstimationSample, RiskCurvature, whiten
 from penreg.inference.tables import check_clusters
+from penreg.problem import Problem
 from penreg.results.view import View
-from penreg.solver.problem import Problem
 
 
 def table(view: View) -> pd.DataFrame:

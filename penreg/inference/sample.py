@@ -23,12 +23,11 @@ from penreg.families.continuous import Gaussian
 from penreg.families.survival import LEAST_LOG_RISK, FineGray
 from penreg.matrices import DenseTile, Matrix, Sparse, SparseTile, Tile
 from penreg.matrices.cells import LeastSquares
+from penreg.problem import Problem
 from penreg.solver.absorption import Absorption, factors_of, has_levels, infinite_effects, typical_information
 from penreg.solver.objective import RowLoss
-from penreg.solver.problem import Problem
 from penreg.solver.profiled import Search
 from penreg.solver.random_effects import RandomEffects
-from penreg.solver.sample import Sample
 
 DEPENDENT = 1e-10  # a direction with under this share of its columns' curvature is spanned by the others
 
@@ -432,7 +431,7 @@ def _informative(sample: Dataset) -> tuple[Dataset, Matrix]:
         fixed = factors.fixed or factors
         kept = (fixed.sums()[fixed.codes] > 1).all(axis=1) & infinite_effects(sample, fixed)[1]
         if kept.all():
-            plain = Sample(
+            plain = Dataset(
                 Gaussian(), sample.matrix, sample.y, sample.weights, absorbed=replace(fixed, conditioned=None)
             )
             if factors.conditioned is not None:

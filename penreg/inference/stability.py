@@ -17,11 +17,10 @@ from penreg.fitting.folds import FoldPlan
 from penreg.fitting.plan import Grid, Plan
 from penreg.fitting.procedure import fit
 from penreg.inference.tables import check_no_pairs, clustered_rows
+from penreg.problem import Problem
 from penreg.progress import Progress
 from penreg.results.view import View
 from penreg.results.warnings import naming_columns
-from penreg.solver.problem import Problem
-from penreg.solver.sample import Sample
 
 
 def table(
@@ -143,7 +142,9 @@ def halves(sample: Dataset, pairs: int, seed: Any) -> Iterator[tuple[Dataset, np
             yield folds.data, folds.splits.held_out(side)
 
 
-def first_selected(sample: Sample, problem: Problem, plan: Plan, labels: np.ndarray, size: int) -> np.ndarray:
+def first_selected(
+    sample: Dataset, problem: Problem, plan: Plan, labels: np.ndarray, size: int
+) -> np.ndarray:
     """The candidates selected just before the path has more than `size`.
 
     `labels` are those of `_candidates`.

@@ -270,7 +270,7 @@ class Dense:
             return cross_within(self, self.rounding(), vectors, centre, scale, limits)
         # Held-out rows are multiplied by zero, so they must be few. They are finite: the full fit checked.
         in_place = self.values.dtype == float and self.values.flags.aligned and 2 * n > len(self.values)
-        in_place = in_place and remoteness < FAR_FROM_ZERO and (np.diff(self.rows) > 0).all()
+        in_place = in_place and remoteness < FAR_FROM_ZERO and bool((np.diff(self.rows) > 0).all())
         if in_place and n < len(self.values):
             n, given, vectors = len(self.values), vectors, in_lanes(len(self.values), lanes)
             vectors[self.rows] = given

@@ -13,7 +13,7 @@ from penreg.dataset import COPIES, Relations
 from penreg.design import Design
 from penreg.families.base import Family
 from penreg.fitting.training import RowCounts
-from penreg.solver.problem import Convergence, Problem
+from penreg.problem import Convergence, Problem
 
 
 class RelationSizes(NamedTuple):

@@ -19,12 +19,12 @@ TOLERANCE = 1e-5  # on the angle between two columns, which allows for one of th
 
 def excess(fit: Fit, position: int) -> float | None:
     """Pearson's dispersion of one fit, if it is both large and far beyond chance; otherwise None."""
-    sample, df = fit.rows("The dispersion"), fit.df_resid[position]
-    y, n = sample.y[0], sample.shape[0]
+    dataset, df = fit.rows("The dispersion"), fit.df_resid[position]
+    y, n = dataset.y[0], dataset.shape[0]
     if (y % 1).any() or df < 1:  # rates and amounts have no variance to be held to
         return None
-    mean = np.maximum(np.exp(fit.linear_predictor(sample, position)[0]), 1e-100)
-    weights = np.ones(n) if sample.weights is None else sample.weights / sample.weights.mean()
+    mean = np.maximum(np.exp(fit.linear_predictor(dataset, position)[0]), 1e-100)
+    weights = np.ones(n) if dataset.weights is None else dataset.weights / dataset.weights.mean()
     squares = (y - mean) ** 2 * (n / df)
     # The score test of Dean and Lawless (1989), which a few tiny means cannot drive as they can Pearson's.
     score = weights @ (squares - y) / np.sqrt(2 * np.square(weights * mean).sum())

@@ -14,8 +14,8 @@ from penreg.families import FineGray
 from penreg.fitting.fit import Fit
 from penreg.fitting.folds import Splits
 from penreg.fitting.training import InMemory, Training
+from penreg.problem import CollinearError, Convergence, Problem
 from penreg.solver.path import Path, Stop
-from penreg.solver.problem import CollinearError, Convergence, Problem
 
 
 class ConvergenceWarning(UserWarning):

@@ -16,58 +16,58 @@ import numpy as np
 
 from penreg import parallel
 from penreg.compiled.vectors import LANES
+from penreg.dataset import Dataset
 from penreg.families.base import BOUNDED_LINKS
 from penreg.families.conditional import ConditionalLogit
 from penreg.families.exposure import offset_is_exposure
 from penreg.matrices import Dense
 from penreg.matrices.cells import Cells, LeastSquares
 from penreg.matrices.indicators import Indicators
+from penreg.problem import NonFiniteError
 from penreg.solver import along_path
 from penreg.solver.path import Path, Segment
-from penreg.solver.problem import NonFiniteError
 from penreg.solver.profiled import Profiled, Solved
 from penreg.solver.random_effects import RandomEffects
-from penreg.solver.sample import Sample
 from penreg.solver.variances import KnownScale, Scale
 
 INFINITE_EFFECT = 40.0  # it leaves a mean within rounding of its bound
 MOST_FILLED = 1 << 28  # entries of a sparse matrix, which the residuals make dense: 2 GB
 LEVELS_IN_CACHE = 10_000  # with more, a few columns are worth copying so that the rows can be sorted
 FEW_COLUMNS = 64
-AnySample = TypeVar("AnySample", bound=Sample)
+AnySample = TypeVar("AnySample", bound=Dataset)
 
 
-def has_levels(sample: Sample) -> bool:
-    return bool(sample.absorbed) or (
-        isinstance(sample.family, ConditionalLogit) and not sample.family.pins_intercept
+def has_levels(dataset: Dataset) -> bool:
+    return bool(dataset.absorbed) or (
+        isinstance(dataset.family, ConditionalLogit) and not dataset.family.pins_intercept
     )
 
 
-def factors_of(sample: Sample) -> Indicators:
+def factors_of(dataset: Dataset) -> Indicators:
     """The absorbed factors, and then any strata."""
-    absorbed = sample.absorbed
-    if sample.strata is None:
+    absorbed = dataset.absorbed
+    if dataset.strata is None:
         assert absorbed is not None
         return absorbed
     codes, starts = (
-        (absorbed.codes, absorbed.starts) if absorbed else (np.zeros((sample.shape[0], 0), int), [0])
+        (absorbed.codes, absorbed.starts) if absorbed else (np.zeros((dataset.shape[0], 0), int), [0])
     )
-    sets = starts[-1] + sample.strata
+    sets = starts[-1] + dataset.strata
     return Indicators(np.column_stack([codes, sets]), np.append(starts, sets.max() + 1), (), codes.shape[1])
 
 
-def conditioned(sample: AnySample, factors: Indicators) -> AnySample:
+def conditioned(dataset: AnySample, factors: Indicators) -> AnySample:
     """With the conditional likelihood, if one of the factors is to be eliminated so."""
     if factors.conditioned is None:
-        return sample
+        return dataset
     family = ConditionalLogit(pins_intercept=True)
-    return replace(sample, family=family, strata=factors.codes[:, factors.conditioned])
+    return replace(dataset, family=family, strata=factors.codes[:, factors.conditioned])
 
 
-def typical_information(sample: Sample) -> float:
+def typical_information(dataset: Dataset) -> float:
     """A row's Fisher weight at the mean response, per unit of its own weight."""
-    family = sample.family.at(np.zeros(sample.family.n_estimated))
-    mean = np.average(sample.y, 1, sample.weights)
+    family = dataset.family.at(np.zeros(dataset.family.n_estimated))
+    mean = np.average(dataset.y, 1, dataset.weights)
     if isinstance(family, ConditionalLogit):
         return 0.25
     target = family.prepare(mean[:, None], None, None)
@@ -75,70 +75,70 @@ def typical_information(sample: Sample) -> float:
 
 
 class Absorption:
-    """`within` is the sample that the solver sees. It has only the `finite` rows: see `infinite_effects`.
+    """`within` is the dataset that the solver sees. It has only the `finite` rows: see `infinite_effects`.
 
     `rows` has their positions, in its order. A fit with only random factors may have no `intercept`.
     """
 
-    def __init__(self, sample: Sample, intercept: bool = True) -> None:
-        self.family, self.starts = sample.family, sample.absorbed.starts if sample.absorbed else None
-        factors = factors_of(sample)
-        self.infinite, self.finite = infinite_effects(sample, factors)
+    def __init__(self, dataset: Dataset, intercept: bool = True) -> None:
+        self.family, self.starts = dataset.family, dataset.absorbed.starts if dataset.absorbed else None
+        factors = factors_of(dataset)
+        self.infinite, self.finite = infinite_effects(dataset, factors)
         if not self.finite.any():
-            unit = "absorbed level" if sample.strata is None else "set"
+            unit = "absorbed level" if dataset.strata is None else "set"
             raise ValueError(f"The response is constant within each {unit}, which leaves nothing to fit.")
         self.rows = np.flatnonzero(self.finite)
         factors = factors.subset(self.rows)
-        cells, is_profiled = factors.cells, bool(factors.random) or not sample.family.quadratic
-        is_narrow = isinstance(sample.matrix, Dense) and sample.width <= FEW_COLUMNS
+        cells, is_profiled = factors.cells, bool(factors.random) or not dataset.family.quadratic
+        is_narrow = isinstance(dataset.matrix, Dense) and dataset.width <= FEW_COLUMNS
         copies = factors.fixed is not None or (is_narrow and len(cells.levels) > LEVELS_IN_CACHE)
         if sorts := copies and is_profiled:  # each pass then reads and writes the levels in order
             self.rows, factors = self.rows[cells.order], factors.subset(cells.order)
             cells = cells.of_sorted_rows()
         if sorts or not self.finite.all():
-            sample = sample.subset(self.rows)
-        self.indicators, within = factors, replace(conditioned(sample, factors), absorbed=None)
-        self.weights = np.ones(len(self.rows)) if sample.weights is None else sample.weights
+            dataset = dataset.subset(self.rows)
+        self.indicators, within = factors, replace(conditioned(dataset, factors), absorbed=None)
+        self.weights = np.ones(len(self.rows)) if dataset.weights is None else dataset.weights
         # What each row counts for in the average level.
-        offset = sample.offset if offset_is_exposure(sample.family) else None
+        offset = dataset.offset if offset_is_exposure(dataset.family) else None
         self.masses = self.weights if offset is None else self.weights * np.exp(offset - offset.max())
 
         # Of each column, with the response in the intercept's place: its mean and the levels' effects on it.
-        self.means = np.zeros(sample.width)
+        self.means = np.zeros(dataset.width)
         self.effects: np.ndarray | None = None
         if copies:
-            fixed = factors.fixed and (factors.fixed.cells if factors.random else cells)
+            fixed = (factors.fixed.cells if factors.random else cells) if factors.fixed else None
             within = self._with_residuals(within, fixed, intercept)
-        elif sample.family.quadratic:
+        elif dataset.family.quadratic:
             self.means[0] = np.average(response := self._response(within), weights=self.weights) * intercept
             within = replace(within, y=(response - self.means[0])[None], offset=None)
 
         self.information = information = typical_information(within)
         self.random = RandomEffects(within, factors, cells, information) if factors.random else None
         if self.random:
-            within = self.random.sample
+            within = self.random.dataset
         elif is_profiled and (factors.conditioned is None or factors.codes.shape[1] > 1):
             within = replace(within, family=Profiled.of(within.family, cells, information))
         self.within = within
         # The likelihood ignores the effects of a factor that it conditions on, but predictions need them.
-        has_units = factors.conditioned is not None and sample.strata is None
+        has_units = factors.conditioned is not None and dataset.strata is None
         units = factors.only([factors.conditioned or 0]) if has_units else None
         self.units = units and Profiled.of(self.family, units.cells, information)
 
     @staticmethod
-    def _response(sample: Sample) -> np.ndarray:
-        return sample.y[0] - (0.0 if sample.offset is None else sample.offset)
+    def _response(dataset: Dataset) -> np.ndarray:
+        return dataset.y[0] - (0.0 if dataset.offset is None else dataset.offset)
 
-    def _with_residuals(self, sample: Sample, fixed: Cells | None, centred: bool) -> Sample:
+    def _with_residuals(self, dataset: Dataset, fixed: Cells | None, centred: bool) -> Dataset:
         """A dense copy. A column is exactly 0 if the factors explain all of it but rounding."""
-        (n, width), weights, quadratic = sample.shape, self.weights, sample.family.quadratic
-        if not isinstance(sample.matrix, Dense) and n * width > MOST_FILLED:
+        (n, width), weights, quadratic = dataset.shape, self.weights, dataset.family.quadratic
+        if not isinstance(dataset.matrix, Dense) and n * width > MOST_FILLED:
             raise ValueError(
                 f"absorb() makes the other columns dense, and {n:,} rows of {width - 1:,} are over the limit "
                 f"of {MOST_FILLED:,} entries. Absorb the large factors among them too."
             )
-        values = sample.matrix.tile(slice(0, n), np.arange(width), np.zeros(width), np.ones(width))
-        values[0] = self._response(sample) if quadratic else 0.0
+        values = dataset.matrix.tile(slice(0, n), np.arange(width), np.zeros(width), np.ones(width))
+        values[0] = self._response(dataset) if quadratic else 0.0
         self.effects = np.zeros((width, fixed.pinned + 1)) if fixed else None
 
         def squares(columns: np.ndarray) -> np.ndarray:
@@ -158,7 +158,7 @@ class Absorption:
         parallel.run(fill, parallel.shares(-(-width // LANES), 20 * n * width))
         if self.effects is not None:
             self.means += self._centre(self.effects)
-        within = replace(sample, matrix=Dense.of(values[1:].T))
+        within = replace(dataset, matrix=Dense.of(values[1:].T))
         return replace(within, y=values[:1], offset=None) if quadratic else within
 
     def _centre(self, effects: np.ndarray) -> np.ndarray:
@@ -235,21 +235,21 @@ class Absorption:
 
 
 def solved_along(
-    loss: Profiled, sample: Sample, segments: Sequence[Segment], **given: Any
+    loss: Profiled, dataset: Dataset, segments: Sequence[Segment], **given: Any
 ) -> Iterator[tuple[slice, Solved]]:
     """The effects that go with each of some fits, a few at a time after their positions."""
-    etas, done = map(itemgetter(np.s_[:, 0]), along_path.linear_predictors(sample, segments, LANES)), 0
-    for found in loss.along(sample.target, etas, **given):
+    etas, done = map(itemgetter(np.s_[:, 0]), along_path.linear_predictors(dataset, segments, LANES)), 0
+    for found in loss.along(dataset.target, etas, **given):
         yield slice(done, done := done + len(found.deviance)), found
 
 
-def infinite_effects(sample: Sample, factors: Indicators) -> tuple[np.ndarray, np.ndarray]:
+def infinite_effects(dataset: Dataset, factors: Indicators) -> tuple[np.ndarray, np.ndarray]:
     """Effects for fixed levels whose responses are all at one bound, such as 0; and a mask of the other rows.
 
     Setting such rows aside can leave another level at a bound, whose effect must not outweigh the first's.
     """
-    family = sample.family
-    fixed, effects, finite, y = factors.fixed, factors.zeros(), np.ones(sample.shape[0], bool), sample.y[0]
+    family = dataset.family
+    fixed, effects, finite, y = factors.fixed, factors.zeros(), np.ones(dataset.shape[0], bool), dataset.y[0]
     low, high = family.response_range or (0.0, 1.0)
     while fixed and family.link in BOUNDED_LINKS and (y.min() == low or y.max() == high):
         above, below = (fixed.sums(finite & (y != bound)) > 0 for bound in (low, high))

@@ -6,15 +6,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from penreg.dataset import Dataset, Selection
 from penreg.families.base import Family
+from penreg.problem import CollinearError
 from penreg.solver import passes
 from penreg.solver.grid import NullModel
 from penreg.solver.objective import Objective, RowLoss, WorkingSet, make_loss
 from penreg.solver.path import Path, Segment
-from penreg.solver.problem import CollinearError
 from penreg.solver.quadratic import MOST_GRAM
 from penreg.solver.ridge import Rotation, is_wide, profiled, ridge_weights
-from penreg.solver.sample import Sample, Selection
 from penreg.solver.workspace import refine
 
 # What the Hessian says about a solved path: its degrees of freedom, and where it is convex.
@@ -55,7 +55,7 @@ def _trace(working: WorkingSet, lambdas: np.ndarray, coefs: np.ndarray) -> np.nd
         return np.full(len(lambdas), float(free))
     if is_wide(working) and not objective.within:
         rotation = Rotation(working)
-        smaller = Objective(make_loss(rotation.sample, rotation.problem), rotation.problem)
+        smaller = Objective(make_loss(rotation.dataset, rotation.problem), rotation.problem)
         whole = WorkingSet(smaller, np.arange(len(smaller.sizes)))
         if smaller.usable.all():
             return _trace(whole, lambdas, rotation.reduce(coefs, whole))
@@ -228,7 +228,7 @@ def overflows(working: WorkingSet, coefs: np.ndarray) -> bool:
     loss = working.loss
     if not loss.family.survival:
         return False
-    assert isinstance(loss, RowLoss) and isinstance(loss.rows, Sample)
+    assert isinstance(loss, RowLoss) and isinstance(loss.rows, Dataset)
     (eta,) = loss.rows.over_chunks(
         working.subspace.selection,
         lambda chunk, tile: [passes.predictor(tile, coefs[None], 1, chunk.offset)],

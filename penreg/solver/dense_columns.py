@@ -15,10 +15,10 @@ from penreg import parallel
 from penreg.compiled import OPTIONS, as_int, inner
 from penreg.compiled.structs import Floats, Ints, Singles, aligned, routine
 from penreg.compiled.vectors import LANES, as_floats
+from penreg.dataset import Dataset
 from penreg.solver.objective import RowLoss, Subspace, WorkingSet
 from penreg.solver.passes import PANEL, RowBlock, block_hessian
 from penreg.solver.quadratic import MOST_GRAM, Columns
-from penreg.solver.sample import Sample
 
 LEAST_WIDTH = 128  # coefficients: the Hessian of fewer is as quick to sweep as any columns
 MOST_ENTRIES = 1 << 25  # of the columns, unless the Hessian is too large to hold: 128 MB
@@ -35,7 +35,7 @@ def fits_float32(working: WorkingSet) -> bool:
 def suits(working: WorkingSet) -> bool:
     """Whether sweeping the columns costs less than forming the Hessian and sweeping that."""
     objective, loss, width = working.objective, working.loss, len(working.entries)
-    if objective.singles or not isinstance(loss, RowLoss) or not isinstance(loss.rows, Sample):
+    if objective.singles or not isinstance(loss, RowLoss) or not isinstance(loss.rows, Dataset):
         return False
     if loss.rows.stays_sparse(working.subspace.selection) or not fits_float32(working):
         return False
@@ -73,16 +73,16 @@ class DenseColumns:
     """It keeps the columns that one working set shares with the next."""
 
     def __init__(self, loss: RowLoss) -> None:
-        self.loss, self.sample = loss, cast(Sample, loss.rows)
+        self.loss, self.dataset = loss, cast(Dataset, loss.rows)
         self.length = -(-loss.n_rows // PADDING) * PADDING
         self.coordinates, self.stored = np.zeros(0, dtype=np.int64), _singles(0, self.length)
-        weights = np.ones(loss.n_rows) if self.sample.weights is None else self.sample.weights
+        weights = np.ones(loss.n_rows) if self.dataset.weights is None else self.dataset.weights
         self.weights = weights / weights.mean()
 
     def hessian(self, subspace: Subspace, coefs: np.ndarray) -> tuple[Columns, np.ndarray, float]:
         """The Hessian at `coefs`, its diagonal, and the mean Fisher weight."""
         self._hold(subspace.coordinates)
-        loss, stored, outputs, n = self.loss, self.stored, self.sample.outputs, self.loss.n_rows
+        loss, stored, outputs, n = self.loss, self.stored, self.dataset.outputs, self.loss.n_rows
         columns = _columns(stored, len(coefs), outputs)
         columns.factor = 1 / n
         columns.use(move=_move, products=_products, block_changes=_block_changes)
@@ -112,7 +112,7 @@ class DenseColumns:
 
         def fill(some: slice) -> None:
             selection = loss.basis.select(coordinates[new[some]], loss.origin)
-            tile = self.sample.matrix.tile(slice(None), selection.columns, selection.centre, selection.scale)
+            tile = self.dataset.matrix.tile(slice(None), selection.columns, selection.centre, selection.scale)
             tile = tile if selection.mixing is None else selection.mixing @ tile
             stored[new[some], : loss.n_rows] = np.multiply(tile, root, out=tile)
 

@@ -14,17 +14,17 @@ import numpy as np
 import scipy.sparse as sp
 
 from penreg import parallel
+from penreg.dataset import Dataset, Rows, Selection
 from penreg.families.base import Family
 from penreg.matrices import Sparse, SparseTile
 from penreg.matrices.moments import ColumnMoments, Moments
 from penreg.matrices.rounded import Limits
 from penreg.penalties import Pieces
+from penreg.problem import NonFiniteError, Problem
 from penreg.solver import passes
 from penreg.solver.absorption import Absorption, has_levels
 from penreg.solver.passes import RowSums
-from penreg.solver.problem import NonFiniteError, Problem
 from penreg.solver.quadratic import IN_CACHE, MOST_GRAM, Columns
-from penreg.solver.sample import Rows, Sample, Selection
 
 # The coordinates that the penalty acts on: centred, scaled and, in a whole group, orthonormal.
 #
@@ -308,7 +308,7 @@ class RowLoss(Loss):
         grams: GroupProducts | None = None,
     ) -> None:
         """`moments` are the columns', and `grams` gives the groups', if they are not to be found here."""
-        self.rows, self.family, self.partitioned = rows, rows.family, not isinstance(rows, Sample)
+        self.rows, self.family, self.partitioned = rows, rows.family, not isinstance(rows, Dataset)
         found, response, offset = rows.total(passes.column_moments, moments is None)
         moments = moments or found
         self.n_rows, self.weight = rows.shape[0], moments.weight
@@ -332,7 +332,7 @@ class RowLoss(Loss):
     def with_family(self, family: Family) -> RowLoss:
         """Another loss on the same rows in memory, which shares their basis."""
         other = copy(self)
-        other.rows, other.family = replace(cast(Sample, self.rows), family=family), family
+        other.rows, other.family = replace(cast(Dataset, self.rows), family=family), family
         other._guess_intercept()
         return other
 
@@ -347,7 +347,7 @@ class RowLoss(Loss):
     def sums(self, subspace: Subspace) -> RowSums:
         """For rows in memory."""
         subspace.sums = subspace.sums or RowSums(
-            cast(Sample, self.rows), subspace.selection, self._is_partial(subspace)
+            cast(Dataset, self.rows), subspace.selection, self._is_partial(subspace)
         )
         return subspace.sums
 
@@ -428,7 +428,7 @@ class RowLoss(Loss):
 
     def columns(self, subspace: Subspace, coefs: np.ndarray) -> tuple[Columns, np.ndarray]:
         """The Hessian, less any coupling of rows or outputs, and its diagonal."""
-        tiles = passes.weighted_tiles(cast(Sample, self.rows), subspace.selection, coefs)
+        tiles = passes.weighted_tiles(cast(Dataset, self.rows), subspace.selection, coefs)
         weights = np.hstack([weight for _, weight in tiles]) / self.weight
         diagonal = sum(tile.cross_squares(weight) for tile, weight in tiles) / self.weight
         tile = tiles[0][0]
@@ -438,29 +438,29 @@ class RowLoss(Loss):
         return Columns.of(tile.stored, tile.centre, weights), np.ravel(diagonal, order="F")
 
     def is_cheap_whole(self) -> bool:
-        if not isinstance(sample := self.rows, Sample) or not isinstance(sample.matrix, Sparse):
+        if not isinstance(dataset := self.rows, Dataset) or not isinstance(dataset.matrix, Sparse):
             return False
-        few_in_a_row = sample.matrix.values.nnz <= 16 * self.n_rows and self.basis.mixing is None
+        few_in_a_row = dataset.matrix.values.nnz <= 16 * self.n_rows and self.basis.mixing is None
         return (
-            few_in_a_row and not self.family.coupled and sample.width**2 <= max(2 * self.n_rows, IN_CACHE**2)
+            few_in_a_row and not self.family.coupled and dataset.width**2 <= max(2 * self.n_rows, IN_CACHE**2)
         )
 
     def prefers_columns(self, subspace: Subspace) -> bool:
-        if not isinstance(sample := self.rows, Sample):
+        if not isinstance(dataset := self.rows, Dataset):
             return False
         stored = float(self.n_rows * len(subspace.coordinates))
         width = len(subspace.coordinates) * len(self.origin)
-        if sample.stays_sparse(subspace.selection):
+        if dataset.stays_sparse(subspace.selection):
             if self.family.coupled and self.n_rows * width > 3e7:  # the coupling is dense
                 return True
-            stored = np.diff(cast(Sparse, sample.matrix).values.indptr)[subspace.selection.columns].sum()
+            stored = np.diff(cast(Sparse, dataset.matrix).values.indptr)[subspace.selection.columns].sum()
         return width > 256 and width * width > int(stored) * (
             12 * len(self.origin) if width <= MOST_GRAM else 1
         )
 
 
 def make_loss(rows: Rows, problem: Problem, columns: ColumnMoments | None = None) -> Loss:
-    if isinstance(rows, Sample) and has_levels(rows):
+    if isinstance(rows, Dataset) and has_levels(rows):
         absorption = Absorption(rows, problem.centred)
         if random := absorption.random:
             loss: Loss = RowLoss(
@@ -479,7 +479,7 @@ def prefers_moments(rows: Rows) -> bool:
     """Whether all the inner products, which the folds of a CV can share, cost less than passes."""
     if not rows.family.quadratic or rows.width * rows.outputs > MOST_GRAM:
         return False
-    if not isinstance(rows, Sample):
+    if not isinstance(rows, Dataset):
         return True  # any pass over partitions costs more than the arithmetic
     return not sp.issparse(rows.matrix.values) and rows.width <= max(1.5 * rows.shape[0], 200)
 

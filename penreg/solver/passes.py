@@ -22,10 +22,10 @@ from penreg.compiled.vectors import (
     every_lane,
     padded,
 )
+from penreg.dataset import Chunk, Dataset, Selection
 from penreg.families.base import LinearPredictors
 from penreg.matrices import Dense, Sparse, Tile, in_lanes
 from penreg.matrices.moments import ColumnMoments, Moments, moments_by_cell
-from penreg.solver.sample import Chunk, Sample, Selection
 
 PANEL = 120  # rows multiplied at once: their columns stay in cache between the two products
 BLOCK_WORK = 500_000  # entries of X that repay a thread, and the call from Python that starts it
@@ -318,7 +318,7 @@ def sparse_hessian(block: RowBlock) -> None:
                 row[k] = scale[k] * (scale[j] * stored - centre[j] * sums[k]) - centre[k] * total
 
 
-# A selection of a sample's columns, laid out in blocks of rows for the compiled passes.
+# A selection of a dataset's columns, laid out in blocks of rows for the compiled passes.
 
 
 _DENSE = {
@@ -338,16 +338,16 @@ _SPARSE = {
 class RowSums:
     """Results are sums over the rows, with a row for each fit. The blocks depend on sizes alone."""
 
-    def __init__(self, sample: Sample, selection: Selection, keeps_slopes: bool = False) -> None:
-        self.sample, self.selection, self.failures = sample, selection, Failures()
-        family, n, width, outputs = sample.family, sample.shape[0], len(selection), sample.outputs
+    def __init__(self, dataset: Dataset, selection: Selection, keeps_slopes: bool = False) -> None:
+        self.dataset, self.selection, self.failures = dataset, selection, Failures()
+        family, n, width, outputs = dataset.family, dataset.shape[0], len(selection), dataset.outputs
         # The Hessian of coupled rows or outputs is dense, so the columns may as well be, unless huge.
-        self.sparse = sample.stays_sparse(selection) and (not family.coupled or n * width > 3e7)
+        self.sparse = dataset.stays_sparse(selection) and (not family.coupled or n * width > 3e7)
         self.stored: Any = None
         entries = n * width
         if self.sparse:
-            assert isinstance(sample.matrix, Sparse)
-            self.stored = sample.matrix.by_rows(selection.columns)
+            assert isinstance(dataset.matrix, Sparse)
+            self.stored = dataset.matrix.by_rows(selection.columns)
             entries = 6 * self.stored.nnz  # an indexed entry costs as much as that many in a run
         self.work = (entries + 30 * n) * outputs
         count = len(parallel.shares(n // PANEL, self.work * parallel.TASK_SIZE / BLOCK_WORK, 8))
@@ -364,22 +364,22 @@ class RowSums:
         return block
 
     def _make(self, rows: slice) -> RowBlock:
-        sample, selection, family = self.sample, self.selection, self.sample.family
-        n, width, outputs = rows.stop - rows.start, len(selection), sample.outputs
-        target, offset = sample.part(rows, selection.origin)
+        dataset, selection, family = self.dataset, self.selection, self.dataset.family
+        n, width, outputs = rows.stop - rows.start, len(selection), dataset.outputs
+        target, offset = dataset.part(rows, selection.origin)
         run = PANEL if family.by_rows and family.compiled else n
         block = RowBlock(n, width, outputs, run, family.coupled, family.canonical, family.quadratic)
         block.loss_offset, block.factor = family.loss_offset(target), 1.0
         block.allocate((width * outputs * LANES, "by_column products squares sums"), (width, "centre"))
         block.set(rows=family.predictors(target, run, self.failures), offset=offset)
         if self.sparse:
-            assert isinstance(sample.matrix, Sparse)
-            stored, shift = self.stored, sample.matrix.shift[selection.columns]
+            assert isinstance(dataset.matrix, Sparse)
+            stored, shift = self.stored, dataset.matrix.shift[selection.columns]
             block.set(starts=stored.indptr[rows.start : rows.stop + 1].astype(np.int64), values=stored.data)
             narrow = stored.indices.astype(np.int32, copy=False)
             block.indices = narrow.view(np.uint32)
             block.set(scale=selection.scale, centre=(selection.centre - shift) * selection.scale)
-            block.centre[0], block.indicators = 0.0, sample.matrix.indicators
+            block.centre[0], block.indicators = 0.0, dataset.matrix.indicators
             block.sums = block.squares if block.indicators else block.sums
         else:
             block.set(values=self._panels(rows), scale=np.ones(width))
@@ -399,7 +399,7 @@ class RowSums:
         block.use(**{name: (_SPARSE if self.sparse else _DENSE)[name] for name in names})
 
     def _panels(self, rows: slice) -> np.ndarray:
-        matrix, selection = self.sample.matrix, self.selection
+        matrix, selection = self.dataset.matrix, self.selection
         scaling = selection.columns, selection.centre, selection.scale
         if isinstance(matrix, Dense) and selection.mixing is None:
             return matrix.panels(rows, *scaling, PANEL)
@@ -421,9 +421,9 @@ class RowSums:
 
         With `everywhere`, the arguments of the matrix's `cross`, the gradient is that of `gradient_from`.
         """
-        (fits, width), outputs = coefs.shape, self.sample.outputs
+        (fits, width), outputs = coefs.shape, self.dataset.outputs
         coefs = np.ascontiguousarray(coefs, dtype=float)
-        slopes = in_lanes(self.sample.shape[0] * outputs, fits) if everywhere else None
+        slopes = in_lanes(self.dataset.shape[0] * outputs, fits) if everywhere else None
 
         def unpacked(sums: np.ndarray) -> tuple[np.ndarray, ...]:
             return *sums[: 2 * fits * width].reshape(2, fits, width), *sums[2 * fits * width :].reshape(
@@ -449,24 +449,24 @@ class RowSums:
 
     def family_params(self, coefs: np.ndarray) -> np.ndarray:
         """What an `Estimating` family finds at each fit. One block holds all of its rows."""
-        family: Any = self.sample.family
+        family: Any = self.dataset.family
         found, state = [], self.block(self.spans[0]).rows.family
         for some in parallel.spans(len(coefs), LANES):
             self.evaluate(coefs[some], False)
-            found.append(family.estimates(self.sample.target, state)[: some.stop - some.start])
+            found.append(family.estimates(self.dataset.target, state)[: some.stop - some.start])
         return np.concatenate(found)
 
     def gradient_from(self, slopes: np.ndarray, everywhere: Any) -> np.ndarray:
         """The gradient in all columns, with a row for each coefficient and a lane for each fit."""
-        products = self.sample.matrix.cross(slopes.reshape(self.sample.shape[0], -1), *everywhere)
+        products = self.dataset.matrix.cross(slopes.reshape(self.dataset.shape[0], -1), *everywhere)
         return products.reshape(-1, slopes.shape[1])
 
     def hessian(self, coefs: np.ndarray, first: int, observed: bool) -> tuple[np.ndarray, float]:
         """Its columns from `first` on, right down to the diagonal only; and the Fisher weights' sum."""
-        if self.sparse and self.sample.family.coupled:
+        if self.sparse and self.dataset.family.coupled:
             dense = replace(self.selection, mixing=sp.eye_array(len(self.selection), format="csr"))
-            return RowSums(self.sample, dense).hessian(coefs, first, observed)
-        width = len(self.selection) if self.sample.family.quadratic else len(coefs)
+            return RowSums(self.dataset, dense).hessian(coefs, first, observed)
+        width = len(self.selection) if self.dataset.family.quadratic else len(coefs)
         coefs = np.ascontiguousarray(coefs, dtype=float)
 
         def visit(block: RowBlock, _: slice) -> tuple[np.ndarray, float]:
@@ -482,7 +482,7 @@ class RowSums:
         return self.total(visit)
 
 
-# Everything that the solver reads from the rows. Each result adds across Samples.
+# Everything that the solver reads from the rows. Each result adds across Datasets.
 #
 # Coefficients come as (fits, columns * outputs), with a column's outputs side by side.
 
@@ -497,33 +497,33 @@ def predictor(tile: Tile, coefs: np.ndarray, outputs: int, offset: np.ndarray | 
     return eta
 
 
-def column_moments(sample: Sample, wanted: bool) -> tuple[ColumnMoments | None, np.ndarray, float]:
+def column_moments(dataset: Dataset, wanted: bool) -> tuple[ColumnMoments | None, np.ndarray, float]:
     """Each column's moments if they are `wanted`, and the weighted sums of the response and of the offset."""
-    weights = np.ones(sample.shape[0]) if sample.weights is None else np.array(sample.weights)
-    offset = 0.0 if sample.offset is None else float(sample.offset @ weights)
+    weights = np.ones(dataset.shape[0]) if dataset.weights is None else np.array(dataset.weights)
+    offset = 0.0 if dataset.offset is None else float(dataset.offset @ weights)
     return (
-        ColumnMoments.of(sample.matrix, weights) if wanted else None,
-        (sample.y * weights).sum(axis=1),
+        ColumnMoments.of(dataset.matrix, weights) if wanted else None,
+        (dataset.y * weights).sum(axis=1),
         offset,
     )
 
 
-def moments(sample: Sample, cells: np.ndarray | None = None, count: int = 1) -> tuple[Moments, ...]:
-    y = sample.y if sample.offset is None else sample.y - sample.offset
-    return moments_by_cell(sample.matrix, y, sample.weights, cells, count)
+def moments(dataset: Dataset, cells: np.ndarray | None = None, count: int = 1) -> tuple[Moments, ...]:
+    y = dataset.y if dataset.offset is None else dataset.y - dataset.offset
+    return moments_by_cell(dataset.matrix, y, dataset.weights, cells, count)
 
 
-def group_products(sample: Sample, groups: np.ndarray, centre: np.ndarray, scale: np.ndarray) -> np.ndarray:
+def group_products(dataset: Dataset, groups: np.ndarray, centre: np.ndarray, scale: np.ndarray) -> np.ndarray:
     """The inner products within each group. `groups` has a row of column numbers for each."""
-    n, size = sample.shape[0], groups.shape[1]
+    n, size = dataset.shape[0], groups.shape[1]
 
     def of_some(some: slice) -> np.ndarray:
         columns = groups[some].ravel()
 
         def visit(rows: slice) -> np.ndarray:
-            tile = sample.matrix.tile(rows, columns, centre[columns], scale[columns])
-            if sample.weights is not None:
-                tile *= np.sqrt(sample.weights[rows])
+            tile = dataset.matrix.tile(rows, columns, centre[columns], scale[columns])
+            if dataset.weights is not None:
+                tile *= np.sqrt(dataset.weights[rows])
             stacked = tile.reshape(-1, size, tile.shape[1])
             return stacked @ stacked.transpose(0, 2, 1)
 
@@ -533,36 +533,38 @@ def group_products(sample: Sample, groups: np.ndarray, centre: np.ndarray, scale
     return np.concatenate(list(parallel.each(of_some, parallel.spans(len(groups), count))))
 
 
-def evaluate(sample: Sample, selection: Selection, *question: Any) -> tuple[np.ndarray, ...]:
-    return RowSums(sample, selection, keeps_slopes=True).evaluate(*question)
+def evaluate(dataset: Dataset, selection: Selection, *question: Any) -> tuple[np.ndarray, ...]:
+    return RowSums(dataset, selection, keeps_slopes=True).evaluate(*question)
 
 
-def hessians(sample: Sample, selection: Selection, coefs: np.ndarray, *question: Any) -> tuple[Any, ...]:
-    sums = RowSums(sample, selection)
+def hessians(dataset: Dataset, selection: Selection, coefs: np.ndarray, *question: Any) -> tuple[Any, ...]:
+    sums = RowSums(dataset, selection)
     return tuple(sums.hessian(fit, *question) for fit in coefs)
 
 
-def gram(sample: Sample, selection: Selection) -> np.ndarray:
+def gram(dataset: Dataset, selection: Selection) -> np.ndarray:
     """The weighted inner products of the selected columns."""
-    return sample.over_chunks(
+    return dataset.over_chunks(
         selection, lambda chunk, tile: tile.gram(chunk.target.weights), len(selection) ** 2 / 50
     )
 
 
-def gram_by_sign(sample: Sample, selection: Selection) -> tuple[np.ndarray, np.ndarray]:
+def gram_by_sign(dataset: Dataset, selection: Selection) -> tuple[np.ndarray, np.ndarray]:
     """The unweighted inner products over all the rows, and over those with a positive response."""
-    return sample.over_chunks(
+    return dataset.over_chunks(
         selection,
         lambda chunk, tile: (tile.gram(None), tile.gram((chunk.target.y[0] > 0) * 1.0)),
         len(selection) ** 2 / 25,
     )
 
 
-def weighted_tiles(sample: Sample, selection: Selection, coefs: np.ndarray) -> list[tuple[Tile, np.ndarray]]:
+def weighted_tiles(
+    dataset: Dataset, selection: Selection, coefs: np.ndarray
+) -> list[tuple[Tile, np.ndarray]]:
     """Every tile, with its rows' Fisher weights for each output."""
 
     def visit(chunk: Chunk, tile: Tile) -> list[tuple[Tile, np.ndarray]]:
-        eta = predictor(tile, coefs[None], sample.outputs, chunk.offset)
-        return [(tile, sample.family.evaluate(chunk.target, eta)[1][0])]
+        eta = predictor(tile, coefs[None], dataset.outputs, chunk.offset)
+        return [(tile, dataset.family.evaluate(chunk.target, eta)[1][0])]
 
-    return sample.over_chunks(selection, visit, 0)
+    return dataset.over_chunks(selection, visit, 0)

@@ -151,7 +151,7 @@ def _couple(coupling: _Coupling, _: LinearPredictors) -> None:
 
 
 class Search:
-    """Newton's method in the effects, with room for one sample. Between its steps, the variances move too."""
+    """Newton's method in the effects, with room for one dataset. The variances move between its steps."""
 
     def __init__(self, loss: Profiled, target: Any, failures: Failures) -> None:
         family, cells, n = loss.family, loss.cells, len(loss.cells.of_row)

@@ -11,15 +11,15 @@ from dataclasses import replace
 import numpy as np
 
 from penreg import parallel
+from penreg.dataset import Dataset
 from penreg.matrices import Dense, in_lanes, inner_products
 from penreg.penalties import Ridge
+from penreg.problem import Problem
 from penreg.solver import passes
 from penreg.solver.grid import NullModel
 from penreg.solver.objective import Objective, RowLoss, WorkingSet
 from penreg.solver.path import Path, Segment
-from penreg.solver.problem import Problem
 from penreg.solver.quadratic import MOST_GRAM
-from penreg.solver.sample import Sample
 
 NEGLIGIBLE = 1e-13  # of the largest eigenvalue
 
@@ -28,7 +28,7 @@ Guess = Callable[[np.ndarray], np.ndarray | None]
 
 
 def ridge_guess(
-    objective: Objective, null: NullModel, lambdas: np.ndarray, solve: Callable[[Sample, Problem], Path]
+    objective: Objective, null: NullModel, lambdas: np.ndarray, solve: Callable[[Dataset, Problem], Path]
 ) -> Guess | None:
     """`solve` gives the path at `lambdas` for a smaller problem."""
     problem, loss = objective.problem, objective.loss
@@ -42,7 +42,7 @@ def ridge_guess(
     working = WorkingSet(objective, np.flatnonzero(objective.usable))
     if is_wide(working):
         rotation = Rotation(working)
-        solved = solve(rotation.sample, rotation.problem)
+        solved = solve(rotation.dataset, rotation.problem)
         reduced = np.concatenate(
             [rotation.coefficients(segment) for segment in solved.segments] or [np.zeros(0)]
         )
@@ -64,7 +64,7 @@ def ridge_weights(working: WorkingSet) -> np.ndarray:
 
 def is_wide(working: WorkingSet) -> bool:
     loss = working.loss
-    in_memory = isinstance(loss, RowLoss) and isinstance(loss.rows, Sample)
+    in_memory = isinstance(loss, RowLoss) and isinstance(loss.rows, Dataset)
     return in_memory and loss.n_rows < min(int(np.count_nonzero(ridge_weights(working))), MOST_GRAM + 1)
 
 
@@ -110,7 +110,7 @@ class Rotation:
     """A ridge part does not change when its columns are rotated, and n rotated columns span them all."""
 
     def __init__(self, working: WorkingSet) -> None:
-        assert isinstance(working.loss, RowLoss) and isinstance(working.loss.rows, Sample)
+        assert isinstance(working.loss, RowLoss) and isinstance(working.loss.rows, Dataset)
         self.working, self.source, self.weights = working, working.loss.rows, ridge_weights(working)
         n, held = working.loss.n_rows, np.flatnonzero(self.weights)
         self.free = np.flatnonzero(self.weights == 0)
@@ -123,7 +123,7 @@ class Rotation:
         real = values > NEGLIGIBLE * values[-1]
         self.dual = (vectors[:, real] / np.sqrt(values[real])).T
         features = np.vstack([self._columns(self.free)[1:], self.dual * values[real, None]])
-        self.sample = replace(self.source, matrix=Dense.of(features.T))
+        self.dataset = replace(self.source, matrix=Dense.of(features.T))
         factors = np.append(np.zeros(len(self.free) - 1), np.ones(len(self.dual)))
         source = working.objective.problem
         self.problem = Problem(Ridge(), source.intercept, source.centred, standardize=False, factors=factors)
@@ -135,7 +135,7 @@ class Rotation:
 
     def coefficients(self, segment: Segment) -> np.ndarray:
         """A segment of the smaller problem's path, over all its columns."""
-        coefs = np.zeros((len(segment.coefs), self.sample.shape[1], segment.coefs.shape[2]))
+        coefs = np.zeros((len(segment.coefs), self.dataset.shape[1], segment.coefs.shape[2]))
         coefs[:, segment.columns] = segment.coefs
         return coefs
 

@@ -6,10 +6,10 @@ import numpy as np
 
 from penreg.compiled import kernel
 from penreg.compiled.vectors import LANES
+from penreg.dataset import Dataset
 from penreg.matrices.rounded import Limits
 from penreg.solver.objective import Objective, WorkingSet
 from penreg.solver.quadratic import LARGE
-from penreg.solver.sample import Sample
 
 MARGIN = 0.3  # a column is taken on when its gradient is expected within this share of its threshold
 LEAST_ROOM = 48  # columns that may join at once: so few cost less than one more check
@@ -74,7 +74,7 @@ class Screen:
     def limits(self, working: WorkingSet, lambdas: np.ndarray) -> Limits | bool:
         """Within which a gradient need not be exact, since its column stays zero; or True, if all must be."""
         objective, rows = self.objective, self.objective.loss.rows
-        rounds = isinstance(rows, Sample) and getattr(rows.matrix, "rounding", None) is not None
+        rounds = isinstance(rows, Dataset) and getattr(rows.matrix, "rounding", None) is not None
         plain = objective.singles and objective.loss.basis.mixing is None and not objective.problem.swaps
         if not (rounds and plain and lambdas.all()):
             return True

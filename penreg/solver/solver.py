@@ -12,8 +12,10 @@ import numpy as np
 from penreg import parallel
 from penreg.compiled.structs import routine
 from penreg.compiled.vectors import LANES
+from penreg.dataset import Dataset
 from penreg.families.base import Family
 from penreg.penalties import Lasso
+from penreg.problem import Convergence, Problem
 from penreg.solver import along_path, grid
 from penreg.solver.curvature import (
     SATURATED,
@@ -27,9 +29,7 @@ from penreg.solver.grid import NullModel, fit_null
 from penreg.solver.loop import BEFORE, FIRST, RECORD_EVERY, START, walk
 from penreg.solver.objective import Loss, Objective, RowLoss, WorkingSet, make_loss, to_data_units
 from penreg.solver.path import Path, Segment, Stop
-from penreg.solver.problem import Convergence, Problem
 from penreg.solver.ridge import ridge_guess
-from penreg.solver.sample import Sample
 from penreg.solver.screening import Screen, Swaps, screens
 from penreg.solver.workspace import Workspace
 
@@ -102,18 +102,18 @@ class Pilot:
     solver: Any  # the class
 
     @property
-    def sample(self) -> Sample | None:
+    def dataset(self) -> Dataset | None:
         """The rows, if they are in memory."""
-        return self.loss.rows if isinstance(self.loss.rows, Sample) else None
+        return self.loss.rows if isinstance(self.loss.rows, Dataset) else None
 
     def shape(self) -> tuple[int, int]:
         """The distinct rows, so that weights and repeated rows count alike; and the usable coordinates."""
-        sample, basis = cast(Sample, self.sample), self.loss.basis
-        n, usable = sample.shape[0], np.flatnonzero(basis.scale)[1:]
-        ranks = np.unique(sample.y[0], return_inverse=True)[1]
+        dataset, basis = cast(Dataset, self.dataset), self.loss.basis
+        n, usable = dataset.shape[0], np.flatnonzero(basis.scale)[1:]
+        ranks = np.unique(dataset.y[0], return_inverse=True)[1]
         if ranks.max() + 1 < n:
             some, key = usable[:: len(usable) // HASHED_COLUMNS + 1], ranks * 1.0
-            columns = sample.matrix.tile(slice(None), some, basis.centre[some], basis.scale[some])
+            columns = dataset.matrix.tile(slice(None), some, basis.centre[some], basis.scale[some])
             for column, factor in zip(columns, 1 + np.random.default_rng(0).random(len(some)), strict=True):
                 key += factor * column
             n = len(np.unique(key))
@@ -126,10 +126,10 @@ class Pilot:
         if problem.factors is not None:  # only those that free a column or keep it out
             factors = np.where((problem.factors > 0) & (problem.factors < np.inf), factors, problem.factors)
         lasso = replace(problem, penalty=Lasso(), factors=factors, swaps=False)
-        sample = cast(Sample, loss.rows)
+        dataset = cast(Dataset, loss.rows)
         path = self.solver(loss, lasso, Convergence(1e-3)).path(np.array([lambda_]))
-        eta = next(along_path.linear_predictors(sample, path.segments))
-        return sample.y[0] - eta[0, 0], int(np.count_nonzero(path.segments[0].standardized[0, 1:]))
+        eta = next(along_path.linear_predictors(dataset, path.segments))
+        return dataset.y[0] - eta[0, 0], int(np.count_nonzero(path.segments[0].standardized[0, 1:]))
 
 
 # Running the path loop: its lambdas, and the steps that it leaves to Python.
@@ -156,9 +156,9 @@ class PathSolver:
         objective, null, convergence = solver.objective, solver.null, solver.convergence
         self.solver, self.objective, self.null, self.asked = solver, objective, null, lambdas
 
-        def solve_smaller(sample: Sample, problem: Problem) -> Path:
+        def solve_smaller(dataset: Dataset, problem: Problem) -> Path:
             finer = replace(convergence, tol=convergence.tol / 10)  # a rotation can gather residuals
-            return Solver(make_loss(sample, problem), problem, finer).path(lambdas)
+            return Solver(make_loss(dataset, problem), problem, finer).path(lambdas)
 
         start = solver.lambda_max if objective.selects else np.inf
         self.skipped = 0 if after is None else int(np.count_nonzero(lambdas >= after.lambdas[-1]))
@@ -197,7 +197,7 @@ class PathSolver:
         """Roughly, between calls to `advance`."""
         loss = self.objective.loss
         rows, copied = loss.rows, loss.stored * loss.rows.width**2
-        if isinstance(rows, Sample):
+        if isinstance(rows, Dataset):
             copied += 8 * rows.shape[0] + rows.matrix.entries_copied
         return copied + 20 * self.objective.width + 3 * self.space.state.width**2 // 2
 

@@ -13,6 +13,7 @@ from penreg import parallel
 from penreg.compiled.structs import Failures, aligned, routine
 from penreg.compiled.vectors import LANES
 from penreg.families.base import Family
+from penreg.problem import Problem
 from penreg.solver import dense_columns, loop
 from penreg.solver.conjugate import conjugate_step, norms_patience, solve_norms
 from penreg.solver.groups import measure_blocks, scratch_for, sweep_blocks
@@ -20,7 +21,6 @@ from penreg.solver.loop import EXPANSION, FIRST, START, Batch, PathState, Reweig
 from penreg.solver.newton import append, cholesky_step, line_search, mark_face, remove, use_cholesky_steps
 from penreg.solver.objective import Objective, RowLoss, WorkingSet
 from penreg.solver.passes import RowBlock, block_hessian, dense_hessian
-from penreg.solver.problem import Problem
 from penreg.solver.proximal_newton import (
     ANDERSON_DEPTH,
     MOST_GUARDED_STEPS,
@@ -51,11 +51,21 @@ KEPT_WHILE_PAUSED = 1 << 16  # entries of X
 
 def expected_routines(family: Family, problem: Problem) -> list[Callable[..., Any]]:
     """The larger ones that a first fit will compile, for `compiling_ahead`: the longest and last first."""
-    path = [cholesky_step, loop.walk, remove, append, line_search, mark_face, measure_singles, best_value]
+    path: list[Any] = [
+        cholesky_step,
+        loop.walk,
+        remove,
+        append,
+        line_search,
+        mark_face,
+        measure_singles,
+        best_value,
+    ]
     if family.quadratic:
         return path
     rescales = problem.rescale and problem.penalty._rescales and not family.location
-    return [solve_batch, *[reweight, solve_guarded] * rescales, block_hessian, dense_hessian, *path]
+    guarded: list[Any] = [reweight, solve_guarded] if rescales else []
+    return [solve_batch, *guarded, block_hessian, dense_hessian, *path]
 
 
 class Workspace:

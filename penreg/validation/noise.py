@@ -46,7 +46,7 @@ def _log_size(model: np.ndarray, exog: Any, eta: np.ndarray, rows: Any = slice(N
 
 
 def fit(
-    view: View, sample: Dataset, rows: np.ndarray, folds: np.ndarray, eta: np.ndarray, residuals: np.ndarray
+    view: View, dataset: Dataset, rows: np.ndarray, folds: np.ndarray, eta: np.ndarray, residuals: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each output's model, from held-out training rows; and their sizes as it expects them without the row.
 
@@ -54,13 +54,13 @@ def fit(
     """
     training = view.training_rows("predict_interval()")
     exog, positions = training.observations.exog, training.used[rows]
-    weights = np.ones(len(rows)) if sample.weights is None else sample.weights[rows]
+    weights = np.ones(len(rows)) if dataset.weights is None else dataset.weights[rows]
     _, first, again = np.unique(rows, return_index=True, return_inverse=True)
     once, parts = first[again] == np.arange(len(rows)), folds[first][again] % CROSS_FITS
 
     def for_output(eta: np.ndarray, residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        flat = np.zeros(sample.width + EXTRA), np.zeros(len(rows))
-        usable = once & ~(bool(sample.absorbed) & is_infinite(sample.family, eta))
+        flat = np.zeros(dataset.width + EXTRA), np.zeros(len(rows))
+        usable = once & ~(bool(dataset.absorbed) & is_infinite(dataset.family, eta))
         sizes = np.abs(residuals - np.median(residuals))
         if usable.sum() < FEWEST_ROWS or not (typical := np.quantile(sizes, 0.75)) > 0:
             return flat

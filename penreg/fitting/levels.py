@@ -44,6 +44,7 @@ def checked_levels(observations: Observations, data: Dataset) -> Indicators | No
     """The absorbed factors, with the one that a logit is to condition on. `data` are the rows used."""
     given, factors = observations.absorbed, data.absorbed
     if data.strata is not None:
+        _check_one_table(observations)
         if reason := Sets.of(data.y, data.weights, data.strata).why_unsuitable():
             raise ValueError(f"The conditional logit of strata() needs {reason}.")
     elif given and factors and factors.random:
@@ -51,12 +52,22 @@ def checked_levels(observations: Observations, data: Dataset) -> Indicators | No
     elif given and factors and type(data.family) is Binomial:
         sizes = [np.count_nonzero(np.bincount(codes)) for codes in factors.codes.T]
         if data.nobs <= MOST_ROWS_TO_CONDITION * sizes[unit := int(np.argmax(sizes))]:
-            if data.frequencies is not None:
+            if not (data.y * (1 - data.y)).any():
+                _check_one_table(observations)
+            if data.frequencies is not None and not observations.stack:
                 rows = np.arange(data.shape[0]).repeat(data.frequencies)
                 data, factors = data.with_frequencies(rows, np.ones(len(rows), int)), factors.subset(rows)
             if not Sets.of(data.y, data.weights, factors.codes[:, unit]).why_unsuitable():
                 return replace(given, conditioned=unit)
     return given
+
+
+def _check_one_table(observations: Observations) -> None:
+    if observations.stack:
+        raise ValueError(
+            "The conditional logit cannot be fitted to several imputed tables at once, since it would "
+            "compare a row with its own copies. Fit each table, and pool the effects by Rubin's rules."
+        )
 
 
 def _check_variances_identified(observations: Observations, data: Dataset, factors: Indicators) -> None:

@@ -163,3 +163,10 @@ def test_a_matrix_takes_its_sets_as_an_argument():
 def test_refusals(formula, options, message):
     with pytest.raises(ValueError, match=message):
         penreg.lasso(formula, panel(), family="binomial", **options).fit()
+
+
+@pytest.mark.parametrize("term", ["strata", "absorb"])
+def test_imputed_copies_are_not_compared_with_each_other(term):
+    tables = [panel(), panel().eval("x = x + (period == 0) / 10")]
+    with pytest.raises(ValueError, match="its own copies"):
+        penreg.lasso(f"y ~ x + {term}(unit)", tables, family="binomial").fit()

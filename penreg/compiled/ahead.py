@@ -67,5 +67,7 @@ def _start(names: Sequence[str]) -> subprocess.Popen[bytes]:
 
 
 def main() -> None:
+    if hasattr(os, "nice"):
+        os.nice(19)  # on a busy machine it must not take time from the fit
     for name in sys.argv[1:]:
         routine(pkgutil.resolve_name(name))

@@ -20,7 +20,7 @@ from contextlib import contextmanager
 from dataclasses import fields, is_dataclass
 from functools import cache, partial, wraps
 from itertools import takewhile
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, TypeVar, get_args, get_type_hints
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, TypeVar, cast, get_args, get_type_hints
 
 import numpy as np
 from llvmlite import ir
@@ -112,7 +112,7 @@ def _numba_type(hint: Any, owner: Any = None) -> Any:
 
 def _address(array: np.ndarray) -> int:
     if array.flags.carray and array.size:  # then its buffer tells, several times faster
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+        return ctypes.addressof(ctypes.c_char.from_buffer(cast(Any, array)))
     return array.ctypes.data
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 from typing import Any, cast
@@ -49,7 +48,7 @@ NEVER = 1 << 60
 KEPT_WHILE_PAUSED = 1 << 16  # entries of X
 
 
-def expected_routines(family: Family, problem: Problem) -> list[Callable[..., Any]]:
+def expected_routines(family: Family, problem: Problem) -> list[Any]:
     """The larger ones that a first fit will compile, for `compiling_ahead`: the longest and last first."""
     path: list[Any] = [
         cholesky_step,

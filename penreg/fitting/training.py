@@ -189,12 +189,6 @@ class InMemory(Training):
 
     def __init__(self, observations: Observations, family: Family) -> None:
         observations, family = with_levels(observations, family)
-        conditioned = observations.absorbed and observations.absorbed.conditioned is not None
-        if observations.stack and (conditioned or isinstance(family, ConditionalLogit)):
-            raise ValueError(
-                "The conditional logit cannot be fitted to several imputed tables at once, since it would "
-                "compare a row with its own copies. Fit each table, and pool the effects by Rubin's rules."
-            )
         self.observations, self.design = with_trials(observations, family), observations.design
         self.response_names = observations.response.names
         outcome = outcome_of(observations)

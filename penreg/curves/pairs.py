@@ -89,7 +89,8 @@ class Margin:
         highest = max(columns[: len(columns) - own].max(initial=0) + 1, 4 * own)
         steps = np.abs(np.diff(table[:, -1])) > 0.25 * np.ptp(table[:, -1]) if own else []
         kept = bins.thinned(
-            max(2 * highest, 4), [k + side for k in np.flatnonzero(steps).tolist() for side in (0, 1)]
+            max(3 * int(highest) // 2 + 1, 4),
+            [k + side for k in np.flatnonzero(steps).tolist() for side in (0, 1)],
         )
         table = bins.through(table[kept], kept)
         return bins.curve(variable, kept, table - bins.shares @ bins.in_bins(table), names)

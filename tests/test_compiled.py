@@ -60,7 +60,7 @@ class Job(Struct):
         ("values", np.zeros(4, ">f8")),
         ("values", np.zeros(4)[::2]),
         ("values", np.zeros((2, 2), order="F")),
-        ("values", np.zeros(4).ctypes.data),
+        ("values", 4096),
         ("places", np.zeros(4, np.int32)),
         ("lanes", aligned(16)[1:9]),
         ("numbers", Job()),

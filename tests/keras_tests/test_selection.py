@@ -14,8 +14,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import ElasticNet
 
 from penreg.keras import select_inputs
-from penreg.keras.examples import Examples, Scaling, response_scaling, split
+from penreg.keras.examples import Examples, Scaling, split
 from penreg.keras.network import for_raw_data, fresh_copy, last_activation
+from penreg.keras.response import response_scaling
 from penreg.keras.training import FIRST_RIDGE, Trainer
 from penreg.penalties import Heaviside, Lasso, Ridge
 

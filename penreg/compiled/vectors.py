@@ -371,9 +371,9 @@ def _address(_: Any, pointer: Any) -> Any:
 
 
 _at = _either(_address, lambda pointer: pointer.run(0).ctypes.data)
-_dtrsm, _ssymv = _routine("dtrsm", 11), _routine("ssymv", 10)
+_dtrsm = _routine("dtrsm", 11)
 _LEFT, _UPPER, _TRANSPOSED, _NOT_UNIT = b"LUTN"
-_ONE, _SINGLE_ONE = int(np.float64(1).view(np.int64)), int(np.float32(1).view(np.int32))
+_ONE = int(np.float64(1).view(np.int64))
 
 
 @inner
@@ -383,11 +383,3 @@ def forward_rows(factor: Floats, stride: int, size: int, count: int, integers: I
     integers[4], integers[5], integers[6], integers[7] = size, count, _ONE, stride
     k, rows = _at(integers), _at(factor + size * stride)
     _dtrsm(k, k + 8, k + 16, k + 24, k + 32, k + 40, k + 48, _at(factor), k + 56, rows, k + 56)
-
-
-@inner
-def add_symmetric_product(matrix: Any, stride: int, size: int, vector: Any, out: Any, integers: Ints) -> None:
-    """out += matrix @ vector in float32, reading one triangle."""
-    integers[0], integers[1], integers[2], integers[3], integers[4] = _LEFT, size, _SINGLE_ONE, stride, 1
-    k = _at(integers)
-    _ssymv(k, k + 8, k + 16, _at(matrix), k + 24, _at(vector), k + 32, k + 16, _at(out), k + 32)

@@ -35,7 +35,6 @@ class Adapted(Family):
 
     compiled = False
     canonical = False
-    has_inference = False
     statsmodels_model = "GLM"
 
     @property

@@ -150,7 +150,6 @@ class Family(ABC):
     estimates_scale: ClassVar[bool] = False
     coupled: ClassVar[bool] = False  # the Hessian in eta is not diagonal
     by_rows: ClassVar[bool] = True  # the loss is a sum over rows, so they can be taken in chunks
-    robust: ClassVar[bool] = False  # an outlier adds much to the loss, but about the same at every fit
     location: ClassVar[bool] = False  # the loss depends on y - eta alone
     precision: ClassVar[float] = 1e-9  # the least relative change in the loss that its rounding leaves clear
 
@@ -158,7 +157,6 @@ class Family(ABC):
     survival: ClassVar[bool] = False  # y has the rows start, stop and event, and there is a `baseline`
     per_class: ClassVar[bool] = False  # each class has coefficients of its own
     multiclass: ClassVar[bool] = False  # y and `mean` have a row for each class
-    has_inference: ClassVar[bool] = False  # the mFDR and the debiased intervals hold
     statsmodels_model: ClassVar[str | None] = None  # the class that fits it without a penalty
     response_range: ClassVar[tuple[float, float] | None] = None  # with `variance`, for prediction intervals
 

@@ -74,7 +74,6 @@ class Binomial(Family):
     name = "binomial"
     link = "logit"
     separates = True
-    has_inference = True
     statsmodels_model = "GLM"
 
     @property

@@ -22,7 +22,6 @@ class Gaussian(Family):
     quadratic = True
     location = True
     estimates_scale = True
-    has_inference = True
     statsmodels_model = "OLS"
     response_range = (-np.inf, np.inf)
 
@@ -76,7 +75,6 @@ class Robust(Family):
     centre: float | None = field(default=None, init=False, repr=False, compare=False)
 
     link = "identity"
-    robust = True
     location = True
     response_range = (-np.inf, np.inf)
 

@@ -51,7 +51,6 @@ class LogLinear(Family):
 class Poisson(LogLinear):
     name = "poisson"
     ratio = "rate ratio"
-    has_inference = True
 
     def variance(self, mean: np.ndarray) -> np.ndarray:
         return mean
@@ -268,7 +267,6 @@ class NegativeBinomial(Estimating, Poisson):
 
     name = "negative_binomial"
     title = "negative binomial"
-    has_inference = False
 
     def __post_init__(self) -> None:
         if self.alpha is not None:

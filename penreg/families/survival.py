@@ -326,7 +326,6 @@ class Cox(Family):
     title = "Cox"
     ratio = "hazard ratio"
     survival = True
-    has_inference = True
     statsmodels_model = "PHReg"
     evaluate = Family.evaluate_compiled
     why_in_memory = "each event is compared with all rows at risk, so its loss does not add across partitions"
@@ -471,7 +470,6 @@ class FineGray(Cox):
     name = "fine_gray"
     title = "Fine-Gray"
     ratio = "subhazard ratio"
-    has_inference = False
     statsmodels_model = None  # type: ignore[assignment]
 
     def __init__(self, cause: Any, censored: Any = 0, *, ties: str = "efron") -> None:

@@ -251,7 +251,8 @@ def curves_of(repeats: Sequence[FoldPaths], count: int) -> list[CVCurve]:
         FoldScores(each[weights > 0], weights[weights > 0], times_held_out)
         for each in np.hstack([each.scores[:, :, :count] for each in repeats])
     )
-    n_folds, robust = len(folds[0].names), repeats[0].shared.rows.family.robust
+    n_folds, family = len(folds[0].names), repeats[0].shared.rows.family
+    robust = family.location and not family.quadratic  # an outlier adds much to every fit's loss alike
     return [
         replace(
             CVCurve.of(plan.scoring, each, n_folds, len(repeats), plan.convergence.tol, robust),

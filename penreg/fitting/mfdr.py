@@ -15,7 +15,6 @@ import scipy.sparse as sp
 from penreg import parallel
 from penreg.dataset import Chunk, Dataset, Imputations, Selection
 from penreg.families.base import Family
-from penreg.families.registry import FAMILIES
 from penreg.fitting.fit import Fit
 from penreg.matrices import DenseTile, Sparse, Tile
 from penreg.problem import Problem
@@ -27,14 +26,15 @@ from penreg.tables.imputations import IN_EVERY_TABLE
 MOST_SAVED_ENTRIES = 50_000_000  # of a wide X
 TARGET = 0.1  # of the rule "mfdr"
 BLOCK_ENTRIES = 1 << 22  # the most to hold at once of anything that has an entry for each column
+HOLDS_FOR = "gaussian", "binomial", "poisson", "cox"  # the families for which the estimate is valid
 
 
 def why_no_mfdr(family: Family, problem: Problem, outputs: int, adaptive: bool) -> str | None:
     """Why such a fit has none, and what to do; None if it has one."""
     if adaptive:
         return "adaptive=True, whose thresholds depend on the noise that they are to keep out. Fit without it"
-    if not family.has_inference:
-        others = ", ".join(repr(name) for name, kind in FAMILIES.items() if kind.has_inference)
+    if family.name not in HOLDS_FOR:
+        others = ", ".join(map(repr, HOLDS_FOR))
         return f"the {family.name} family with the {family.link} link. Use one of the families {others}"
     if outputs > 1:
         return "several responses. Fit each on its own"

@@ -263,7 +263,7 @@ class InMemory(Training):
     def _needs_each_row(self) -> bool:
         """Whether a row that stands for several differs from one with that weight, as under Efron's ties."""
         family = self.family
-        plain = family.by_rows and not family.robust and (family.quadratic or not family.estimates_scale)
+        plain = family.by_rows and (family.quadratic or not (family.location or family.estimates_scale))
         conditioned = self.observations.absorbed and self.observations.absorbed.conditioned is not None
         return bool(conditioned) or not plain
 

@@ -214,9 +214,9 @@ class Fit:
         if self.nonzero_parts is not None:
             return self.nonzero_parts
         columns, groups = self.problem.members
-        return (
-            abs(self.coefs[:, 1:]) @ sp.csr_array((np.ones(len(columns)), (columns, groups)))
-        ).toarray() > 0
+        shape = self.n_columns, groups.max(initial=-1) + 1
+        members = sp.csr_array((np.ones(len(columns)), (columns, groups)), shape)
+        return (abs(self.coefs[:, 1:]) @ members).toarray() > 0
 
     @cached_property
     def df(self) -> np.ndarray:

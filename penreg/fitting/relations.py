@@ -103,7 +103,9 @@ class RowLabels:
             return (max(outer, key=lambda each: each.size),)
         if (strata := self.observations.strata) is not None:
             sets = _recoded("strata", strata[self.used])
-            if sets.size >= FEWEST_SETS and len(self.used) <= LARGEST_SETS * sets.size:
+            sizes = np.bincount(sets.codes)
+            sizes = sizes[sizes > 1]  # a row alone is compared with none
+            if len(sizes) >= FEWEST_SETS and sizes.mean() <= LARGEST_SETS:
                 return (sets,)
         named = (time,) if isinstance(time, str) else None
         units = [lag_units] if lag_units else []

@@ -152,8 +152,8 @@ def can_diverge(family: Family) -> bool:
 def unpenalized_blocks(working: WorkingSet, coefs: np.ndarray, lambda_: float, rescaled: bool) -> np.ndarray:
     """A mask of the nonzero blocks that nothing holds back. `rescaled` includes those in a rescaled penalty.
 
-    Rescaling brings the penalty back as a block's mean curvature fades. So a single coefficient cannot
-    escape it, but one class or one level in a larger block can.
+    Rescaling brings the penalty back as a block's curvature fades. But a centred column keeps some
+    curvature from the rows that it does not separate, so its coefficient can still escape.
     """
     objective, penalties, sizes = working.objective, working.penalties, working.sizes(coefs)
     t = penalties.l1 * lambda_

@@ -65,12 +65,13 @@ class Solver:
 
     @property
     def can_diverge_unseen(self) -> bool:
-        """Whether one class, or one level of a group, can be separated and the path not end.
+        """Whether one class or one level can be separated and the path not end.
 
         That happens under a rescaled penalty. The path goes on, since its predictions still improve.
         """
         objective = self.objective
-        return objective.rescales and not objective.singles and can_diverge(objective.loss.family)
+        family = objective.loss.family
+        return objective.rescales and can_diverge(family) and (family.separates or not objective.singles)
 
     def diverges_at(self, path: Path, position: int) -> bool:
         objective, lambda_ = self.objective, path.lambdas[position]
@@ -471,12 +472,12 @@ class Recorder:
 
     def _diverges(self, working: WorkingSet, coefs: np.ndarray, lambda_: float) -> bool:
         objective = self.objective
-        always_penalized = objective.rescales or (
-            objective.piecewise and objective.penalties.shape.linear[-1] > 0
-        )
+        # Under rescaling, a classifier's path goes on: see `Solver.can_diverge_unseen`.
+        goes_on = objective.rescales and (objective.loss.family.separates or not objective.singles)
+        always_penalized = goes_on or (objective.piecewise and objective.penalties.shape.linear[-1] > 0)
         if lambda_ > 0 and len(objective.free) == 1 and always_penalized:
             return False
-        unpenalized = unpenalized_blocks(working, coefs, lambda_, rescaled=False)
+        unpenalized = unpenalized_blocks(working, coefs, lambda_, rescaled=not goes_on)
         if (blocks := set(working.blocks[unpenalized].tolist())) <= self.finite:
             return False
         if is_divergent(working, self.null, coefs, lambda_, unpenalized):

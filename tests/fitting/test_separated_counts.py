@@ -1,5 +1,7 @@
 """Zero counts and amounts that some columns pick out, so that a coefficient has no finite value."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -54,7 +56,9 @@ def test_zeros_or_small_counts_that_are_not_separated_have_their_fit(terms):
 @pytest.mark.parametrize("call", [penreg.lasso, penreg.mcp])
 def test_the_default_fit_is_good_with_a_level_of_zeros(call):
     rows = visits()
-    res = call("y ~ x + z + closed + C(region)", rows, family="poisson").fit()
+    with pytest.warns(UserWarning, match="ends early") if call is penreg.mcp else nullcontext():
+        res = call("y ~ x + z + closed + C(region)", rows, family="poisson").fit()
+    assert res.coef_path.abs().max(axis=None) < 20
     assert res.converged and res.params.abs().max() < 10
     assert np.sqrt(np.mean((res.predict(rows) - rows["mean"]) ** 2)) < 0.3
 

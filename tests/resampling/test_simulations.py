@@ -8,6 +8,6 @@ def test_groups_remove_the_signal_that_repeated_rows_fake():
     assert auc["with cv_groups"] < 0.65 < 0.75 < auc["without cv_groups"]
 
 
-def test_prediction_intervals_cover_on_average_and_not_everywhere():
+def test_prediction_intervals_cover_on_average_and_where_the_noise_is_largest():
     held = simulations.run(simulations.coverage, 4, seed=0)["mean"]
-    assert held.iloc[:-1].between(0.87, 0.95).all() and held.iloc[-1] < 0.8
+    assert held.iloc[:-1].between(0.87, 0.95).all() and held.iloc[-1] > 0.8

@@ -176,7 +176,7 @@ def test_a_score_without_trustworthy_limits_has_none():
 @pytest.mark.parametrize("family", ["poisson", "binomial"])
 def test_levels_with_no_finite_effect_are_left_out_of_the_scores(family):
     rng = np.random.default_rng(0)
-    rows = pd.DataFrame({"x": rng.normal(size=2400), "shop": np.arange(2400) % 60})
+    rows = pd.DataFrame({"x": rng.normal(size=2400), "shop": np.arange(2400) % 58})
     eta = 0.7 * rows.x - 2 + rng.normal(size=60)[rows.shop]
     rows["y"] = rng.poisson(np.exp(eta)) if family == "poisson" else 1 * (rng.logistic(eta) > 0)
     train, new = rows[:1800], rows[1800:]

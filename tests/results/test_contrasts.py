@@ -32,9 +32,9 @@ def test_a_lag_is_a_variable_of_its_own():
 
 def test_dependent_rows_and_absorbed_factors_are_named():
     res = fitted("y ~ x + absorb(g)", cv=3, cv_groups="k")
-    with pytest.warns(UserWarning, match="Give cluster="):
+    with pytest.warns(UserWarning, match="only 6 clusters by k"):
         res.effects("x")
-    with pytest.raises(ValueError, match="Two-way clustering"):
-        res.effects("x", cluster=["g", "k"])
+    with pytest.raises(ValueError, match="one column or two"):
+        res.effects("x", cluster=["g", "k", "h"])
     with pytest.raises(ValueError, match="'g' is absorbed"):
         res.effects("g", cluster=np.arange(len(DATA)) // 4)

@@ -80,10 +80,13 @@ def test_bad_data(changes, options, fit, message):
 
 def test_what_needs_the_rows_in_memory():
     res = penreg.lasso("y ~ a", partitioned()).fit()
-    for attempt in (res.refit, res.plot_fit, lambda: res.resid):
+    for attempt in (lambda: res.refit(TABLE), res.plot_fit, lambda: res.resid):
         with pytest.raises(ValueError, match="needs the rows in memory"):
             attempt()
     assert res.folds is None
+    assert res.refit().params.to_numpy() == pytest.approx(
+        np.polyfit(*TABLE[["a", "y"]].dropna().to_numpy().T, 1)[::-1]
+    )
 
 
 def test_rows_that_move_between_passes_are_noticed():

@@ -24,6 +24,7 @@ from penreg.inference.controls import MOST_ENTRIES, DoubleSelection
 from penreg.inference.estimates import Estimate, JointTest, Reason, TermFit
 from penreg.inference.pooling import estimates, joint_test
 from penreg.inference.sample import EstimationSample, count_events
+from penreg.problem import Problem
 from penreg.progress import Progress
 from penreg.results.description import Description
 from penreg.results.view import View
@@ -59,6 +60,15 @@ def term_models(
         yield TermModels(view, purpose, cluster, bar, as_found)
 
 
+def with_fixed_design(data: Dataset, like: Problem, as_found: bool) -> tuple[FormulaDesign, Dataset, Problem]:
+    """The rows and the problem on curves whose columns owe nothing to the response."""
+    assert isinstance(data.learner, LearnedTerms)
+    # A curve gets about events^0.4 columns, so that its bias shrinks faster than its error.
+    waves, search = max(int(0.7 * count_events(data) ** 0.4), 3), data.learner.search
+    design = search.fixed_design(waves, data.learner.design if as_found else None)
+    return design, replace(data, matrix=search.matrix(design)), search.problem(design, like)
+
+
 class TermModels:
     """The unpenalized fit of each term beside its selected controls, and tables of what they estimate."""
 
@@ -70,11 +80,8 @@ class TermModels:
         self.design: Design = training.design
         self.observations, self.curves = training.observations, set()
         if isinstance(sample.learner, LearnedTerms):
-            # A curve gets about events^0.4 columns, so that its bias shrinks faster than its error.
-            waves = max(int(0.7 * count_events(sample) ** 0.4), 3)
-            search = sample.learner.search
-            self.design = design = search.fixed_design(waves, sample.learner.design if as_found else None)
-            sample, problem = replace(sample, matrix=search.matrix(design)), search.problem(design, problem)
+            design, sample, problem = with_fixed_design(sample, problem, as_found)
+            self.design = design
             self.curves = {each.expression.label for each in design.predictors if isinstance(each, Curve)}
         filled, self.indicators = _filled(self.observations, self.design)
         if (filled := filled[training.used]).any():

@@ -317,3 +317,20 @@ def test_limits_of_an_unpenalized_fit_are_those_of_least_squares():
     gappy = penreg.lasso("count ~ x + g", GAPPY, missing="impute", family="poisson").fit(0.01)
     for name in "xg":
         assert gappy.term_table(name, level=0.9)["ratio_upper"].isna().tolist()[-2:] == [False, True]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_limits_of_curves_hold_the_truth_beside_nested_factors_and_gaps(family):
+    rng, n = np.random.default_rng(0), 1500
+    rows = pd.DataFrame({"x": rng.uniform(-2, 2, n), "town": rng.zipf(1.5, n).clip(max=60)})
+    rows = rows.assign(region=(rows.town % 4).map("r{}".format), town=rows.town.map("t{}".format))
+    rows["seldom"] = np.where(rng.random(n) < 0.01, rng.normal(size=n), np.nan)
+    eta = 0.5 * np.sin(2 * rows.x) + 0.4 * (rows.region == "r1")
+    rows["y"] = rng.normal(eta, 0.5) if family == "gaussian" else rng.poisson(np.exp(1 + eta))
+    res = penreg.lasso("y ~ s(.) + pairs(.)", rows, family=family, missing="impute").fit(cv=2)
+    table = res.term_table("x", level=0.95)
+    truth = 0.5 * (np.sin(2 * table.index) - np.sin(2 * rows.x).mean())
+    assert np.mean((table.lower <= truth) & (truth <= table.upper)) > 0.85
+    assert (table.upper - table.lower).mean() < 0.3
+    assert np.isfinite(res.term_table("region", level=0.95)[["lower", "upper"]]).all(axis=None)

@@ -196,7 +196,12 @@ def _coefficients(view: View, most: int | None) -> tuple[list[Row], list[str]]:
         head, values = ["coef", "standardized"], coefs
         cells = np.hstack([coefs[shown + 1], standardized[shown]])
         if len(shown):
-            notes.append('"standardized" is the coefficient times the standard deviation of its column.')
+            design = about.design
+            within = " within the absorbed levels" * bool(design.absorbed)
+            within = ", net of what the random intercepts could explain" if design.random else within
+            notes.append(
+                f'"standardized" is the coefficient times the standard deviation of its column{within}.'
+            )
     rows: list[Row] = [["", *head]]
     if about.design.intercept:
         rows.append(["Intercept", *map(number, values[0]), *[""] * (len(head) - values.shape[1])])

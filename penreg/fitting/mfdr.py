@@ -135,6 +135,9 @@ class NoiseScores:
         self.dispersion = np.full_like(self.kept, mean_weight)
         if family.quadratic:
             self.dispersion = _divided(np.maximum(path.deviance, 0)[:, None] / count, self.kept)
+        # With equal weights and independent rows, least squares already estimates the noise's variance.
+        equal = np.isclose(fit.log_weights / count, np.log(weight / count), rtol=0, atol=1e-9)
+        self.trusts_model = family.quadratic and equal and not ways
         dense = in_memory and not isinstance(rows.matrix, Sparse)
         held = [
             loss.n_rows * (dense and (bool(ways or self.imputations) or not family.by_rows)),
@@ -149,7 +152,12 @@ class NoiseScores:
         by_row, *curvatures = self.rows.total(_sums_of_squares, self.path.segments, selection)
         curvature = curvatures[0] / loss.weight if curvatures else loss.basis.spread[blocks] ** 2
         empirical = self._by_cluster(selection) if self.members else _divided(by_row, self.kept)
-        variance = np.maximum(self.dispersion * curvature * loss.weight, empirical)
+        variance = self.dispersion * curvature * loss.weight
+        margin = 0.0
+        if self.trusts_model:  # until a column's own variance is four standard errors above that
+            squares, fourths = self.rows.total(_powers, selection)
+            margin = 4 * np.sqrt(2 * fourths) / np.maximum(squares, 1e-300)
+        variance = np.where(empirical > variance * (1 + margin), empirical, variance)
         if self.imputations:
             variance += self._between_tables(selection, self.imputations)
         return curvature, variance / loss.weight**2
@@ -235,6 +243,17 @@ def _sums_of_squares(dataset: Dataset, segments: list[Segment], selection: Selec
         return sums.reshape(-1, len(eta), len(selection)).transpose(0, 2, 1)
 
     return along_path.evaluate(dataset, segments, measure).transpose(0, 2, 1)
+
+
+def _powers(dataset: Dataset, selection: Selection) -> np.ndarray:
+    """Each column's sums of squares and of fourth powers. A sparse one's are about zero, and not its mean."""
+
+    def visit(chunk: Chunk, tile: Tile) -> np.ndarray:
+        values = tile.values if isinstance(tile, DenseTile) else tile.stored
+        counts = np.ones(values.shape[1]) if dataset.frequencies is None else dataset.frequencies[chunk.rows]
+        return np.array([(squares := values * values) @ counts, (squares * squares) @ counts])
+
+    return dataset.over_chunks(selection, visit, len(selection))
 
 
 def _has_trials(dataset: Dataset) -> int:

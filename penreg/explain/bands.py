@@ -112,7 +112,7 @@ def _posterior(view: View, level: float) -> Iterator[tuple[Design, np.ndarray, A
 
     sizes = np.full(design.n_columns, LEAST_PRIOR * np.sqrt(dispersion / fisher.sum()))
     for label, span in design.terms.items():
-        fitted = about.design.terms.get(label, [])
+        fitted = about.design.terms.get(label, range(0))
         sizes[span] = np.maximum(
             sizes[span], np.linalg.norm(view.coefs[1:, 0][fitted] * about.spreads[fitted])
         )

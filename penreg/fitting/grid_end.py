@@ -22,6 +22,7 @@ PATIENCE = 1.7  # the factor by which lambda falls past the best score before th
 # With thousands of rows and more columns, a convex penalty's curve is smooth. Past its minimum the selected
 # columns double every few lambdas, and the work grows as their square.
 WIDE_PATIENCE, SMOOTH_ROWS = 1.27, 2000
+TESTED_WAIT = 0.6  # of that wait, where a score test can show that nothing is left to gain
 FEWEST_STRIDES = 2  # so that a plot shows a curve, even where nothing is selected
 CHEAP_COLUMNS = 100  # of a least-squares fit, whose whole grid takes a few milliseconds
 CHEAP_ENTRIES = 10_000  # of X, for the same under any other loss
@@ -67,7 +68,7 @@ class GridEnd:
         objective = self.solver.objective
         price = math.log(objective.loss.n_rows) + 2 * math.log(objective.width)
         gains = (path.deviance[0] - path.deviance) / self._noise(path, -1) - price * _sizes(path)
-        return bool(np.argmax(gains) >= len(gains) - self.stride)
+        return bool(np.argmax(gains) >= len(gains) - TESTED_WAIT * self.stride)
 
     def is_reached(self, path: Path, curve: CVCurve) -> bool:
         """Whether the grid ends with this path, whose cross-validated score is `curve`."""
@@ -78,28 +79,33 @@ class GridEnd:
         best = int(np.argmax(losses <= least + is_long * NEGLIGIBLE * abs(least)))
         # A concave penalty keeps one fit over a run of lambdas. The wait starts where that run ends.
         best = int(np.flatnonzero(losses == losses[best])[-1])
-        has_turned, rise, sizes = last - best >= self.stride, losses[last] - least, _sizes(path)
+        wait = self.stride * (TESTED_WAIT if self._is_testable else 1)
+        has_turned, rise, sizes = last - best >= wait, losses[last] - least, _sizes(path)
         if not (has_turned or is_long):
             return False
         has_risen = has_turned and rise > np.nan_to_num(curve.se[best], nan=np.inf)
         if has_risen and is_long:
             return True
-        if (left := self._gain_left(path)) is not None:
+        if self._is_testable:
             # A column can help only once its near twin is in, long after the curve has turned. So go on
             # until all that an unpenalized fit would gain is within what noise gives, or the score has lost.
             allowed = (self.solver.objective.width - 1 - sizes[best]) * self._noise(path, last)
             if curve.scoring == "deviance":
                 allowed = max(allowed, rise * self.solver.objective.loss.weight)
-            return left <= max(has_turned * allowed, self._noise(path, last))
+            return self._gain_left(path) <= max(has_turned * allowed, self._noise(path, last))
         fits_noise = path.deviance[last] < path.deviance[best] / 2 or sizes[last] > 2 * sizes[best] + 40
         is_falling = losses[last] < losses[last - self.stride // 2] - NEGLIGIBLE * abs(least)
         return has_turned and not is_falling and (has_risen or fits_noise)
 
-    def _gain_left(self, path: Path) -> float | None:
-        """The deviance that a fit without a penalty would gain. None if the columns are too many to tell."""
+    @property
+    def _is_testable(self) -> bool:
+        """Whether the columns are few enough for `_gain_left`."""
         objective = self.solver.objective
-        if objective.width > min(MOST_TESTED, 0.8 * objective.loss.n_rows * objective.outputs):
-            return None
+        return objective.width <= min(MOST_TESTED, 0.8 * objective.loss.n_rows * objective.outputs)
+
+    def _gain_left(self, path: Path) -> float:
+        """The deviance that a fit without a penalty would gain."""
+        objective = self.solver.objective
         segment = path.at(len(path.lambdas) - 1).segments[0]
         return objective.loss.weight * curvature.score_statistic(objective, segment)
 

@@ -424,8 +424,8 @@ class Sparse:
 
     @property
     def entries_copied(self) -> int:
-        """Those that a fold holds for itself, counting their row numbers."""
-        return 2 * self.values.nnz
+        """Those that a fold holds for itself, counting their row numbers and the solver's copy."""
+        return 4 * self.values.nnz
 
     def subset(self, rows: np.ndarray) -> Sparse:
         return self._shifted(self.values[rows], self.shift.copy())

@@ -117,8 +117,13 @@ class Workspace:
         self.failures.check()
 
     def pause(self) -> None:
-        """Let go of the copy of the working set's columns, which is large and quick to make again."""
-        if self.prepared and (sums := self.working.subspace.sums) and sums.work > KEPT_WHILE_PAUSED:
+        """Let go of the copy of the working set's dense columns, which is large and quick to make again."""
+        if (
+            self.prepared
+            and (sums := self.working.subspace.sums)
+            and not sums.sparse
+            and sums.work > KEPT_WHILE_PAUSED
+        ):
             self.working.subspace.sums, self.paused = None, True
             self.state.block = RowBlock()
 

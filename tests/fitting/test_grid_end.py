@@ -37,7 +37,7 @@ def test_it_ends_soon_after_the_turn_with_the_whole_grids_answer(penalty, family
     res = model.fit(cv=4)
     whole = on_its_grid(model, res, 80, cv=4)
     count = len(res.lambdas)
-    assert np.argmin(res.path.cv_mean) + 8 <= count <= 64
+    assert np.argmin(res.path.cv_mean) + 5 < count <= 64
     assert len(whole.lambdas) == 80
     assert res.lambda_ == pytest.approx(whole.lambda_)
     assert_allclose(res.path[["cv_mean", "cv_se"]], whole.path[["cv_mean", "cv_se"]][:count], rtol=1e-5)

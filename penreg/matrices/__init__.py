@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from penreg.compiled import kernel
 from penreg.compiled.structs import Floats, Indices, Ints, StridedFloats, Struct, aligned, routine, struct
 from penreg.compiled.vectors import LANES, ThinProduct, add_product, every_lane, load, padded, prefetch, store
 from penreg.matrices.binned import Binned, BinnedArray
-from penreg.matrices.rounded import Limits, Rounded, read_only
+from penreg.matrices.rounded import Limits, Rounded, once, read_only
 
 # Matrix products, cut to the shapes that BLAS does best.
 
@@ -187,7 +187,7 @@ class Dense:
         values = np.asarray(exog)
         if not values.dtype.isnative or values.dtype in (np.float16, np.longdouble):
             values = values.astype(float)  # Numba cannot read these
-        rounding = cache(partial(Rounded.of, values)) if Rounded.suits(values) else None
+        rounding = once(partial(Rounded.of, values)) if Rounded.suits(values) else None
         return cls(read_only(values), np.arange(len(values)), rounding)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -196,6 +196,11 @@ class Dense:
     @property
     def shape(self) -> tuple[int, int]:
         return len(self.rows), self.values.shape[1] + 1
+
+    @property
+    def repays_rounding(self) -> bool:
+        """Rounding floats costs more than it saves one path. A subset is a fold, with others to share it."""
+        return self.rounding is not None and (self.values.itemsize == 1 or len(self.rows) < len(self.values))
 
     def is_mostly_zeros(self, share: float) -> bool:
         """Whether some rows spread through it have no more than this share of other values."""

@@ -6,7 +6,7 @@ A variant is a run of bytes, each with the calls of four people, the first in it
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ import numpy as np
 from penreg import parallel
 from penreg.compiled import kernel
 from penreg.matrices import Dense, in_lanes
-from penreg.matrices.rounded import Limits, Rounded, read_only
+from penreg.matrices.rounded import Limits, Rounded, once, read_only
 
 STEPS = 63  # for each allele in a rounded column, so that a missing call's mean is off by at most 1/126
 FEW_VECTORS = 4  # up to which a pass for each is quicker than one over tiles for them all
@@ -55,7 +55,7 @@ class Packed(Dense):
         packed, variants, doses = (
             read_only(np.ascontiguousarray(each)) for each in (packed, variants, doses)
         )
-        rounding = cache(partial(_rounded, packed, variants, doses)) if len(variants) > 1000 else None
+        rounding = once(partial(_rounded, packed, variants, doses)) if len(variants) > 1000 else None
         return cls(packed, rows, rounding, variants, doses)
 
     @property

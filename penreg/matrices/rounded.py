@@ -6,8 +6,10 @@ than float64 ones do, which are then needed only for the few columns that remain
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -130,6 +132,17 @@ def _few_directions(vectors: np.ndarray, gram: np.ndarray, allowed: float) -> tu
     weights = np.zeros((len(whole), len(vectors)))
     whole[:rank], weights[:rank] = np.rint(directions / steps[:, None]), axes[:, :rank].T * steps[:, None]
     return whole, weights
+
+
+def once(make: Callable[[], Rounded]) -> Callable[[], Rounded]:
+    """Keeps what `make` gives. Of the folds' threads, only the first to ask calls it."""
+    kept, lock = cache(make), threading.Lock()
+
+    def get() -> Rounded:
+        with lock:
+            return kept()
+
+    return get
 
 
 def read_only(values: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ import numpy as np
 from penreg.compiled import kernel
 from penreg.compiled.vectors import LANES
 from penreg.dataset import Dataset
+from penreg.matrices import Dense
 from penreg.matrices.rounded import Limits
 from penreg.solver.objective import Objective, WorkingSet
 from penreg.solver.quadratic import LARGE
@@ -74,7 +75,7 @@ class Screen:
     def limits(self, working: WorkingSet, lambdas: np.ndarray) -> Limits | bool:
         """Within which a gradient need not be exact, since its column stays zero; or True, if all must be."""
         objective, rows = self.objective, self.objective.loss.rows
-        rounds = isinstance(rows, Dataset) and getattr(rows.matrix, "rounding", None) is not None
+        rounds = isinstance(rows, Dataset) and isinstance(rows.matrix, Dense) and rows.matrix.repays_rounding
         plain = objective.singles and objective.loss.basis.mixing is None and not objective.problem.swaps
         if not (rounds and plain and lambdas.all()):
             return True

@@ -477,6 +477,14 @@ class Recorder:
         always_penalized = goes_on or (objective.piecewise and objective.penalties.shape.linear[-1] > 0)
         if lambda_ > 0 and len(objective.free) == 1 and always_penalized:
             return False
+        if lambda_ > 0 and len(objective.free) == 1 and objective.rescales:
+            # The test costs passes over the rows, and a mean cannot vanish unless some coefficient is large.
+            scale = working.subspace.selection.scale
+            if (
+                objective.loss.basis.mixing is None
+                and (np.abs(coefs) * np.maximum(scale / 8, 1))[1:].max(initial=0) < 1
+            ):
+                return False
         unpenalized = unpenalized_blocks(working, coefs, lambda_, rescaled=not goes_on)
         if (blocks := set(working.blocks[unpenalized].tolist())) <= self.finite:
             return False

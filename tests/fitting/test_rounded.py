@@ -45,9 +45,10 @@ def test_a_wide_path_leaves_out_no_column_that_should_enter(family, penalty):
     rng = np.random.default_rng(0)
     X, weights = rng.exponential(size=(125, 8000)), rng.uniform(0.5, 2, 125)
     eta = X[:, :4].sum(axis=1) - 4 + rng.logistic(size=125)
+    weights[0] = 0.0  # so that the rows are a subset, as a fold's are
     y, weights = eta if family == "gaussian" else 1.0 * (eta > 0), weights / weights.sum()
-    assert Rounded.suits(X)
     model = penreg.Model(y, X, penalty=penalty, family=family, weights=weights)
+    assert model._training.rows().matrix.repays_rounding
     res = model.fit(n_lambdas=30, lambda_min_ratio=0.2, cv=None)
     coefs = res.coef_path.to_numpy()
     fitted = coefs[:, :1] + coefs[:, 1:] @ X.T

@@ -54,7 +54,7 @@ STRATEGIES = [
         "Newton steps on a shared Hessian",
         "logistic",
         Lasso(),
-        after("prepare", "state.batch", postponed=1 << 30),
+        after("prepare", "state.batch", postponed=1 << 30, failures=3),
     ),
     ("Stored inner products", "tall", Lasso(), patch.object(objective, "prefers_moments", lambda _: False)),
     ("The updated Cholesky factor", "spectra", Lasso(), patch.object(workspace, "MOST_GRAM", 0)),
@@ -100,7 +100,8 @@ STRATEGIES = [
 
 def seconds(problem, penalty):
     groups = np.arange(problem.X.shape[1]) // problem.group_size if problem.group_size > 1 else None
-    model = penreg.Model(problem.y, problem.X, penalty=penalty, family=problem.family, groups=groups)
+    y = problem.y.argmax(axis=1) if problem.y.ndim == 2 else problem.y  # classes come as indicators
+    model = penreg.Model(y, problem.X, penalty=penalty, family=problem.family, groups=groups)
     times = []
     while len(times) < 2 or sum(times) < 0.5:  # the first may compile
         start = time.process_time()

@@ -23,6 +23,7 @@ CAUSAL, COVARIATES = 100, 10
 BIGSTATSR = """
 args <- commandArgs(TRUE); stem <- args[1]; n <- as.integer(args[2]); p <- as.integer(args[3])
 suppressMessages(library(bigstatsr))
+bigparallelr::set_blas_ncores(1); options(bigstatsr.check.parallel.blas = FALSE)
 traits <- as.matrix(read.csv(paste0(stem, ".csv"), header = FALSE)); train <- seq_len(n * 4 / 5)
 X <- FBM.code256(n, p, code = c(0, 1, 2, rep(NA, 253)), backingfile = stem, create_bk = FALSE)
 start <- Sys.time()

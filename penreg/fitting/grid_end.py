@@ -1,13 +1,14 @@
 """Where cross-validation ends a grid: once no smaller lambda is likely to score better.
 
-The rule is applied at fixed places on the grid, and uses only the path up to there. So the end does not
-depend on the clock, on the number of threads, or on how far ahead the path was solved.
+The rule is applied at a few places on the grid. It uses only the path up to there, and so does the choice of
+the next place. So the end depends on neither the clock, the threads, nor how far ahead the path was solved.
 """
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ PATIENCE = 1.7  # the factor by which lambda falls past the best score before th
 # columns double every few lambdas, and the work grows as their square.
 WIDE_PATIENCE, SMOOTH_ROWS = 1.27, 2000
 TESTED_WAIT = 0.6  # of that wait, where a score test can show that nothing is left to gain
+SMOOTH_WAIT = 0.75  # of it, which will do for a smooth curve, in place of one more stage
 FEWEST_STRIDES = 2  # so that a plot shows a curve, even where nothing is selected
 CHEAP_COLUMNS = 100  # of a least-squares fit, whose whole grid takes a few milliseconds
 CHEAP_ENTRIES = 10_000  # of X, for the same under any other loss
@@ -36,6 +38,7 @@ class GridEnd:
     lambdas: np.ndarray  # the usual grid, and then more at the same spacing
     usual: int  # the length of the usual grid
     stride: int  # lambdas between the places where the grid may end
+    is_smooth: bool
 
     @classmethod
     def of(cls, solver: Solver, grid: np.ndarray) -> GridEnd:
@@ -47,11 +50,19 @@ class GridEnd:
         is_smooth = is_convex and SMOOTH_ROWS <= loss.n_rows < width
         stride = math.log(WIDE_PATIENCE if is_smooth else PATIENCE) / step
         batches = round(stride / 8)  # the solver takes eight lambdas at a time
-        return cls(solver, np.append(grid, more), len(grid), 8 * batches or max(round(stride), 3))
+        return cls(solver, np.append(grid, more), len(grid), 8 * batches or max(round(stride), 3), is_smooth)
 
-    @property
-    def places(self) -> list[int]:
-        """The lengths that the grid may have."""
+    def after(self, length: int, curve: CVCurve | None = None) -> int:
+        """The next length that the grid may have. `curve` is the score up to this one, if that is known."""
+        place = next((each for each in self._places if each > length), length + 1)
+        if curve is None or self._is_testable:
+            return place
+        # The last lambdas of a wide path cost the most, so none is solved beyond the end of the wait.
+        waited = int(np.argmin(curve.losses)) + 1 + self.stride
+        return waited if length < waited < place - 1 else place
+
+    @cached_property
+    def _places(self) -> list[int]:
         loss, width = self.solver.objective.loss, self.solver.objective.width
         few = width <= min(CHEAP_COLUMNS, loss.n_rows) if loss.family.quadratic else False
         cheap = few or width * loss.n_rows <= CHEAP_ENTRIES
@@ -79,11 +90,14 @@ class GridEnd:
         best = int(np.argmax(losses <= least + is_long * NEGLIGIBLE * abs(least)))
         # A concave penalty keeps one fit over a run of lambdas. The wait starts where that run ends.
         best = int(np.flatnonzero(losses == losses[best])[-1])
-        wait = self.stride * (TESTED_WAIT if self._is_testable else 1)
+        wait = self.stride * (TESTED_WAIT if self._is_testable else SMOOTH_WAIT if self.is_smooth else 1)
         has_turned, rise, sizes = last - best >= wait, losses[last] - least, _sizes(path)
         if not (has_turned or is_long):
             return False
         has_risen = has_turned and rise > np.nan_to_num(curve.se[best], nan=np.inf)
+        if has_turned and self.is_smooth and curve.by_fold:  # the folds' own levels are no part of the rise
+            rises = curve.by_fold._replace(scores=np.diff(curve.by_fold.scores[:, [best, last]]))
+            has_risen |= rise > 2 * rises.mean_and_error()[1][0]
         if has_risen and is_long:
             return True
         if self._is_testable:

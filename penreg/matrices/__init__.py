@@ -76,21 +76,23 @@ def _dense_cross(job: _DenseCross) -> None:
                     )
 
 
-def inner_products(vectors: np.ndarray) -> np.ndarray:
-    """vectors @ vectors.T, in panels that threads share when there are many vectors."""
-    if len(vectors) <= PANEL:
-        return vectors @ vectors.T
-    result = np.empty((len(vectors), len(vectors)), vectors.dtype)
-    panels = parallel.spans(len(vectors), PANEL)
+def inner_products(vectors: np.ndarray, first: int = 0) -> np.ndarray:
+    """vectors @ vectors[first:].T, in panels that threads share when there are many vectors."""
+    count = len(vectors)
+    if count <= PANEL:
+        return vectors @ vectors[first:].T
+    result = np.empty((count, count - first), vectors.dtype)
+    earlier, later = parallel.spans(first, PANEL) if first else [], parallel.spans(count, PANEL, first)
 
     def fill(pair: tuple[slice, slice]) -> None:
         parallel.checkpoint()
         left, right = pair
-        np.matmul(vectors[left], vectors[right].T, out=result[left, right])
-        if left != right:
-            result[right, left] = result[left, right].T
+        own = result[left, right.start - first : right.stop - first]
+        np.matmul(vectors[left], vectors[right].T, out=own)
+        if first <= left.start < right.start:
+            result[right, left.start - first : left.stop - first] = own.T
 
-    parallel.run(fill, [(left, right) for k, left in enumerate(panels) for right in panels[k:]])
+    parallel.run(fill, [(a, b) for a in earlier + later for b in later if a.start <= b.start])
     return result
 
 

@@ -146,13 +146,12 @@ def _rounded(packed: np.ndarray, variants: np.ndarray, doses: np.ndarray) -> Rou
     )
 
     def integers(some: slice) -> np.ndarray:
-        out = np.empty((len(whole[some]), packed.shape[1]), "<u4")
-        _unpack(packed, variants[some], whole[some].view(np.uint8), np.empty(256, np.uint32), out)
-        return out.view(np.int8)
+        out = np.empty((len(whole[some]), 4, packed.shape[1]), np.int8)
+        _unpack(packed, variants[some], whole[some], out)
+        return out.reshape(len(out), -1)
 
-    return Rounded(
-        n_places, integers, np.zeros(len(doses)), np.full(len(doses), 1 / STEPS), error, mean, norm
-    )
+    steps, order = np.full(len(doses), 1 / STEPS), np.arange(n_places).reshape(-1, 4).T.ravel()
+    return Rounded(n_places, integers, np.zeros(len(doses)), steps, error, mean, norm, order)
 
 
 @kernel
@@ -179,20 +178,16 @@ def _count(words: np.ndarray, masks: np.ndarray, out: np.ndarray) -> None:
 
 
 @kernel
-def _unpack(
-    packed: np.ndarray, variants: np.ndarray, whole: np.ndarray, table: np.ndarray, out: np.ndarray
-) -> None:
-    """Each byte becomes four, by a `table` that is made for the variant."""
+def _unpack(packed: np.ndarray, variants: np.ndarray, whole: np.ndarray, out: np.ndarray) -> None:
+    """The first call of every byte, then the second, and so on: in that order the loop is vectorized."""
     for j in range(len(variants)):
-        calls, own, target = packed[variants[j]], whole[j], out[j]
-        for half in range(16):
-            table[half] = own[half & 3] | own[half >> 2] << 8
-        for upper in range(15, -1, -1):  # the first sixteen entries are read throughout, so they go last
-            later = table[upper] << 16
-            for lower in range(16):
-                table[16 * upper + lower] = table[lower] | later
-        for i in range(len(calls)):
-            target[i] = table[calls[i]]
+        calls, a, b, c, d = packed[variants[j]], whole[j, 0], whole[j, 1], whole[j, 2], whole[j, 3]
+        for place in range(4):
+            target, low, high = out[j, place], np.uint8(1 << 2 * place), np.uint8(2 << 2 * place)
+            for i in range(len(calls)):
+                even = np.uint8(calls[i] & low) == 0
+                lower, upper = a if even else b, c if even else d
+                target[i] = lower if np.uint8(calls[i] & high) == 0 else upper
 
 
 @kernel

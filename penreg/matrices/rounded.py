@@ -42,6 +42,9 @@ class Rounded:
     error: np.ndarray
     mean: np.ndarray  # of each column's integers
     norm: np.ndarray  # of the same, about their mean
+    order: np.ndarray | None = (
+        None  # the row that each of a column's integers is for, unless they are in order
+    )
 
     @staticmethod
     def suits(values: np.ndarray) -> bool:
@@ -95,6 +98,7 @@ class Rounded:
         # By Cauchy and Schwarz, for what the vectors lost and for the rounding of the columns.
         room = limits.by_column - (unit * self.norm * lost + self.error * scale * size) * (1 + 1e-9)
 
+        whole = whole if self.order is None else whole.take(self.order, axis=1)
         products = np.empty((len(scale), len(whole) + 2))
         products[:, -2], products[:, -1] = (
             -unit * self.mean,

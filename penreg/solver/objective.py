@@ -215,11 +215,16 @@ class Loss(ABC):
 
     @abstractmethod
     def hessian(
-        self, subspace: Subspace, coefs: np.ndarray, first: int = 0, observed: bool = False
+        self,
+        subspace: Subspace,
+        coefs: np.ndarray,
+        first: int = 0,
+        observed: bool = False,
+        rough: bool = False,
     ) -> tuple[np.ndarray, float]:
         """The Hessian's columns from `first` on, and the `mass`. For a quadratic loss, that of one output.
 
-        It is the Fisher information, unless `observed`.
+        It is the Fisher information, unless `observed`. A `rough` one may be formed in float32.
         """
 
     def matrices(self, subspace: Subspace, coefs: np.ndarray) -> Iterator[np.ndarray]:
@@ -289,7 +294,12 @@ class MomentLoss(Loss):
         return Evaluation(gradient, diagonal, squares, np.zeros(fits) + outputs)
 
     def hessian(
-        self, subspace: Subspace, coefs: np.ndarray, first: int = 0, observed: bool = False
+        self,
+        subspace: Subspace,
+        coefs: np.ndarray,
+        first: int = 0,
+        observed: bool = False,
+        rough: bool = False,
     ) -> tuple[np.ndarray, float]:
         chosen, mass = subspace.coordinates, float(len(self.origin))
         if len(chosen) == len(self.products) and subspace.in_order:
@@ -396,12 +406,12 @@ class RowLoss(Loss):
         return self.basis.mix(subspace.sums.gradient_from(subspace.sums.slopes, self._scaling_for(limits))).T
 
     def _hessians(
-        self, subspace: Subspace, coefs: np.ndarray, first: int, observed: bool
+        self, subspace: Subspace, coefs: np.ndarray, first: int, observed: bool, rough: bool = False
     ) -> Iterator[tuple[np.ndarray, float]]:
         if self.partitioned:
-            found = self.rows.total(passes.hessians, subspace.selection, coefs, first, observed)
+            found = self.rows.total(passes.hessians, subspace.selection, coefs, first, observed, rough)
         else:
-            found = (self.sums(subspace).hessian(fit, first, observed) for fit in coefs)
+            found = (self.sums(subspace).hessian(fit, first, observed, rough) for fit in coefs)
         for columns, mass in found:
             square = columns[first:]
             square[:] = np.where(np.tri(len(square), dtype=bool), square.T, square)
@@ -409,14 +419,19 @@ class RowLoss(Loss):
             yield columns, mass / self.weight
 
     def hessian(
-        self, subspace: Subspace, coefs: np.ndarray, first: int = 0, observed: bool = False
+        self,
+        subspace: Subspace,
+        coefs: np.ndarray,
+        first: int = 0,
+        observed: bool = False,
+        rough: bool = False,
     ) -> tuple[np.ndarray, float]:
         if len(coefs) > 4 * MOST_GRAM and self.partitioned:
             raise ValueError(
                 f"The fit needs {len(coefs):,} coefficients at once, and partitioned data allows "
                 f"{4 * MOST_GRAM:,}. Stop the path earlier with max_df or lambda_min_ratio."
             )
-        return next(self._hessians(subspace, coefs[None], first, observed))
+        return next(self._hessians(subspace, coefs[None], first, observed, rough))
 
     def matrices(self, subspace: Subspace, coefs: np.ndarray) -> Iterator[np.ndarray]:
         if self.family.quadratic:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -24,13 +25,15 @@ from penreg.compiled.vectors import (
 )
 from penreg.dataset import Chunk, Dataset, Selection
 from penreg.families.base import LinearPredictors
-from penreg.matrices import Dense, Sparse, Tile, in_lanes
+from penreg.matrices import Dense, Sparse, Tile, in_lanes, inner_products
 from penreg.matrices.moments import ColumnMoments, Moments, moments_by_cell
 
 PANEL = 120  # rows multiplied at once: their columns stay in cache between the two products
 BLOCK_WORK = 500_000  # entries of X that repay a thread, and the call from Python that starts it
 BLOCK_ENTRIES = 1 << 21  # at most, so that columns which are not kept take little memory
 KEPT_ENTRIES = 1 << 23  # of standardized columns held between passes; the rest are read again each time
+BLAS_WIDTH, BLAS_PRODUCTS = 96, 3e7  # the columns and multiplications from which BLAS forms a Hessian faster
+ROUNDING_RIDGE = 1e-6  # of the diagonal of a Hessian in float32, so that rounding leaves it positive
 
 
 # Compiled passes over a block of rows: gradients at eight fits at once, and the Hessian at one.
@@ -257,6 +260,13 @@ def dense_hessian(block: RowBlock) -> None:
         _cross_panels(block, out, block.stride, rows.directions, outputs, (last - 1) // outputs + 1)
 
 
+def keep_weights(block: RowBlock) -> None:
+    """In place of `add_hessian`: put each row's weight in `matrix`."""
+    rows = block.rows
+    for i in range(rows.count):
+        block.matrix[rows.top + i] = as_floats(rows.fisher + i)[0]
+
+
 def sparse_times(block: RowBlock) -> None:
     rows, outputs, indices, values = block.rows, block.outputs, block.indices, block.values
     starts, indicators = block.starts + rows.top, block.indicators
@@ -461,13 +471,22 @@ class RowSums:
         products = self.dataset.matrix.cross(slopes.reshape(self.dataset.shape[0], -1), *everywhere)
         return products.reshape(-1, slopes.shape[1])
 
-    def hessian(self, coefs: np.ndarray, first: int, observed: bool) -> tuple[np.ndarray, float]:
+    def suits_blas(self, first: int = 0) -> bool:
+        """Whether it should form the Hessian's columns from `first` on."""
+        width, plain = len(self.selection), not (self.sparse or self.dataset.family.coupled)
+        products = self.dataset.shape[0] * (width * width - first * first) / 2
+        return plain and width >= BLAS_WIDTH and width - first > 3 * LANES and products >= BLAS_PRODUCTS
+
+    def hessian(self, coefs: np.ndarray, first: int, observed: bool, rough: bool) -> tuple[np.ndarray, float]:
         """Its columns from `first` on, right down to the diagonal only; and the Fisher weights' sum."""
         if self.sparse and self.dataset.family.coupled:
             dense = replace(self.selection, mixing=sp.eye_array(len(self.selection), format="csr"))
-            return RowSums(self.dataset, dense).hessian(coefs, first, observed)
+            return RowSums(self.dataset, dense).hessian(coefs, first, observed, rough)
         width = len(self.selection) if self.dataset.family.quadratic else len(coefs)
         coefs = np.ascontiguousarray(coefs, dtype=float)
+        if self.suits_blas(first):
+            weights, mass = self._row_weights(coefs, observed)
+            return self._weighted_products(weights, first, np.float32 if rough else float), mass
 
         def visit(block: RowBlock, _: slice) -> tuple[np.ndarray, float]:
             matrix, mass = in_lanes(width, width - first), np.zeros(1)
@@ -480,6 +499,42 @@ class RowSums:
             return matrix[:, : width - first], mass[0]
 
         return self.total(visit)
+
+    def _row_weights(self, coefs: np.ndarray, observed: bool) -> tuple[np.ndarray, float]:
+        """The Hessian in eta, with zeros to fill the last panel; and the Fisher weights' sum."""
+        weights = np.zeros(-(-self.dataset.shape[0] // PANEL) * PANEL)
+
+        def visit(block: RowBlock, rows: slice) -> float:
+            block.use(add_hessian=keep_weights)
+            block.coefs, block.matrix, block.mass = coefs, weights[rows], np.zeros(1)
+            block.first, block.stride, block.observed, block.factor = len(coefs), 0, observed, 1.0
+            routine(block_hessian)(block)
+            return block.mass[0]
+
+        return weights, self.total(visit)
+
+    def _weighted_products(self, weights: np.ndarray, first: int, dtype: Any) -> np.ndarray:
+        width, unit = len(self.selection), weights.mean() or 1.0
+        roots, matrix = np.sqrt(weights / unit + 1e-24), np.zeros((width, width - first))
+
+        def weigh(tile: np.ndarray, top: int, rows: slice) -> None:
+            panels = self.block(rows).values
+            own = tile[:, (rows.start - top) // PANEL :][:, : len(panels)]
+            with np.errstate(all="ignore"):  # the end of the last panel is unset
+                np.multiply(panels.swapaxes(0, 1), roots[rows.start :][: own[0].size].reshape(-1, PANEL), own)
+
+        for some in parallel.spans(
+            len(self.spans), max(2 * BLOCK_ENTRIES // (width * self.spans[0].stop), 1)
+        ):
+            spans = self.spans[some]
+            top, height = spans[0].start, spans[-1].stop - spans[0].start
+            tile = np.empty((width, -(-height // PANEL), PANEL), dtype)
+            parallel.run(partial(weigh, tile, top), spans)
+            matrix += inner_products(tile.reshape(width, -1)[:, :height], first)
+        if dtype is np.float32:
+            matrix[first:][np.diag_indices(width - first)] *= 1 + ROUNDING_RIDGE
+        matrix *= unit
+        return matrix
 
 
 # Everything that the solver reads from the rows. Each result adds across Datasets.

@@ -9,6 +9,7 @@ from penreg.compiled.vectors import LANES
 from penreg.dataset import Dataset
 from penreg.matrices import Dense
 from penreg.matrices.rounded import Limits
+from penreg.solver.loop import PathState
 from penreg.solver.objective import Objective, WorkingSet
 from penreg.solver.quadratic import LARGE
 
@@ -103,16 +104,18 @@ class Screen:
         return self.ratios(np.array([start, trend]), np.array([now, ahead]))
 
     def choose(
-        self, blocks: np.ndarray, nonzero: np.ndarray, ratios: np.ndarray, failed: bool, share: float
+        self, blocks: np.ndarray, nonzero: np.ndarray, ratios: np.ndarray, failed: bool, state: PathState
     ) -> tuple[np.ndarray, np.ndarray]:
-        """A mask of the `blocks` that stay, and those that join: fewer, for a `share` of the usual batch."""
+        """A mask of the `blocks` that stay, and those that join: fewer, for a short batch."""
+        active, share = int(nonzero.sum()), state.size / state.largest_size
         ratios[self.always] = np.inf
-        active = int(nonzero.sum())
         growth = max(self.room, min(active, max(active // 3, int(LARGE / 2 / self.block_width))))
         chosen = self.always.copy()
         chosen[blocks[nonzero]] = True
         if failed:
-            chosen[blocks] = chosen[self.violators[: growth // 2]] = True
+            chosen[self.violators[: growth // 2]] = True
+        if failed and not state.accepted:  # the set must then only grow, or the search could cycle
+            chosen[blocks] = True
         ratios[chosen] = 0.0
         chosen[_highest(ratios, self.nearly, int(max(growth * min(1.5 * share, 1.0), 16)))] = True
         stay = chosen[blocks]

@@ -327,15 +327,13 @@ class PathSolver:
     def _screen(self) -> None:
         space, state, old = self.space, self.space.state, self.space.working
         assert self.screen
-        failed = len(self.gradients) > state.accepted
+        rejected = range(FIRST + state.accepted, FIRST + len(self.gradients))
         self._keep_gradients()
         lambdas = state.lambda_
-        nonzero = np.count_nonzero(old.sizes(space.fits("coefs")[: BEFORE + 1]), axis=0) > 0
+        nonzero = old.sizes(space.fits("coefs")[[START, BEFORE, *rejected]]).any(axis=0)
         ahead = self.recorder.lambdas[state.done + state.size - 1]
         ratios = self.screen.expected(self.before, self.start, lambdas[BEFORE], lambdas[START], ahead)
-        stay, joining = self.screen.choose(
-            old.blocks, nonzero, ratios, failed, state.size / state.largest_size
-        )
+        stay, joining = self.screen.choose(old.blocks, nonzero, ratios, bool(rejected), state)
         if len(joining) or not stay.all():
             self._change_working_set(stay, joining)
             state.screens = len(space.working.blocks) < self.screen.usable_count or self.screen.shrinks

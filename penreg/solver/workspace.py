@@ -244,6 +244,11 @@ class Workspace:
     def _matrix(self) -> np.ndarray:
         return self.model.matrix.reshape(self.model.stride, -1)
 
+    @property
+    def _is_rough(self) -> bool:
+        """Whether the Hessian may be rounded: it only guides the steps, and none of them has failed."""
+        return not (self.model.exact or self.trace.guarded_steps) and dense_columns.fits_float32(self.working)
+
     def _choose_passes(self) -> None:
         """Compiled code reads the rows by itself if one block holds them; otherwise it asks Python."""
         state, loss, width = self.state, self.objective.loss, self.state.width
@@ -255,6 +260,7 @@ class Workspace:
         state.pass_cost = 2 * LANES * sums.work
         # In multiplications: a round also solves the model for each lambda, and a Hessian must be factored.
         products = 0 if sums.sparse else loss.n_rows * width * width / 2
+        products /= 2 if sums.suits_blas() and self._is_rough else 1
         state.hessian_cost = 0.6 + (products + width**3) / (state.pass_cost + 100 * width * width)
         if self.dense:
             state.hessian_cost = 2.0
@@ -268,7 +274,9 @@ class Workspace:
             state.use(evaluate=loop.evaluate_in_block)
         else:
             state.delegate(self.failures, evaluate=self._evaluate)
-        if whole and not self.model.by_columns and not (sums.sparse and loss.family.coupled):
+        if whole and not (
+            self.model.by_columns or sums.suits_blas() or (sums.sparse and loss.family.coupled)
+        ):
             sums.prepare(block, "add_hessian")
             block.use(hessian=block_hessian)
             state.use(hessian=loop.hessian_in_block)
@@ -299,7 +307,9 @@ class Workspace:
             state.mass[EXPANSION] = columns.mass.sum() if not loss.family.coupled else state.mass[START]
         else:
             copies, matrix = state.outputs if model.exact else 1, self._matrix()
-            new, state.mass[EXPANSION] = loss.hessian(subspace, expansion, first // copies, observed=True)
+            new, state.mass[EXPANSION] = loss.hessian(
+                subspace, expansion, first // copies, True, self._is_rough
+            )
             for k in range(copies):
                 matrix[k:width:copies, first + k : width : copies] = new
                 matrix[first + k : width : copies, k:first:copies] = new[: first // copies].T

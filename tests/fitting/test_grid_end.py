@@ -51,6 +51,15 @@ def test_it_goes_on_past_a_dominant_column(penalty):
     assert np.mean((y[150:] - res.predict(X[150:])) ** 2) < 1.7  # the usual grid gives over 3.9
 
 
+def test_a_smooth_wide_curve_ends_sooner_and_chooses_the_same_lambda(monkeypatch):
+    model = penreg.Model(*drawn(600, 900, plain), penalty=Lasso())
+    patient = model.fit(cv=5)
+    monkeypatch.setattr("penreg.fitting.grid_end.SMOOTH_ROWS", 0)
+    res = model.fit(cv=5)
+    assert np.argmin(res.path.cv_mean) + 6 < len(res.lambdas) < len(patient.lambdas)
+    assert res.lambda_ == pytest.approx(patient.lambda_)
+
+
 def test_it_waits_for_columns_that_help_only_together():
     y, X = drawn(600, 120, twins)
     res = penreg.Model(y, X, penalty=Lasso()).fit(cv=5)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import penreg
 from penreg.curves.levels import partitions
-from penreg.matrices.binned import BinnedArray
+from penreg.matrices.binned import BinnedArray, locate
 from penreg.penalties import MCP, SCAD, Lasso, Ridge
 
 QUICK = {"cv": 3, "n_lambdas": 20, "n_jobs": 1}
@@ -295,6 +295,13 @@ def test_limits_hold_the_true_effect():
     assert 0.7 < np.mean(held) < 0.93
     assert res.term_table("line:idle", level=0.8).eval("upper > lower").all()
     assert res.plot_terms("bent", level=0.8)[0].collections
+
+
+@settings(max_examples=50, deadline=None, derandomize=True)
+@given(*[st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=1, max_size=80)] * 2)
+def test_a_numbers_code_is_the_last_knot_at_or_below_it(knots, numbers):
+    knots, numbers = np.unique(knots), np.append(numbers, knots)
+    assert (locate(numbers, knots) == np.maximum(np.searchsorted(knots, numbers, "right") - 1, 0)).all()
 
 
 def test_a_date_counts_days():

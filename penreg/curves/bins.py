@@ -13,6 +13,7 @@ from penreg.matrices.binned import locate
 
 MOST_BINS, ROWS_IN_BIN = 64, 10
 MOST_WAVES = 20
+MOST_VALUES = 1024  # of a number, about, among which its knots are chosen
 TAIL = 0.025  # of the rows, at each end: a fence stands as far beyond them as they begin from the median
 ROWS_AT_END = 5  # a tail beyond its fence may have a slope of its own, as far as this many rows reach
 
@@ -24,7 +25,8 @@ class Levels:
         self, codes: np.ndarray, size: int, weights: np.ndarray | None, counts: np.ndarray | None
     ) -> None:
         self.codes, self.size = codes, size
-        self.counts, masses = np.bincount(codes, counts, size), np.bincount(codes, weights, size)
+        self.counts = np.bincount(codes, counts, size)
+        masses = self.counts if weights is counts else np.bincount(codes, weights, size)
         self.shares = masses / masses.sum()
 
     def in_bins(self, table: np.ndarray) -> np.ndarray:
@@ -47,7 +49,7 @@ class Bins(Levels):
         counts: np.ndarray | None,
         given: Sequence[float] | None,
     ) -> None:
-        values, masses, rows = _distinct(x, weights, counts)
+        values, masses, rows = _merged(*_distinct(x, weights, counts))
         # No one value counts for much, so a column of mostly zeros keeps its other knots.
         masses = np.minimum(masses, max(masses.sum() / 16, masses.min()))
         below = np.cumsum(masses) / masses.sum()
@@ -142,6 +144,17 @@ def _distinct(x: np.ndarray, weights: np.ndarray | None, counts: np.ndarray | No
         return values, rows.astype(float), rows
     values, codes = np.unique(x, return_inverse=True)
     return values, np.bincount(codes, weights), np.bincount(codes, counts)
+
+
+def _merged(values: np.ndarray, masses: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Each run of neighbouring values as its first. A common value, or one near an end, stays apart."""
+    if (step := len(values) // MOST_VALUES) < 2:
+        return values, masses, rows
+    starts = masses > masses.sum() / MOST_VALUES
+    starts[1:] |= starts[:-1]
+    starts[::step] = starts[:step] = starts[-step:] = starts[:ROWS_AT_END] = starts[-ROWS_AT_END:] = True
+    firsts = np.flatnonzero(starts)
+    return values[firsts], np.add.reduceat(masses, firsts), np.add.reduceat(rows, firsts)
 
 
 def _within_fences(values: np.ndarray, low: float, middle: float, high: float) -> slice:

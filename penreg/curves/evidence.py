@@ -15,8 +15,8 @@ from penreg.design import Variable
 
 NO_EVIDENCE = 2.0  # the factor of a column that shows no effect
 LEAST_FACTOR = 0.05  # a smaller one would shrink no less to speak of, and only lengthen the path
-DOUBT = 0.25  # the share of its posterior variance that adds to a coefficient's square in its factor
-FAIR_SQUARES = 4.0  # times their expected sum, past which squared scores are put down to a few outliers
+DOUBT = 0.5  # the share of its posterior variance that adds to a coefficient's square in its factor
+FAIR_SQUARES = 2.0  # times their expected sum, past which squared scores are put down to a few outliers
 # The prior variances to try, over the error variance of the direction that is best determined.
 RATIOS = np.r_[0, 10.0 ** np.arange(-1, 10, 1 / 3)]
 

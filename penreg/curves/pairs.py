@@ -15,18 +15,17 @@ from penreg.design import Contrast, Curve, Factor
 
 MOST_PAIRS = 30
 MOST_WAVES = 6  # of a number in a pair
+STRONG = 25.0  # in standard errors: a number with so large an effect gets twice the waves
 MOST_LEVELS, LEAST_ROWS_IN_LEVEL = 24, 10  # of a factor, the most frequent, that may interact one by one
-CELLS_OF_NUMBER, CELLS_OF_FACTOR = 16, 40  # along one side of the grid on which a pair's scores are summed
+CELLS_OF_NUMBER, CELLS_OF_FACTOR = 28, 40  # along one side of the grid on which a pair's scores are summed
 MOST_WEIGHED = 120  # products of a pair, whose evidence is weighed together
-MOST_KEPT = 7  # functions on each side of a pair
-LEAST_SHARE = (
-    0.1  # of the fit's variance that goes with a variable, which counts too: another may stand for it
-)
-LEAST_SQUARE = 0.2  # of its coefficients in standard errors, for which a function is kept
+MOST_KEPT = 10  # functions on each side of a pair
+LEAST_SHARE = 0.1  # of the fit's variance that goes with a variable. It counts too: another may stand for it
+LEAST_SQUARE = 0.1  # of its coefficients in standard errors, for which a function is kept
 LEAST_STRENGTH = 3.0  # in standard errors, of a variable that counts as having an effect of its own
 # A pair needs evidence (twice the log of a likelihood ratio) to overcome its prior odds. Between variables
 # with effects of their own it needs this much less: many weak pairs together predict well.
-ALLOWANCE = 9.0
+ALLOWANCE = 10.5
 SLACK = 3.0  # by which screening may understate the evidence, as it does between correlated variables
 UNLEARNED = 4.0  # the least penalty factor of a product of which the data taught nothing
 
@@ -43,8 +42,8 @@ class Margin:
         self.variable, self.bins, self.own = variable, bins, own
         if isinstance(bins, Bins):
             # A number rises or falls, and then takes the waves after the first.
-            given = bins.bends is not None
-            waves = np.arange(0 if given else 1, min(bins.waves.shape[1], MOST_WAVES))
+            given, detail = bins.bends is not None, 1 + (own.strength > STRONG)
+            waves = np.arange(0 if given else 1, min(bins.waves.shape[1], detail * MOST_WAVES))
             first = bins.line() / (np.ptp(bins.knots) or 1.0) if given else bins.places
             table, self.names = (
                 np.column_stack([2 * first, bins.waves[:, waves]]),
@@ -176,36 +175,44 @@ def _weigh(
     sums = pilot.sums(
         second.codes.astype(np.intp) * height + first.codes, height * len(second.in_cells), fitted
     )
-    cells = np.flatnonzero(sums.information)
-    sums, a, b = sums.take(cells), first.in_cells[cells % height], second.in_cells[cells // height]
-    products, alone = (
-        (b[:, :, None] * a[:, None]).reshape(len(cells), -1),
-        np.column_stack([np.ones(len(a)), a, b]),
+    # With a constant among each side's functions, the products include each variable alone.
+    a, b = (np.column_stack([np.ones(len(each.in_cells)), each.in_cells]) for each in (first, second))
+    is_product = np.outer(np.arange(b.shape[1]), np.arange(a.shape[1])).ravel() > 0
+    products, alone, gram = (
+        np.flatnonzero(is_product),
+        np.flatnonzero(~is_product),
+        _gram(a, b, sums.information),
     )
-    weighted = alone.T * sums.information
-    gram = weighted @ alone
-    columns = products - alone @ np.linalg.solve(
-        gram + np.diag(1e-6 * gram.diagonal() + 1e-9 * gram[0, 0]), weighted @ products
+    spread = gram.diagonal() - gram[0] ** 2 / gram[0, 0]
+    own, shared = gram[np.ix_(alone, alone)], gram[np.ix_(alone, products)]
+    slopes = np.linalg.solve(own + np.diag(1e-6 * own.diagonal() + 1e-9 * own[0, 0]), shared)
+    information = np.maximum(
+        gram.diagonal()[products] - (slopes * (2 * shared - own @ slopes)).sum(axis=0), 0
     )
-    shape, information = np.outer(second.prior, first.prior).ravel(), sums.information @ columns**2
+    shape = np.outer(second.prior, first.prior).ravel()
     best = np.sort(np.argsort(-information * shape, kind="stable")[:MOST_WEIGHED])
-    columns = columns[:, best]
-    hessian, score = columns.T * sums.information @ columns, columns.T @ sums.score
+    columns = np.zeros((len(gram), len(best)))  # the residuals of those products, as combinations of them all
+    columns[alone], columns[products[best], np.arange(len(best))] = -slopes[:, best], 1.0
+    by_output = b.T @ sums.score.T.reshape(-1, len(b), len(a)) @ a
+    hessian, score = columns.T @ gram @ columns, (by_output.reshape(len(by_output), -1) @ columns).T
     marginal = Marginal(hessian, score, shape[None, best])
     scale, evidence = marginal.scales[0, marginal.evidence.argmax()], marginal.evidence.max()
     if not scale or evidence <= cost:
         return None
     posterior = Posterior.of(hessian, score, scale * shape[best])
     # Evidence that rests on a few rows, or on noisy ones, counts for less.
-    effect = np.square(columns @ posterior.means).sum(axis=1)
-    discount = max(effect @ sums.squares / (effect @ sums.information), 1.0)
-    is_new = information[best] > 1e-4 * (sums.information @ sums.centred(products[:, best]) ** 2)
-    learned = posterior.learned & is_new
+    squares, means = columns.T @ _gram(a, b, sums.squares) @ columns, posterior.means
+    discount = max(np.vdot(means, squares @ means) / np.vdot(means, hessian @ means), 1.0)
+    learned = posterior.learned & (information[best] > 1e-4 * spread[products[best]] + 1e-12 * gram[0, 0])
     if evidence / discount <= cost or not learned.any():
         return None
-    doubtful = due_to_outliers(score, sums.squares @ columns**2, information[best])
+    doubtful = due_to_outliers(score, squares.diagonal(), information[best])
+    weights = sums.weight.reshape(len(b), len(a))
+    variances = (b.T**2 @ weights @ a**2 - (b.T @ weights @ a) ** 2 / weights.sum()).ravel()[products[best]]
     factors, sizes = np.full(len(shape), np.inf), np.zeros(len(shape))
-    factors[best] = (posterior.slopes + doubtful) * sums.units(products[:, best])
+    factors[best] = (posterior.slopes + doubtful) * np.sqrt(
+        sums.design_effect / np.maximum(variances, 1e-300)
+    )
     factors[best] = factors[best].clip(np.where(learned, 0, UNLEARNED), np.inf)
     sizes[best] = learned * np.maximum(posterior.sizes * np.sqrt(information[best]), 1e-9)
     totals = (np.square(sizes.reshape(widths)).sum(axis=axis) for axis in (0, 1))
@@ -215,3 +222,11 @@ def _weigh(
     )
     kept = (other[:, None] * widths[1] + own).ravel()
     return Pair((first, second), (own, other), factors[kept], sizes[kept], evidence - cost)
+
+
+def _gram(first: np.ndarray, second: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The inner products of all products of a column of each, under a weight for each cell of the grid."""
+    a, b = (np.einsum("ij,ik->ijk", each, each).reshape(len(each), -1) for each in (first, second))
+    j, k = first.shape[1], second.shape[1]
+    sums = b.T @ weights.reshape(len(b), len(a)) @ a
+    return sums.reshape(k, k, j, j).swapaxes(1, 2).reshape(j * k, j * k)

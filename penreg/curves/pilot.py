@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from penreg.compiled import kernel
 from penreg.curves.evidence import leading
 from penreg.dataset import Dataset
 from penreg.problem import Convergence, Problem
@@ -64,19 +66,21 @@ class PilotScores:
     weights: np.ndarray | None
     clusters: np.ndarray | None
     dispersion: float
+    deviance: float
     count: float  # of the rows
     signal: float  # the size of the whole fit, in standard errors
     error: float  # the standard error of the loss's slope along a standardized column
 
     def sums(self, codes: np.ndarray, size: int, effect: np.ndarray | None = None) -> Sums:
         """By bin, as if the term's own fitted `effect`, bins by outputs, had been left out of the fit."""
-        codes, scores = codes.astype(np.intp), self.scores
-        information, weight = (np.bincount(codes, each, size) for each in (self.information, self.weights))
-        if effect is not None and effect.any():
+        totals = self._by_bin(codes, size)
+        (information, weight, squares, information_squares), parts = totals.T[:4], totals[:, 5:]
+        score, products = parts[:, : len(self.scores)], parts[:, len(self.scores) :]
+        if effect is not None and effect.any():  # which adds the information times itself to a row's score
             effect = effect - information @ effect / information.sum()
-            scores = scores + self.information * effect.T.take(codes, axis=1)
-        squares = np.bincount(codes, _squares(scores, self.counts), size)
-        score = np.column_stack([np.bincount(codes, each, size) for each in scores])
+            score = score + information[:, None] * effect
+            added = effect * (2 * products + effect * information_squares[:, None])
+            squares = np.maximum(squares + added.mean(axis=1), 0)
         inflation = self._design_effect(codes, size)
         weight = weight * (information.sum() / weight.sum())
         return Sums(
@@ -85,9 +89,23 @@ class PilotScores:
 
     def share_of_fit(self, codes: np.ndarray) -> float:
         """Of the variance of the linear predictor, the share that lies between these bins."""
-        sums, masses = (np.bincount(codes, each) for each in (self.information * self.eta, self.information))
+        masses, sums = self._by_bin(codes, int(codes.max()) + 1).T[[0, 4]]
         between, total = (sums**2 / np.maximum(masses, 1e-300)).sum(), self.information @ self.eta**2
         return float(between / (total or 1.0) - len(masses) / self.count)
+
+    @cached_property
+    def _by_row(self) -> np.ndarray:
+        """Everything that is summed by bin, so that one pass gives it all."""
+        information, weights = self.information, 1.0 if self.weights is None else self.weights
+        per_copy = information if self.counts is None else information / self.counts
+        columns = information, weights, _squares(self.scores, self.counts), information * per_copy
+        columns += information * self.eta, *self.scores, *(self.scores * per_copy)
+        return np.column_stack(np.broadcast_arrays(*columns))
+
+    def _by_bin(self, codes: np.ndarray, size: int) -> np.ndarray:
+        totals = np.zeros((size, self._by_row.shape[1]))
+        _add_by_bin(codes.astype(np.uint32), self._by_row, totals)
+        return totals
 
     def _design_effect(self, codes: np.ndarray, size: int) -> float:
         """Rows of one cluster that fall in one bin repeat each other's evidence."""
@@ -96,6 +114,13 @@ class PilotScores:
         cells = pd.factorize(self.clusters * size + codes)[0]
         together = np.mean([np.square(np.bincount(cells, each)).sum() for each in self.scores])
         return max(float(together / (_squares(self.scores, self.counts).sum() or 1.0)), 1.0)
+
+
+@kernel
+def _add_by_bin(codes: np.ndarray, values: np.ndarray, totals: np.ndarray) -> None:
+    for i in range(len(codes)):
+        for k in range(values.shape[1]):
+            totals[codes[i], k] += values[i, k]
 
 
 def repeats(weights: np.ndarray | None, frequencies: np.ndarray | None) -> np.ndarray | None:
@@ -174,6 +199,7 @@ def _scores_at(
         data.weights,
         clusters,
         dispersion,
+        path.deviance[0],
         n,
         signal,
         error,

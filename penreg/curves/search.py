@@ -1,12 +1,13 @@
 """From some training rows to a design: each term's columns, their penalty factors, and the pairs.
 
 A pilot fit starts from a line and a few waves for each curve, and a column for each level. Its scores give
-every term the columns and factors that the evidence supports. A second pilot fit on those does so again.
+every term the columns and factors that the evidence supports. Another pilot fit on those does so again.
 """
 
 from __future__ import annotations
 
 import copy
+import math
 from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
@@ -24,16 +25,19 @@ from penreg.design import Curve, Factor, FormulaDesign, Fused, Observations, Ter
 from penreg.families.base import Family
 from penreg.fitting.training import InMemory
 from penreg.matrices import Matrix, wrap
+from penreg.matrices.binned import BinnedArray
 from penreg.options import check_suits_search, make_problem
 from penreg.penalties import Lasso
 from penreg.problem import Problem
 
-PILOTS = 2
+MOST_PILOTS = 3
+SETTLED = 0.8  # a pilot that leaves this share of the last one's deviance is the last
+LATER_LAMBDA = 0.7  # of the first pilot's: the factors of the later ones already keep noise out
 PILOT_WAVES, UNPENALIZED_WAVES = 3, 16
 FIRST_FACTOR = 1.2  # of each column in the first pilot fit
 WIDEST_PATH = 30_000  # the most by which the first lambda exceeds that of the pilots
 LAST_LAMBDA = 0.15  # of a default path, over that of the pilots. Past it a fit would only follow the noise
-MOST_HELD = 1_400_000  # entries of a matrix of curves that is held dense. Every fold has its own
+MOST_HELD = 4_000_000  # entries of a matrix of curves that is held dense. Every fold has its own
 _OPTIONS = ("penalty_factor", "bounds", "groups", "standardize", "rescale")
 
 
@@ -87,10 +91,9 @@ class Search:
     def __init__(self, observations: Observations, data: Dataset, used: np.ndarray, options: Any) -> None:
         assert observations.shaping and isinstance(observations.design, FormulaDesign)
         self.shaping, self.plain, self.used = observations.shaping, observations.design, used
-        self.data, self.found = (
-            replace(data, matrix=self.matrix(self.plain, data.family)),
-            dict[int, tuple[FormulaDesign, float]](),
-        )
+        self.read_often = not data.family.quadratic  # least squares mostly needs one pass
+        self.data = replace(data, matrix=self.matrix(self.plain))
+        self.found: dict[int, tuple[FormulaDesign, float]] = {}
         check_suits_search(options, self.plain)
         self.options = options
         given = self.pilot_problem(self.plain).factors
@@ -109,15 +112,22 @@ class Search:
             j: own for j, own in bins.items() if isinstance(own, Bins) and self.plain.predictors[j].shaped
         }
         twins, left_out = twin_sets(numbers, data.weights), list[int]()
-        for step in range(PILOTS + bool(twins)):
+        for step in range(-bool(twins), MOST_PILOTS):
             coded = replace(data, matrix=self.matrix(design).subset(rows))
-            pilot = fit_pilot(coded, self.pilot_problem(design), multiple, pilot)
-            if twins and not step:  # the first pilot serves only to choose among them
+            before, pilot = (
+                pilot,
+                fit_pilot(
+                    coded, self.pilot_problem(design), multiple * (LATER_LAMBDA if step > 0 else 1), pilot
+                ),
+            )
+            if step < 0:  # this pilot serves only to choose among twins
                 left_out = [j for each in twins for j in self._needless(design, each, numbers, rows, pilot)]
                 for position in left_out:
                     first_factors[self._columns(design)[position]] = np.inf
             else:
                 design, pairs = self._revised(design, pairs, bins, pilot, twins, left_out)
+                if before and step > 0 and pilot.deviance > SETTLED * before.deviance:
+                    break
         assert pilot
         return design, pilot.error
 
@@ -140,11 +150,15 @@ class Search:
         return design
 
     def exog(self, design: FormulaDesign) -> Any:
-        return design.encode(self.shaping.frame, most_held=MOST_HELD).exog
+        exog = design.encode(
+            self.shaping.frame, most_held=0
+        ).exog  # codes are the quickest way to columns too
+        most = MOST_HELD if self.read_often else MOST_HELD // 8
+        return exog[:] if isinstance(exog, BinnedArray) and math.prod(exog.shape) <= most else exog
 
-    def matrix(self, design: FormulaDesign, family: Family | None = None) -> Matrix:
+    def matrix(self, design: FormulaDesign) -> Matrix:
         """The design's columns on the model's rows."""
-        matrix = wrap(self.exog(design), read_often=not (family or self.data.family).quadratic)
+        matrix = wrap(self.exog(design), self.read_often)
         return matrix if np.array_equal(self.used, np.arange(matrix.shape[0])) else matrix.subset(self.used)
 
     def problem(self, design: FormulaDesign, like: Problem) -> Problem:

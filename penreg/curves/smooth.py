@@ -52,7 +52,14 @@ def choose_curve(like: Curve, bins: Bins, sums: Sums) -> Choice:
         near = (bins.knots >= bins.tails[0]) & (bins.knots <= bins.tails[1]) | (bins.bends is not None)
         sums, in_bins, costs[1] = sums.take(near), in_bins[near], np.inf
     columns = sums.centred(in_bins)
-    hessian, score = columns.T * sums.information @ columns, columns.T @ sums.score
+    information, score = sums.information @ np.square(columns), columns.T @ sums.score
+    errors = np.sqrt(np.maximum(information, 1e-300))
+    sizes = np.sqrt(np.square(score).mean(axis=1)) / errors
+    if bins.bends is None and not like.monotone and _is_idle(sizes**2 * score.shape[1], waves, costs):
+        line = bins.curve(like, bins.thinned(16), bins.line()[:, None], ["[linear]"])
+        factor = np.array([NO_EVIDENCE * np.sqrt(sums.design_effect)])
+        return Choice(line, factor, sizes[[waves]], np.zeros(bins.size), 0.0)
+    hessian = columns.T * sums.information @ columns
     shapes = np.arange(1.0, waves + 1) ** DECAYS[:, None] if bins.bends is None else np.ones((1, waves))
     prior = _prior_variances(hessian, score, shapes, costs)
 
@@ -60,10 +67,9 @@ def choose_curve(like: Curve, bins: Bins, sums: Sums) -> Choice:
     posterior = Posterior.of(hessian[chosen][:, chosen], score[chosen], prior[chosen])
     effect = leading(table[:, chosen] @ posterior.means, bins.shares)
     strength = float(np.sqrt(sums.information @ np.square(columns[:, chosen] @ posterior.means).mean(axis=1)))
-    factors, errors = np.full(len(prior), NO_EVIDENCE), np.sqrt(np.maximum(hessian.diagonal(), 1e-300))
-    factors *= np.sqrt(sums.design_effect)
+    factors = np.full(len(prior), NO_EVIDENCE * np.sqrt(sums.design_effect))
     factors[chosen] = posterior.slopes * sums.units(columns[:, chosen])
-    sizes = np.sqrt(np.square(score).mean(axis=1)) / errors * (not len(chosen))
+    sizes *= not len(chosen)
     sizes[chosen] = posterior.sizes * errors[chosen]
 
     learned = chosen[posterior.learned]
@@ -81,6 +87,12 @@ def choose_curve(like: Curve, bins: Bins, sums: Sums) -> Choice:
     used = np.array([line, *smooth, *(waves + 2 + k for k in steps)])
     names = ["[linear]", *bins.wave_names(smooth), *(_step_name(bins, k, k + 1) for k in steps)]
     return Choice(bins.curve(like, kept, table[:, used], names), factors[used], sizes[used], effect, strength)
+
+
+def _is_idle(statistics: np.ndarray, waves: int, costs: np.ndarray) -> bool:
+    """Whether the columns' own score statistics are so small that the search need not be made."""
+    excess = np.cumsum(statistics[:waves] - 1) / np.sqrt(2 * np.arange(1, waves + 1))  # in standard errors
+    return bool((excess < 1.5).all() and (statistics[waves:] < costs + 2).all())
 
 
 def _costs(bins: Bins) -> np.ndarray:

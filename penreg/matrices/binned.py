@@ -238,20 +238,27 @@ class Binned:
 def locate(numbers: np.ndarray, knots: np.ndarray) -> np.ndarray:
     """For each number, the last knot that is at or below it; or else the first."""
     codes = np.zeros(len(numbers), np.uint8)  # no curve has more than 256 knots
-    _locate(np.array(numbers, dtype=float), knots, codes)
+    _locate(np.array(numbers, dtype=float), np.append(knots, np.nan), np.zeros(1025, np.uint8), codes)
     return codes
 
 
 @kernel
-def _locate(numbers: np.ndarray, knots: np.ndarray, codes: np.ndarray) -> None:
-    """A binary search without branches, a step at a time for many rows: several times as fast as NumPy's."""
-    for top in range(0, len(numbers), 512):
-        some, own, size = numbers[top : top + 512], codes[top : top + 512], len(knots)
-        while size > 1:
-            half = size >> 1
-            for i in range(len(some)):
-                own[i] += half * (knots[np.uint64(own[i] + half)] <= some[i])
-            size -= half
+def _locate(numbers: np.ndarray, knots: np.ndarray, starts: np.ndarray, codes: np.ndarray) -> None:
+    """An even grid tells where to start looking, which is much faster than bisection. NaN ends the knots."""
+    count, last = len(knots) - 1, len(starts) - 2
+    low = knots[count // 16]
+    per_cell = last / (knots[count - 1 - count // 16] - low)
+    for k in range(1, count):
+        place = (knots[k] - low) * per_cell
+        starts[1 + (int(min(place, last)) if place > 0 else 0)] += 1
+    for cell in range(last):
+        starts[cell + 1] += starts[cell]
+    for i in range(len(numbers)):
+        place = (numbers[i] - low) * per_cell
+        code = starts[np.uint64(min(place, last) if place > 0 else 0.0)]
+        while knots[np.uint64(code + 1)] <= numbers[i]:
+            code += 1
+        codes[i] = code
 
 
 @kernel

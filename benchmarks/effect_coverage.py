@@ -3,7 +3,7 @@
     python benchmarks/effect_coverage.py [coverage] [confounders] [tests] [stability] [mfdr]
         [--repeats 100] [--only TEXT]
 
-It prints the tables of docs/inference.md.
+It prints the tables of docs/simulations.md.
 Columns are standard normal. Only the marginal FDR depends on lambda, so the other fits solve only one.
 """
 
@@ -43,6 +43,12 @@ def response(rng, eta, family):
     if family == "cox":
         failure, censoring = rng.exponential(np.exp(-eta)), rng.exponential(3, len(eta))
         return np.column_stack([np.minimum(failure, censoring), failure < censoring])
+    if family == "negative_binomial":
+        return rng.poisson(np.exp(eta) * rng.gamma(2, 0.5, len(eta)))
+    if family == "huber":
+        return eta + rng.standard_t(2, len(eta))
+    if family == "quantile":
+        return eta + rng.exponential(size=len(eta))
     return eta + rng.standard_normal(len(eta))
 
 
@@ -70,6 +76,17 @@ def neighbours(rng, n, p, family="gaussian", columns=autoregressive, rho=0.8, si
 def uneven(rng):
     x = autoregressive(rng, 200, 400, 0.5)
     return fitted(x[:, :5] @ FIVE + (rng.exponential(size=200) - 1) * np.exp(x[:, 0] / 2), x), FIVE, None
+
+
+def upper_quantile(rng):
+    x = autoregressive(rng, 600, 30, 0.5)
+    return fitted(response(rng, x[:, :5] @ FIVE, "gaussian"), x, penreg.families.Quantile(0.9)), FIVE, None
+
+
+def fanned(rng, family):
+    """Symmetric noise with heavy tails, whose spread grows with the first column."""
+    x = autoregressive(rng, 300, 30, 0.5)
+    return fitted(x[:, :5] @ FIVE + rng.standard_t(3, 300) * np.exp(x[:, 0] / 2), x, family), FIVE, None
 
 
 def overdispersed(rng):
@@ -161,6 +178,11 @@ DESIGNS = {
     "Cox, 300 x 100": partial(neighbours, n=300, p=100, family="cox"),
     "gamma, 300 x 100": partial(neighbours, n=300, p=100, family="gamma"),
     "ordinal, 400 x 60": partial(neighbours, n=400, p=60, family="ordinal"),
+    "Huber, 300 x 100, t noise": partial(neighbours, n=300, p=100, family="huber"),
+    "Huber, 300 x 30, uneven noise": partial(fanned, family="huber"),
+    "quantile, 300 x 100, skewed noise": partial(neighbours, n=300, p=100, family="quantile"),
+    "quantile, 300 x 30, uneven noise": partial(fanned, family="quantile"),
+    "quantile 0.9, 600 x 30": upper_quantile,
     "Fine-Gray, 400 x 60": competing,
     "gaussian, 40 x 12": partial(neighbours, n=40, p=12),
     "gaussian, 200 x 400, all pairs 0.5": partial(neighbours, n=200, p=400, columns=all_pairs, rho=0.5),
@@ -206,6 +228,7 @@ CONFOUNDERS = {
     "200 x 400, 90 of 0.1": partial(WIDE, count=90),
     "200 x 400, 90 of 0.1, independent and of either sign": partial(WIDE, count=90, rho=0, signs=(-1, 1)),
     "200 x 400, 90 of 0.1, Cox": partial(WIDE, count=90, family="cox"),
+    "200 x 400, 90 of 0.1, binomial": partial(WIDE, count=90, family="binomial"),
     "100 x 1,000, 90 of 0.1": partial(weakly_confounded, n=100, p=1000, count=90),
 }
 
@@ -305,6 +328,9 @@ RATES = {
     "Poisson": partial(held_to_a_tenth, family="poisson"),
     "Poisson, overdispersed": partial(held_to_a_tenth, family="poisson", noise="gamma"),
     "Cox": partial(held_to_a_tenth, family="cox"),
+} | {
+    family.replace("_", " "): partial(held_to_a_tenth, family=family)
+    for family in ("gamma", "negative_binomial", "huber", "quantile", "ordinal")
 }
 
 # Each study's heading, designs, trial, summary of the trials, and share of the repeats.

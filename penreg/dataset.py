@@ -50,6 +50,12 @@ class Labels(NamedTuple):
         pairs = self.codes * other.size + other.codes
         return Labels(f"{self.name}:{other.name}", np.unique(pairs, return_inverse=True)[1])
 
+    def blocks(self, length: float) -> Labels:
+        """For periods: runs of about this length, unless that leaves too few."""
+        size = self.size
+        count = max(round(size / length), min(size, FEWEST_BLOCKS))
+        return Labels(self.name, self.codes * count // size)
+
     def subset(self, rows: np.ndarray | slice) -> Labels:
         codes = self.codes[rows]
         return Labels(self.name, (np.cumsum(np.bincount(codes) > 0) - 1)[codes])
@@ -82,9 +88,7 @@ class Relations:
         """
         if self.clusters or self.periods is None:
             return tuple(sorted(self.clusters, key=lambda each: each.size))
-        size = self.periods.size
-        count = max(round(size**0.5), min(size, FEWEST_BLOCKS))
-        return (Labels(self.periods.name, self.periods.codes * count // size),)
+        return (self.periods.blocks(self.periods.size**0.5),)
 
     def subset(self, rows: np.ndarray) -> Relations:
         return Relations(

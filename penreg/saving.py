@@ -65,6 +65,7 @@ FIELDS = (
     Field("rows.weightless", "about.row_counts.weightless", int),
     Field("rows.missing", "about.row_counts.missing", dict),
     Field("rows.fitted", "fit.n_rows", int),
+    Field("rows.weight_unit", "fit.weight_unit", float),
     Field("rows.events", "fit.events", int, optional=True),
     Field("passes", "about.row_counts.passes", int, optional=True),
     Field("related.clusters", "about.related.clusters", dict),
@@ -372,6 +373,7 @@ def _from_format_2(file: Archive) -> None:
     absorbs, file.document["conditioned"] = file.value("absorbed", dict, None) is not None, None
     file.document["absorbed_df"] = file.value("absorbed.df", int) if absorbs else 0
     file.value("rows", dict)["fitted"] = file.value("absorbed.rows" if absorbs else "rows.used", int)
+    file.value("rows", dict)["weight_unit"] = 1.0
     alpha = file.value("family", dict).get("alpha")  # beside absorb() it was always given, and not stored
     for folder in ("path", "off_grid"):
         if (lambdas := file.arrays.get(f"{folder}/lambdas")) is not None:

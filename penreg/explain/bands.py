@@ -97,7 +97,7 @@ def _posterior(view: View, level: float) -> Iterator[tuple[Design, np.ndarray, A
     if reason := why_no_effects(view.about):
         raise ValueError(f"level= is not available for {reason}.")
     about, (fit, position) = view.about, view.place
-    own = replace(view.training_rows("level=").rows(), family=about.family)
+    own = replace(view.training_rows("level=").rows(), family=about.family.for_errors(view.nobs))
     design, data, problem = with_fixed_design(own, view.fit.given_problem, as_found=True)
     if design.n_columns > MOST_COLUMNS:
         raise ValueError(
@@ -107,7 +107,9 @@ def _posterior(view: View, level: float) -> Iterator[tuple[Design, np.ndarray, A
     family, eta = data.family, fit.linear_predictor(own, position)
     slopes, fisher = (each[0, 0] for each in family.derivatives(data.target, eta[None].copy(), True))
     dispersion = data.weight / data.nobs
-    if not (family.separates or family.survival):
+    if family.curvature is not None:  # a robust loss is straight at many rows
+        dispersion = np.sum(slopes**2) / fisher.sum() * data.nobs / max(view.df_resid, 1)
+    elif not (family.separates or family.survival):
         dispersion = np.sum(slopes**2 / np.maximum(fisher, 1e-300)) / max(view.df_resid, 1)
 
     sizes = np.full(design.n_columns, LEAST_PRIOR * np.sqrt(dispersion / fisher.sum()))

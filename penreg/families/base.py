@@ -228,6 +228,10 @@ class Family(ABC):
         first = parameters[0] if parameters.ndim > 1 else parameters
         return self.having(**dict(zip(self.parameter_names, first.tolist(), strict=True)))
 
+    def for_errors(self, n_rows: int) -> Self:
+        """With a loss whose curvature so many rows can estimate."""
+        return self
+
     def variance(self, mean: np.ndarray) -> np.ndarray:
         """The response's variance at this mean, up to a constant factor."""
         return np.ones_like(mean)

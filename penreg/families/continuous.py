@@ -120,6 +120,19 @@ class Huber(Robust):
     delta : float, optional
         In the response's units. By default, 1.345 robust standard deviations of a pilot fit's residuals.
 
+    Notes
+    -----
+    By default delta is 1.345 times `scale`, so a change of units only rescales the answer. The exceptions are
+    those of the gaussian family: a penalty that mixes a ridge part with another, and `heaviside`.
+
+    `scale` is a robust standard deviation of the residuals of a pilot fit: a Huber lasso at a lambda
+    proportional to the scale, repeated until the scale converges. It is the median absolute deviation,
+    adjusted for ties: if a share t of the rows has the commonest response, the (1 + t) / 2 quantile replaces
+    the median. The likelihood behind AIC and BIC holds that scale fixed along the path.
+
+    Outliers inflate the standard error of the CV score, so `select="1se"` misses effects: keep the default
+    rule. Neither this loss nor the quantile's resists outliers in a predictor.
+
     Examples
     --------
     >>> diabetes = penreg.datasets.load("diabetes")
@@ -195,6 +208,19 @@ class Quantile(Robust):
         The scale of that density, in the response's units. By default it follows the residuals of a pilot
         fit, and is so small that the pinball loss ends within about 1% of its exact minimum.
 
+    Notes
+    -----
+    With bandwidth h the loss is `tau r + h log(1 + exp(-r / h))`. The KKT residual and the deviance are for
+    that loss.
+
+    The default h comes from the pilot fit that `Huber` uses. It is chosen so that the exact pinball objective
+    ends within about 1% of the linear program's minimum, which makes it a few hundredths of the noise's
+    standard deviation. It is narrower, and the fit slower, when rows are few for each column or tau is
+    extreme. With more columns than rows, `Quantile(tau, bandwidth=h)` with h a quarter of that deviation is
+    much faster.
+
+    With few rows, an outer quantile lies a little towards the middle. Fits at different tau may cross.
+
     Examples
     --------
     >>> diabetes = penreg.datasets.load("diabetes")
@@ -262,6 +288,12 @@ class Quantile(Robust):
             gap += 0.28 * bandwidth * (min(fit.aspect, 0.5) + fit.tied)  # from rows fitted exactly
             bandwidth *= float(allowed / gap) ** 0.7  # the gap grows as h to h squared
         return bandwidth, loss / density
+
+    def for_errors(self, n_rows: int) -> Self:
+        """The curvature is a kernel estimate of the noise's density, which needs a wider bandwidth."""
+        assert self.bandwidth and self.scale
+        thinner = 2 * min(self.tau, 1 - self.tau) * n_rows
+        return self.having(bandwidth=max(self.bandwidth, 2 * self.scale * thinner ** (-1 / 3)))
 
     def pinball(self, residuals: np.ndarray) -> np.ndarray:
         return np.maximum(self.tau * residuals, (self.tau - 1) * residuals)

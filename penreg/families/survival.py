@@ -455,6 +455,16 @@ class FineGray(Cox):
     ties : {"efron", "breslow"}, default "efron"
         As for Cox.
 
+    Notes
+    -----
+    - Censoring is weighted by Kaplan and Meier's estimate within each stratum, so it must not depend on the
+      predictors. Late entry is refused.
+    - `ties` is as for Cox. With `ties="breslow"`, the coefficients, log-likelihood and incidence at lambda 0
+      equal those of R's `cmprsk::crr`.
+    - In the concordance, Brier score and AUC, a row with a competing event is one that never has the modelled
+      event.
+    - `plot_survival` and `plot_risk_groups` draw cumulative incidence.
+
     Examples
     --------
     >>> patients = penreg.datasets.load("melanoma")

@@ -264,6 +264,15 @@ class Fit:
             )
 
     @cached_property
+    def weight_unit(self) -> float:
+        """The mean of weights that are relative, if `llf` grows with them; otherwise 1."""
+        if not self.log_weights or self.family.estimates_scale or self.scale:
+            return 1.0
+        with parallel.threads(self.plan.threads):
+            weight, counts = self.rows("llf").total(_weight_and_counts)
+        return 1.0 if counts else weight / self.n_rows
+
+    @cached_property
     def criteria(self) -> dict[str, np.ndarray]:
         return information_criteria(self.llf, self.parameters, self.n_nonzero, self.n_rows, self.n_columns)
 
@@ -312,6 +321,13 @@ def check_reached(path: Path, lambda_: float) -> None:
             f"The path ends before lambda {lambda_:.6g}, because {path.reason}. "
             f"{last}; choose a larger one, or {cure}."
         )
+
+
+def _weight_and_counts(dataset: Dataset) -> tuple[float, int]:
+    """The total weight, and whether the weights are the trials of a proportion or the exposure of a rate."""
+    family, y = dataset.family, dataset.y
+    is_rate = family.link == "log" and not family.survival and (y != np.round(y)).any()
+    return dataset.weight, int(is_rate or family.weights_are_trials(y))
 
 
 def _pearson(dataset: Dataset, eta: np.ndarray) -> np.ndarray:

@@ -15,6 +15,7 @@ import scipy.sparse as sp
 from penreg import parallel
 from penreg.dataset import Chunk, Dataset, Imputations, Selection
 from penreg.families.base import Family
+from penreg.families.conditional import ConditionalLogit
 from penreg.fitting.fit import Fit
 from penreg.matrices import DenseTile, Sparse, Tile
 from penreg.problem import Problem
@@ -26,18 +27,16 @@ from penreg.tables.imputations import IN_EVERY_TABLE
 MOST_SAVED_ENTRIES = 50_000_000  # of a wide X
 TARGET = 0.1  # of the rule "mfdr"
 BLOCK_ENTRIES = 1 << 22  # the most to hold at once of anything that has an entry for each column
-HOLDS_FOR = "gaussian", "binomial", "poisson", "cox"  # the families for which the estimate is valid
 
 
 def why_no_mfdr(family: Family, problem: Problem, outputs: int, adaptive: bool) -> str | None:
     """Why such a fit has none, and what to do; None if it has one."""
     if adaptive:
         return "adaptive=True, whose thresholds depend on the noise that they are to keep out. Fit without it"
-    if family.name not in HOLDS_FOR:
-        others = ", ".join(map(repr, HOLDS_FOR))
-        return f"the {family.name} family with the {family.link} link. Use one of the families {others}"
+    if isinstance(family, ConditionalLogit):
+        return "the conditional logit, whose rows have no scores of their own. Use effects() or stability()"
     if outputs > 1:
-        return "several responses. Fit each on its own"
+        return "several responses or classes, whose coefficients enter together. Use stability()"
     if problem.data_driven:
         return "s(), pairs() or fuse(), whose columns the response helped to choose. Use validate()"
     if problem.absorbs:
@@ -135,6 +134,9 @@ class NoiseScores:
         self.dispersion = np.full_like(self.kept, mean_weight)
         if family.quadratic:
             self.dispersion = _divided(np.maximum(path.deviance, 0)[:, None] / count, self.kept)
+        elif family.estimates_scale or family.location:
+            squares, curvatures = rows.total(_sums_of_squares, path.segments, self._select(np.zeros(1, int)))
+            self.dispersion = _divided(squares / curvatures, self.kept)
         # With equal weights and independent rows, least squares already estimates the noise's variance.
         equal = np.isclose(fit.log_weights / count, np.log(weight / count), rtol=0, atol=1e-9)
         self.trusts_model = family.quadratic and equal and not ways
@@ -236,7 +238,7 @@ def _sums_of_squares(dataset: Dataset, segments: list[Segment], selection: Selec
         return tile.cross_squares(weights[:, chunk.rows])
 
     def measure(dataset: Dataset, eta: np.ndarray) -> np.ndarray:
-        slopes, curvatures = family.derivatives(dataset.target, eta, not family.quadratic)
+        slopes, curvatures = dataset.family.derivatives(dataset.target, eta, not family.quadratic)
         squares = np.square(slopes) if frequencies is None else np.square(slopes) / frequencies
         weights = (squares if family.quadratic else np.concatenate([squares, curvatures]))[:, 0]
         sums = dataset.over_chunks(selection, partial(visit, weights), len(selection))

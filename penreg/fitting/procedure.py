@@ -94,7 +94,8 @@ def position(fit: Fit, rule: str | None) -> int:
         return fit.candidates[fit.winner].curve.position(rule)
     if rule == "mfdr":
         return mfdr.position(fit)
-    return best_by_criterion(fit.criteria[rule], fit.df, fit.n_rows, fit.n_columns)
+    df = fit.df / fit.family.free_outputs(fit.outputs) if fit.n_columns < fit.n_rows else fit.df
+    return best_by_criterion(fit.criteria[rule], fit.llf, fit.weight_unit, df, fit.n_rows, fit.n_columns)
 
 
 def _fit_one(
@@ -144,17 +145,18 @@ def _whole(running: PathSolver, folds: Sequence[FoldPaths], grid: Grid, progress
 def _to_the_end(running: PathSolver, folds: Sequence[FoldPaths], end: GridEnd, progress: FitProgress) -> Path:
     """Advance the path and its folds together, until cross-validation ends the grid."""
     parts: list[Path] = []
-    places, scored = end.places, 0
-    for place in places:
+    scored, place, length = 0, end.after(0), end.after(0)  # the last is the next to be judged
+    while True:
         progress.expect(max(place, end.usual), folds)
         try:
             parts.append(running.advance(place))
             path = Path.joined(parts)
             if not len(path.lambdas):
                 check_reached(path, end.lambdas[0])
-            is_last = path.stop is not None or place == places[-1]
+            is_last = path.stop is not None or place == len(end.lambdas)
             can_wait = end.still_improves(path) or place - scored < running.least_stage
             if not is_last and place < end.usual and can_wait:
+                place = end.after(place)
                 continue
             for each in folds:
                 each.score_up_to(len(path.lambdas), is_last)
@@ -166,14 +168,14 @@ def _to_the_end(running: PathSolver, folds: Sequence[FoldPaths], end: GridEnd, p
         count = len(path.lambdas)
         sound = np.all([path.converged, *(each.converged[:, :count].all(axis=0) for each in folds)], axis=0)
         count = count if sound[end.usual :].all() else end.usual + int(np.argmin(sound[end.usual :]))
-        for length in (each for each in places if scored < each <= count):
+        while length <= count:
             curve = min(curves_of(folds, length), key=lambda each: each.losses.min())
             if end.is_reached(path.head(length), curve):
                 return path.head(length)
+            length = end.after(length, curve)
         if is_last or count < place:
-            break
-        scored = place
-    return path if count < end.usual else path.head(count)
+            return path if count < end.usual else path.head(count)
+        scored, place = place, length
 
 
 def _assembled(

@@ -335,8 +335,6 @@ class InMemory(Training):
                 units, what = groups.size, f"groups in {groups.name}"
             elif periods := self.related.periods:
                 units, what = periods.size - 1, "periods that have an earlier one"
-                if cv.repeats > 1:
-                    raise ValueError("Folds that run forward in time are not random. Leave out cv_repeats.")
             if cv.kind == "count" and cv.count > units:
                 raise ValueError(
                     f"cv={cv.count} asks for more folds than the {units} {what}. Use at most {units}."

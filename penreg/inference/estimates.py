@@ -17,6 +17,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
+from penreg.dataset import Labels
 from penreg.inference.sample import DEPENDENT, Curvature, EstimationSample, whiten
 
 # Shares of a direction's curvature at the null model. Only a coefficient that diverges loses so much.
@@ -153,6 +154,7 @@ def residual_share(by_columns: np.ndarray, by_factors: list[np.ndarray]) -> np.n
 # An estimate rests on one row, or one cluster, if the share of its noise that the residuals keep is under
 # this multiple of its squared leverage. A cluster's shared noise can vanish before all of its noise does.
 LONE_ROW, LONE_CLUSTER = 0.002, 0.1
+MISSED_BY_BLOCKS = 0.05  # of the variance of a series' score
 
 
 class Sandwich(NamedTuple):
@@ -167,7 +169,11 @@ def sandwich(fit: Estimator, combinations: np.ndarray) -> Sandwich:
     influence = combinations @ fit.whitening @ fit.basis
     data, at = fit.data, fit.at
     scores, roots = fit.scores(influence), at.roots(influence)
-    found = _one_way(fit, scores, roots, data.members)
+    related = data.sample.related
+    if related.periods and not related.clusters:
+        found = _of_series(fit, scores, roots, related.periods)
+    else:
+        found = _one_way(fit, scores, roots, data.members)
     if data.crossed:
         second, pairs = (_one_way(fit, scores, roots, members) for members in data.crossed)
         # Cameron, Gelbach and Miller (2011), but never less than by either way alone.
@@ -202,6 +208,19 @@ def _one_way(fit: Estimator, scores: np.ndarray, roots: np.ndarray, members: sp.
     df = count * (count + 1) / (copies * (np.square(leverage) + squares) / np.maximum(kept, 1 - kept)).sum()
     df = max(min(df, data.df - fit.leverage.sum()), 1.0)
     return Sandwich((scores / (kept * copies)) @ scores.T, df, lone, leverage)
+
+
+def _of_series(fit: Estimator, scores: np.ndarray, roots: np.ndarray, periods: Labels) -> Sandwich:
+    """Blocks of periods serve as clusters. They are longer where the scores are more persistent."""
+    series = scores @ periods.members().T
+    lagged = (series[:, 1:] * series[:, :-1]).sum(axis=1) / (np.square(series).sum(axis=1) + 1e-300)
+    rho = float(np.clip(lagged.mean(), 0, 0.99))
+    # Under an AR(1) process, blocks of length L miss a share 2 rho / (1 - rho^2) / L of the variance.
+    length = max(2 * rho / (1 - rho**2) / MISSED_BY_BLOCKS, periods.size**0.5)
+    found = _one_way(fit, scores, roots, periods.blocks(length).members())
+    # A persistent column takes (1 + rho) / (1 - rho) times its usual share out of persistent residuals.
+    fitted = 2 * rho / (1 - rho) * fit.leverage.sum() / periods.size
+    return found._replace(covariance=found.covariance / max(1 - fitted, 0.25))
 
 
 def _at_least(covariance: np.ndarray, floor: np.ndarray) -> np.ndarray:

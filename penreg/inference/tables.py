@@ -76,7 +76,7 @@ class TermModels:
         training, self.bar = view.training_rows(purpose), bar
         sample, problem = clustered_rows(view, purpose, cluster), view.fit.given_problem
         if not sample.family.multiclass:  # its parameters stay as they are in view, but cuts are fitted again
-            sample = replace(sample, family=view.about.family)
+            sample = replace(sample, family=view.about.family.for_errors(sample.nobs))
         self.design: Design = training.design
         self.observations, self.curves = training.observations, set()
         if isinstance(sample.learner, LearnedTerms):
@@ -91,7 +91,7 @@ class TermModels:
         check_clusters(self.data)
         _check_not_dynamic(purpose, self.design, self.data, training.rows())
         if self.data.absorbs and self.data.family.separates and not self.data.family.coupled:
-            _warn_of_incidental_parameters(self.data)
+            _check_incidental_parameters(purpose, self.data)
         self.term_of = np.repeat(np.array(list(spans), dtype=object), [len(span) for span in spans.values()])
 
     def candidates(self, curves: bool) -> np.ndarray:
@@ -276,11 +276,16 @@ def _complete_rows(purpose: str, filled: np.ndarray) -> np.ndarray:
     return rows
 
 
-def _warn_of_incidental_parameters(data: EstimationSample) -> None:
-    if (rows := data.sample.nobs / (data.sample.nobs - data.df)) < FEW_IN_A_LEVEL:
-        warn(
-            f"The absorbed levels have only {rows:.1f} rows each. Estimates for a binary response "
-            "are then biased, and intervals can miss. A gaussian or Poisson fit has no such bias."
+def _check_incidental_parameters(purpose: str, data: EstimationSample) -> None:
+    """An effect for each of many small levels biases a binary model, unless it conditions on them."""
+    sample, levels = data.sample, data.sample.nobs - data.df
+    trials = sample.weight if data.family.weights_are_trials(sample.y) else sample.nobs
+    # The bias is about the levels over the trials. Under the logit, its first order is removed.
+    if levels > (trials / FEW_IN_A_LEVEL if data.family.canonical else np.sqrt(trials)):
+        raise ValueError(
+            f"{purpose} is not available with an effect for each of {levels:,} absorbed levels of only "
+            f"{trials / levels:.1f} observations, which would bias the estimates. Use (1 | g); or an "
+            'unweighted response of 0 and 1 with family="binomial", which conditions on the levels.'
         )
 
 
@@ -299,8 +304,6 @@ def why_no_effects(about: Description) -> str | None:
         return f'the {family.title} family. Fit one class against the others, with family="binomial"'
     if about.outputs > 1:
         return "several responses. Fit each on its own"
-    if family.location and not family.quadratic:
-        return f"the {family.title} family, whose errors depend on the density of the noise. See stability()"
     return None
 
 

@@ -25,6 +25,7 @@ from penreg.solver.passes import BLOCK_ENTRIES
 
 # The variance that the columns add to an average row, over that of the noise. The first stands for none.
 SIGNAL_TO_NOISE = np.append(1e-9, np.geomspace(0.01, 100, 11))
+STEP_ERROR = 0.3  # the share of the adjustment that is counted as its error, outside least squares
 FULLER = 3  # his constant: 1 gives the least bias, and 4 the least squared error
 UNPENALIZED = 1e5  # a ratio at which the ridge fit is least squares, for all purposes here
 ROWS_FOR_LEAST_SQUARES = 1.25  # to a column
@@ -46,9 +47,9 @@ class WeakConfounders:
         at = base.at if self.equal else Unweighted(base.at)
         self.unweighted = spectrum = Spectrum(data, at, self.root, scale)
         controls = _orthonormal(spectrum.coordinates(base.columns))
-        evidence = spectrum.reml(controls, controls[:0], spectrum.residual[None], spectrum.outside)[1]
+        self.evidence = spectrum.reml(controls, controls[:0], spectrum.residual[None], spectrum.outside)[1]
         # However little the columns tell of a term, it then matters; and least squares is exact.
-        self.always = self.least_squares and evidence > EVIDENCE_IN_RESPONSE
+        self.always = self.least_squares and self.evidence > EVIDENCE_IN_RESPONSE
 
     @cached_property
     def weighted(self) -> Spectrum:
@@ -69,21 +70,28 @@ class WeakConfounders:
         own = parts if self.equal else spectrum.split(term, given)
         if own is None:
             return fit
-        if self.least_squares:
-            instruments = RidgeResiduals(spectrum, own.controls, own.columns, UNPENALIZED).times(
-                own.directions
-            )
-        elif fit.data.family.survival and len(own.directions) == len(parts.directions):
-            # A row's weight grows with its own survival time, so an A made with the weights would be biased.
-            instruments = (
-                spectrum.at.times(ridge.instruments(parts.directions) @ plain.basis) @ spectrum.basis.T
-            )
+
+        def instruments_in(basis: Spectrum, split: Parts) -> np.ndarray:
+            ratio = UNPENALIZED if self.least_squares else ridge.ratio
+            residuals = RidgeResiduals(basis, split.controls, split.columns, ratio)
+            return (residuals.times if self.least_squares else residuals.instruments)(split.directions)
+
+        # Under a partial likelihood or a robust loss, a row's weight depends on its own noise, so an A made
+        # with the weights overstates the effect. That is wanted only where many weak effects attenuate it.
+        family = fit.data.family
+        attenuated = family.survival and self.least_squares and self.evidence > EVIDENCE_IN_TERM
+        own_weights = family.survival or family.curvature is not None
+        if own_weights and not attenuated and len(own.directions) == len(parts.directions):
+            instruments = spectrum.at.times(instruments_in(plain, parts) @ plain.basis) @ spectrum.basis.T
             instruments -= instruments @ own.controls.T @ own.controls
         else:
-            ridge = RidgeResiduals(spectrum, own.controls, own.columns, ridge.ratio)
-            instruments = ridge.instruments(own.directions)
+            instruments = instruments_in(spectrum, own)
         adjusted = RidgeAdjusted(spectrum, own, instruments, fit, term)
-        if self.least_squares and fit.data.family.survival:
+        if not (self.least_squares or family.quadratic):
+            # Effects that no fit holds make a nonlinear model's scores too flat, so the step itself errs.
+            step = np.linalg.lstsq(adjusted.whitening, adjusted.unbiased - fit.unbiased)[0]
+            adjusted.weak_covariance += np.outer(step, step) * STEP_ERROR**2
+        if attenuated:
             # The rows with the largest residuals have the most weight, so least squares fits them best and
             # the sandwich misses their noise. The scores are corrected for the leverage of all the columns.
             df = fit.data.df

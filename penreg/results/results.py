@@ -92,6 +92,15 @@ class PathResults:
             With the index of `data`, and a column for each response or class if there are several.
             Dask data gives a lazy Dask collection.
 
+        Notes
+        -----
+        `data` needs every predictor in the formula, even those that were not selected. A value outside the
+        range of `bs` is an error, and `ns` extends linearly. If a function of your own depends on which other
+        rows are present, there is a warning.
+
+        `unseen="average"` weights the training levels by their shares of the weight, in interactions too. It
+        is refused for a Cox stratum, and for a level that is compared with `<` or `>`.
+
         Examples
         --------
         >>> iris = penreg.datasets.load("iris")
@@ -140,6 +149,15 @@ class PathResults:
         -------
         DataFrame
             With the index of `data`, and a column for each time.
+
+        Notes
+        -----
+        - Survival is `exp(-H(t) * exp(linear predictor))`. `H` is the cumulative baseline hazard of the row's
+          stratum, by Efron's or Breslow's rule as `ties` says, with the fit's weights and offsets.
+        - An event at time t counts by time t, even if the two differ by rounding. A curve is 1 before its
+          stratum's first event, and flat after the last.
+        - With `Surv(start, stop, event)`, a curve still runs from the start of the time scale, with the row's
+          predictors held fixed. For survival given entry at time s, divide by the value at s.
 
         Examples
         --------
@@ -191,14 +209,27 @@ class PathResults:
         """The marginal false discovery rate along the path.
 
         A selection counts as false if its column is unrelated to the response, even through other
-        columns. This is for the gaussian, binomial, Poisson and Cox families, without groups. It allows
-        for overdispersion, unequal variances and related rows.
+        columns. This is for one response, without groups. It allows for
+        overdispersion, unequal variances and related rows.
 
         Returns
         -------
         DataFrame
             By lambda: `n_selected`, the penalized columns selected; `expected_false`, how many noise
             alone would give, at most `n_selected`; and `mfdr`, their ratio (0 where none is selected).
+
+        Notes
+        -----
+        A noise column is selected when its gradient happens to pass its threshold (Breheny, 2019; Miller and
+        Breheny, 2019). So `expected_false = min(S, sum_j 2 Phi(-sqrt(n) t_j / tau_j))`.
+
+        S is the number selected, and `t_j` is column j's L1 threshold. `tau_j` is the standard deviation of
+        one observation's score in that column. It is the larger of the model's value, which ncvreg uses, and
+        the empirical one; but unweighted least squares keeps the model's unless the other is four standard
+        errors above it. So the rate holds for overdispersed counts, unequal variances and related rows. For
+        the model's value, n counts the trials of a proportion, and no row that is alone in its risk sets.
+
+        - It counts every column as if it were noise, so it errs high, and most of all with few columns.
 
         Examples
         --------

@@ -14,14 +14,14 @@ from penreg.design import NewRows
 from penreg.families.log_linear import Poisson
 from penreg.fitting import mfdr
 from penreg.fitting.baseline import Baseline
-from penreg.fitting.criteria import CRITERIA, CV_RULES, RULES
+from penreg.fitting.criteria import CV_RULES, RULES
 from penreg.fitting.cross_validation import CVCurve
 from penreg.fitting.fit import Fit, needs_data
 from penreg.fitting.procedure import position
 from penreg.fitting.training import InMemory, Training
 from penreg.results.description import Description
 from penreg.results.diagnostics import duplicates, excess
-from penreg.results.warnings import naming_columns, warn_of_saturation, warn_of_unconverged
+from penreg.results.warnings import naming_columns, warn_of_unconverged
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,13 +81,7 @@ class View:
     @cached_property
     def place(self) -> tuple[Fit, int]:
         # Found on first use, since a criterion can cost more than the path did.
-        if self.chosen is not None:
-            return self.chosen
-        fit, at = self.fit, position(self.fit, self.rule)
-        if self.rule in CRITERIA:
-            df = min(fit.df[at], fit.n_nonzero[at])
-            warn_of_saturation(str(self.rule), df, self.nobs, self.description.design.n_columns)
-        return fit, at
+        return self.chosen or (self.fit, position(self.fit, self.rule))
 
     def at(self, lambda_: float | str) -> View:
         if isinstance(lambda_, str):

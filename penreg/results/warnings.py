@@ -97,15 +97,6 @@ def warn_of_unconverged(path: Path, convergence: Convergence, in_folds: np.ndarr
         )
 
 
-def warn_of_saturation(rule: str, df: float, n: int, p: int) -> None:
-    """With nearly as many columns as rows, a criterion can dip again as the residuals vanish."""
-    if n >= 30 and n > p and df > n / 2:
-        warn(
-            f"{rule.upper()} chose a fit with {df:.0f} degrees of freedom on {n} rows, where it tends to "
-            "select noise. Cross-validate instead, or end the path sooner with max_df."
-        )
-
-
 def _held_out_whole(training: InMemory, factors: np.ndarray, repeats: Sequence[Splits]) -> dict[str, int]:
     """By unpenalized term, the number of its levels that some fold holds out whole."""
     found = {}

@@ -246,7 +246,23 @@ def test_a_splitter_that_needs_groups_is_told_what_to_do():
         simulate("gaussian").fit(cv=selection.GroupKFold(3))
 
 
-def test_a_criterion_that_chooses_a_nearly_saturated_fit_warns():
-    res = simulate("gaussian", n=60, p=58).fit(lambdas=[0.5, 0.0], select="aic")
-    with pytest.warns(UserWarning, match="AIC chose a fit with 58 degrees of freedom on 60 rows"):
-        assert res.lambda_ == 0
+def test_a_criterion_chooses_a_nearly_saturated_fit_only_on_strong_evidence():
+    res = simulate("gaussian", n=60, p=58).fit(lambdas=[0.3, 0.0], select="aic")
+    assert res.path["aic"].idxmin() == 0 and res.lambda_ == 0.3
+    case = simulate("gaussian", n=60, p=40)
+    assert case.but(y=case.y + 20 * case.X.sum(axis=1)).fit(lambdas=[0.3, 0.0], select="aic").lambda_ == 0
+
+
+@pytest.mark.parametrize("family", ["binomial", "poisson", "cox", "multinomial"])
+def test_the_scale_of_relative_weights_does_not_change_a_criterions_choice(family, tmp_path):
+    case = simulate(family, 300, 20, weighted=True)
+    plain, survey = (case.but(weights=case.weights * scale).fit() for scale in (1, 5000))
+    survey.save(tmp_path / "fit")
+    assert survey.selected == plain.selected == penreg.load(tmp_path / "fit").at("bic").selected
+    assert 0 < len(survey.selected) < 12
+
+
+def test_trials_count_in_a_criterions_choice():
+    case, rng = simulate("binomial", 40, 5), np.random.default_rng(0)
+    shares = rng.binomial(5000, 1 / (1 + np.exp(-0.05 * case.X.sum(axis=1)))) / 5000
+    assert len(case.but(y=shares, weights=np.full(40, 5000)).fit().selected) == 5

@@ -90,7 +90,6 @@ def test_outer_folds_keep_the_gap_of_the_fits_own(panel):
         ({"firm": 1}, {"cluster": "firm"}, {}, "same cluster"),
         ({}, {"cluster": ["firm", "year", "sector"]}, {}, "one column or two"),
         ({}, {"time": "year"}, {"cv": 12}, "more folds than the 11 periods"),
-        ({}, {"time": "year"}, {"cv_repeats": 2}, "not random"),
         ({"count": 1.5}, {"freq_weights": "count"}, {}, "whole numbers"),
     ],
 )

@@ -241,8 +241,32 @@ def test_two_absorbed_factors_and_levels_that_say_nothing():
         whole.contrast({"x0": 1, "firm": 7}, {"x0": 0, "firm": 8})
     assert_allclose(whole.contrast({"x0": 1}, {"x0": 0}), whole.effects())
     probit = sm.families.Binomial(sm.families.links.Probit())  # it has no conditional likelihood
-    with pytest.warns(UserWarning, match="only 2.0 rows each"):
+    with pytest.raises(ValueError, match="levels of only 2.0 observations"):
         fit("y ~ x1 + absorb(pair)", data.assign(y=i % 2, pair=i // 2), family=probit).effects()
+
+
+@pytest.mark.parametrize("family", ["huber", penreg.families.Quantile(0.7)], ids=str)
+def test_robust_effects_cover_under_heavy_and_uneven_noise(family):
+    held, widths = [], []
+    for seed in range(25):
+        rng = np.random.default_rng(seed)
+        x = rng.normal(size=(400, 5))
+        y = x[:, 1:] @ [1, -1, 0, 0.5] + rng.standard_t(1.5, 400) * (1 + (x[:, 0] > 0))
+        model = penreg.Model(y, x, family=family, penalty=penreg.penalties.Lasso())
+        found = model.fit(n_lambdas=1, cv=None).effects(level=0.8)[1:]
+        held += [(found.lower < [1, -1, 0, 0.5]) & (found.upper > [1, -1, 0, 0.5])]
+        widths += [found.upper - found.lower]
+    assert 0.7 < np.mean(held) < 0.9 and np.mean(widths) < 0.45
+
+
+def test_a_persistent_series_gets_longer_blocks():
+    from scipy.signal import lfilter
+
+    def df(rho):
+        x, y = lfilter([1], [1, -rho], np.random.default_rng(0).normal(size=(2, 1600)))
+        return fit("y ~ x", pd.DataFrame({"x": x, "y": y}), time=np.arange(1600)).effects().df.item()
+
+    assert df(0.95) < 7 and df(0.0) > 30
 
 
 def reasons(res, terms, method="effects", **options):
@@ -359,7 +383,6 @@ def test_refusals(tmp_path):
         (lambda: loaded.contrast({"x0": 1}, {"x0": 0}), "needs the training data"),
         (fit("g ~ x0", data, family="multinomial").effects, "multinomial family"),
         (fit("y + x1 ~ x0", data).effects, "several responses"),
-        (fit("y ~ x0", data, family="huber").effects, "Huber family"),
     ]:
         with pytest.raises(ValueError, match=message):
             call()

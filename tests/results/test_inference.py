@@ -5,7 +5,6 @@ import tracemalloc
 import numpy as np
 import pytest
 import scipy.sparse as sp
-import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from scipy.signal import lfilter
 from scipy.stats import norm
@@ -13,6 +12,7 @@ from scipy.stats import norm
 import penreg
 from penreg.fitting import mfdr
 from penreg.penalties import MCP, ElasticNet, Lasso, Ridge
+from tests import cases
 
 FAMILIES = ["gaussian", "binomial", "poisson", "cox"]
 SIGNAL = np.array([0.6, -0.5, 0.4])
@@ -145,8 +145,6 @@ def test_a_large_sparse_matrix_stays_sparse():
     ("options", "message"),
     [
         ({"penalty": Ridge()}, "selects no columns"),
-        ({"family": "gamma"}, "gamma family"),
-        ({"family": sm.families.Tweedie(var_power=1.5)}, "Tweedie family"),
         ({"groups": [0, 0, 1, 1, 2, 2, 3, 3]}, "groups"),
         ({"outputs": 2}, "several responses"),
     ],
@@ -157,6 +155,21 @@ def test_unsupported_fits_say_why(options, message):
     res = fit(np.column_stack([y + 1] * options.pop("outputs", 1)), x, **options)
     with pytest.raises(ValueError, match=message):
         res.mfdr()
+
+
+@pytest.mark.parametrize("family", ["gamma", "tweedie", "negbin", "huber", "quantile", "ordinal", "probit"])
+def test_other_families_expect_about_as_many_noise_columns_as_they_select(family):
+    expected = false = 0
+    for seed in range(4):
+        case, noise = cases.simulate(family, 300, 3, seed=seed), np.random.default_rng(9 + seed)
+        case = case.but(X=np.hstack([case.X, noise.normal(size=(300, 80))]))
+        res = case.fit(n_lambdas=12, lambda_min_ratio=0.1)
+        rates = res.mfdr()["expected_false"]
+        lambda_ = rates.index[rates < 12][-1]
+        assert case.fit(lambda_).mfdr()["expected_false"].iloc[-1] == pytest.approx(rates[lambda_], rel=1e-3)
+        expected += rates[lambda_]
+        false += len(set(res.at(lambda_).selected) - {"x1", "x2", "x3"})
+    assert 0.3 * expected < false < 1.4 * expected
 
 
 def test_a_saturated_fit():

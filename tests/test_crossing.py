@@ -7,6 +7,7 @@ import os
 import warnings
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 from matplotlib.figure import Figure
@@ -21,7 +22,9 @@ from tests.tables import FAMILIES, PENALTIES
 DRAWS = int(os.environ.get("PENREG_DRAWS", "42"))
 # Singular Hessians, a tail that statsmodels clips, and a multinomial block that drifts from a zero sum.
 HARD_DRAWS = [639, 698, 1982]
-CYCLE = 10  # of this many draws, one is plotted and two are compared with a dense matrix
+CYCLE = (
+    10  # of this many draws, one is plotted, two are compared with a dense matrix, and one gets covariates
+)
 MATRICES = [np.asarray, np.asfortranarray, np.float32, sp.csc_array, sp.csr_matrix]
 
 
@@ -70,6 +73,8 @@ def draw(seed):
         arguments |= pick(tuning + folding * isinstance(cv, int))
     elif seed not in HARD_DRAWS and cv is not None and chance(0.1):
         arguments["rival"] = Lasso()
+    if labels is not None and seed not in HARD_DRAWS:
+        case = case.but(within=pick([0.0, 0.0, 0.3, 0.8]))
     return case, exog, arguments
 
 
@@ -93,6 +98,20 @@ def refusal_of_fit(case, arguments):
     concave = isinstance(case.penalty, MCP | SCAD | Heaviside)
     single = case.groups is None and case.family.outputs == 1 and not isinstance(case.penalty, Heaviside)
     return "swaps=True cannot" if "swaps" in arguments and concave and not single else None
+
+
+def assert_covariates_are_unpenalized_columns(case, exog):
+    """The first column moves to the end, so only the predictions compare."""
+    free = np.append(0, np.ones(case.X.shape[1] - 1))
+    plain = case.but(penalty=Lasso(), groups=None, within=0.0, bounds=None, penalty_factor=free)
+    expected = plain.fit(n_lambdas=3, lambda_min_ratio=0.5, select="aic")
+    rows = {"weights": case.weights, "offset": case.offset, "strata": case.strata} | case.family.options
+    beside, rest = pd.DataFrame({"first": case.X[:, 0]}), exog[:, 1:]
+    options = {"intercept": case.wants_intercept, "standardize": case.standardize}
+    model = penreg.Model(case.y, rest, covariates=beside, penalty=Lasso(), **rows, **options)
+    found = model.fit(lambdas=expected.lambdas, cv=None).at(expected.lambda_)
+    predicted = found.predict(rest, "linear", case.offset, covariates=beside)
+    assert_allclose(predicted, expected.predict(exog, "linear", case.offset), atol=1e-4)
 
 
 def assert_same_on_any_matrix(case, res, exog):
@@ -152,6 +171,8 @@ def test_a_draw(seed, tmp_path):
 
     if seed % CYCLE in (1, 2):
         assert_same_on_any_matrix(case, res, exog)
+    if seed % CYCLE == 3 and case.X.shape[1] > 1:
+        assert_covariates_are_unpenalized_columns(case, exog)
     if seed % CYCLE == 0:
         for plot in [res.plot_path, res.plot_coef] + [res.plot_cv] * (arguments["cv"] is not None):
             ax = Figure().subplots()

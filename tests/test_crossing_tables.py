@@ -79,6 +79,16 @@ MAKERS = {
     "concave, candidates": partial(penreg.mcp, r=[1.5, 3]),
     "concave, mixed candidates": partial(penreg.Model.from_formula, penalty=[Lasso(), MCP(r=2)]),
 }
+RELATED = {  # what each adds to the formula and to the options
+    "cluster": ("", {"cluster": "subject"}),
+    "two ways": ("", {"cluster": ["subject", "week"]}),
+    "period": ("", {"time": "week"}),
+    "copies": ("", {"freq_weights": "copies"}),
+    "random": (" + (1 | team)", {}),
+    "sets": (" + strata(team)", {}),
+    "imputed": ("", {}),
+}
+SEARCHED = r"\b(s|pairs|fuse)\("
 SURVIVAL, CLASSES = ("Cox", "Fine-Gray"), ("binomial", "multinomial", "ordinal", "statsmodels' own")
 
 
@@ -108,7 +118,18 @@ def table(rng, n):
     )
     for name in "b", "g":
         data.loc[rng.random(n) < 0.08, name] = None
-    return data
+    return data.assign(week=data.index // 7, team=data.index % 25, copies=1 + data.index % 3)
+
+
+def limited(right):
+    """With the options that cap what a search may find."""
+    for plain, capped in [
+        ("s(b)", "s(b, knots=c(-0.5, 0.5))"),
+        ("fuse(g)", "fuse(g, max_groups=2)"),
+        ("pairs(a, b, g)", "pairs(a, b, g, max=1)"),
+    ]:
+        right = right.replace(plain, capped)
+    return right
 
 
 def draw(seed):
@@ -148,13 +169,33 @@ def draw(seed):
         max_df=(0.05 * (maker not in ("ridge", "heaviside")), 8),
     )
     steps = [STEPS[k] for k in rng.choice(len(STEPS), 3, replace=False)] + [followed] * (kind in SURVIVAL)
-    formula, data = f"{left} ~ {right}", table(rng, pick([200, 300]))
+    data = table(rng, pick([200, 300]))
     subjects, new = data["subject"], table(rng, 90)
+    related = None if seed in HARD_DRAWS else pick([*RELATED, None, None, None])
+    if related == "sets" and outcome != "binomial":
+        related = "cluster"
+    if related in ("imputed", "period") and "lag(" in left + right:
+        related = "copies"
+    if related == "imputed" and outcome == "binomial" and "absorb(" in right:  # which may be conditional
+        related = "cluster"
+    right += RELATED.get(related, ("",))[0]
+    options |= RELATED.get(related, ("", {}))[1]
+    if seed not in HARD_DRAWS:
+        right = pick([right, limited(right)])
+        steps.append(pick([banded, calibrated, proportional if kind in SURVIVAL else weighed]))
+    if "groups" in options and not re.search(SEARCHED, right) and seed not in HARD_DRAWS:
+        options.pop("penalty_factor", None)
+        options.pop("bounds", None)
+        sets = {"first": ["g", "c", "absent"], "second": ["c", "b"]}
+        options |= {"groups": pick(["terms", sets]), "within": pick([0, 0.5, [0.2, 1]])}
+    formula = f"{left} ~ {right}"
     if dotted:
-        named = {*"abcg", *re.findall(r"\w+", formula), *map(str, (options | arguments).values())}
+        named = {*"abcg", *re.findall(r"\w+", formula), *re.findall(r"\w+", str(options | arguments))}
         data = data[[name for name in data if name in named]]
     ordered = "size" in right or left == "grade"  # Polars would lose their order
     given = pl.from_pandas(data) if rng.random() < 0.15 and not ordered else data
+    if related == "imputed":
+        given = [data.fillna({"b": each, "g": "e"}) for each in (-0.3, 0.4)]
     return SimpleNamespace(**locals(), times=[0.5, 1] if kind in SURVIVAL else None)
 
 
@@ -173,7 +214,7 @@ def multiplied(res, case):
     exog, linear = res.model.exog, res.predict(which="linear")
     assert list(exog) == list(res.params.index)
     rest = linear.loc[exog.index] - exog @ res.params
-    if not any(word in case.formula for word in ("absorb(", "offset(")) and "offset" not in case.options:
+    if not any(word in case.formula for word in ("absorb(", "offset(", "|")) and "offset" not in case.options:
         assert_allclose(rest, 0, atol=1e-7)
 
 
@@ -215,6 +256,10 @@ def followed(res, case):
     assert len(incidence) and (np.diff(incidence, prepend=0, append=1) >= 0).all()
     assert_allclose(case.loaded.predict_incidence(case.new, [0.5, 1]).dropna(), incidence, 1e-12)
     assert_allclose(res.predict_survival(case.new, [0.5, 1]).dropna(), 1 - incidence, atol=1e-12)
+    if "lag(" not in case.right:
+        query = f"SELECT {res.to_sql(time=1)} FROM new"
+        found = duckdb.from_df(case.new).query("new", query).df().squeeze().dropna()
+        assert_allclose(found, 1 - incidence[1], atol=1e-8)
 
 
 def estimated(res, case):
@@ -296,6 +341,33 @@ def deployed(res, case):
     assert_allclose(found.to_numpy(float).squeeze()[rows], expected[rows], atol=1e-8)
 
 
+def banded(res, case):
+    found = res.term_table("c", level=0.9).dropna()
+    assert ((found["lower"] <= found["effect"] + 1e-9) & (found["effect"] <= found["upper"] + 1e-9)).all()
+
+
+def held_out(res, case):
+    return res.validate(data=case.new, times=case.times and case.times[0])
+
+
+def calibrated(res, case):
+    found = held_out(res, case).calibration(by="ward").dropna()
+    assert len(found) and (found["lower"] <= found["upper"]).all()
+
+
+def weighed(res, case):
+    found = held_out(res, case).net_benefit([0.2, 0.5])
+    assert list(found) == ["model", "all"] and (found <= 1).all(axis=None)
+
+
+def proportional(res, case):
+    last = res.at(res.lambdas[-1])
+    try:
+        assert last.test_ph()["pvalue"].dropna().between(0, 1).all()
+    except ValueError as error:  # as for `refitted`; or under max_df, nothing is selected
+        assert re.search("collinear|selected", str(error))
+
+
 def drawn(res, case):
     plots = [
         res.plot_path,
@@ -332,13 +404,19 @@ def refusals(case, res=None):
     asks = {*case.options, *case.arguments, case.arguments.get("select")}
     blocks, penalty = kind in ("several responses", "multinomial"), case.maker.split(",")[0]
     selects, step = penalty not in ("ridge", "heaviside"), penalty == "heaviside"
-    searched = bool(re.search(r"\b(s|pairs|fuse)\(", case.right))
+    searched = bool(re.search(SEARCHED, case.right))
     absorbs = "absorb" in offers or case.outcome == "negative binomial, given"
+    random, sets, late = case.related == "random", case.related == "sets", "late" in case.outcome
+    smooth = kind not in (*SURVIVAL, "several responses", "multinomial", "ordinal", "Huber", "quantile")
+    absorbs |= random and smooth
     no_rate = "mfdr" not in offers or not selects or searched or has("absorb(") or "groups" in asks
+    no_rate |= random or sets
     inference = {"is not available": "effects" not in offers or has("pairs(")}
+    two_classes = kind in ("binomial", "statsmodels' own")
     rules = {
         None: {
             "absorb.. is not available": has("absorb(") and not absorbs,
+            "is not available for": random and not smooth,
             "needs a single response": blocks and ("groups" in asks or has("monotone")),
             "bounds cannot hold": blocks and "bounds" in asks,
             "Heaviside acts on single": step and blocks,
@@ -349,7 +427,10 @@ def refusals(case, res=None):
             "which a pair could undo": has("pairs(") and bool(re.search(r"a\)?, monotone", case.right)),
             "mfdr. is not available": "mfdr" in asks and (no_rate or "adaptive" in asks),
         },
-        scored: {"enter late": "late" in case.outcome},
+        scored: {"enter late": late},
+        banded: {"is not available": "effects" not in offers},
+        calibrated: {"enter late": late, "conditional logit": sets},
+        weighed: {"Net benefit needs|conditional logit": not two_classes or sets},
         bounded: {"is for a measured response": "predict_interval" not in offers},
         followed: {"predict_incidence": kind == "Fine-Gray"},
         estimated: inference,
@@ -375,7 +456,7 @@ def test_a_draw(seed, tmp_path):
         warnings.simplefilter("error")
         warnings.filterwarnings(
             "ignore",
-            "There are only . clusters|The scores leave out|.* cannot be estimated|The path ends early",
+            "There are only .* clusters|The scores leave out|.* cannot be estimated|The path ends early",
         )
         warnings.filterwarnings("ignore", ".*cv_groups")  # advice on rows that may be dependent
         if words := refusals(case)[None]:

@@ -34,33 +34,30 @@ plugins:
 nav:
   - index.md
   - gallery.md
-  - Select:
-      - objective.md
+  - Fit:
       - formulas.md
       - families.md
-      - related-rows.md
-      - imputation.md
-      - results.md
-      - networks.md
-  - Tune:
-      - choosing-lambda.md
+      - objective.md
       - tuning.md
+      - results.md
+      - large-data.md
   - Validate:
       - validation.md
       - clinical.md
   - Estimate an effect:
       - inference.md
+      - related-rows.md
   - Model curves:
       - curves.md
       - explaining.md
-  - Deploy:
+  - Deploy and extend:
       - deploying.md
       - scikit-learn.md
-  - At scale:
-      - large-data.md
-      - dask.md
+      - networks.md
+  - Evidence:
       - performance.md
       - Times beside other packages: performance-table.md
+      - simulations.md
   - Reference:
       - reference.md
       - migrating.md

@@ -2,7 +2,7 @@
 
     python benchmarks/imputations.py [--repeats 100]
 
-It prints the tables of docs/imputation.md. A confounder is missing at random, more often where the response
+It prints the tables of docs/simulations.md. A confounder is missing at random, more often where the response
 is high. The imputer draws from a Bayesian regression on the other columns and the response.
 """
 

@@ -2,7 +2,7 @@
 
 Each draw has 1,000 rows and 30 inputs, and the network has 32 ReLU units. Beside it runs an ordinary training
 of the same network (Adam, 100 epochs, batches of 32, standardized data). With --lassonet, that package runs
-in its place, on Friedman's function. It prints the tables of docs/networks.md.
+in its place, on Friedman's function. It prints the tables of docs/simulations.md.
 Times are CPU seconds, compiling included. KERAS_BACKEND chooses the backend.
 """
 

@@ -1,6 +1,18 @@
 """Compile the solver for every kind of fit, so that no later one waits: ``python -m penreg.compile``.
 
 Run it when building a container. The code goes to the folder that it prints, which NUMBA_CACHE_DIR sets.
+
+The first fit compiles the solver, and says so in the progress bar or to the `penreg` logger. Unless
+`n_jobs=1`, other processes compile part of it meanwhile. Another kind of matrix, family or penalty may
+compile a little more, once.
+
+The code is cached in the user's cache folder (`~/.cache/penreg` on Linux), or under `NUMBA_CACHE_DIR` if that
+is set. Entries are specific to the processor and to the versions of Python, Numba and NumPy. A damaged one is
+compiled again, and one that has not been used for 30 days is deleted. With no writable folder, each process
+compiles what is missing.
+
+If a container will run on another model of processor, also set `NUMBA_CPU_NAME` and `NUMBA_CPU_FEATURES` to
+what all the machines support, both when building and when running.
 """
 
 from __future__ import annotations

@@ -23,6 +23,18 @@ class Results(ValidationMethods, InferenceMethods, ExplainMethods, SqlMethods, D
 
     `Model.fit` and `load` return one, and `at` moves the view.
 
+    Notes
+    -----
+    Without an intercept the null model has none either, as in R, so `null_deviance`, `rsquared` and
+    `df_model` may differ from statsmodels', which adds or detects a constant.
+
+    Each plot takes `ax=`, returns the matplotlib Axes, and never calls `show()`. Lambda falls from left to
+    right on a log scale, and a lambda of 0 is drawn one step beyond the rest. A name of more than about 30
+    characters is shortened in the middle.
+
+    Models and results also pickle and deep-copy, so they pass between joblib processes. A pickle includes the
+    training rows, and only the same version of penreg is sure to open it.
+
     Examples
     --------
     >>> penreg.lasso("sepal_length ~ .", data=penreg.datasets.load("iris")).fit(lambda_=0.2)
@@ -41,6 +53,30 @@ class Results(ValidationMethods, InferenceMethods, ExplainMethods, SqlMethods, D
         -------
         Summary
             It prints as text, renders in a notebook, and has `as_text`, `as_html` and `as_latex`.
+
+        Notes
+        -----
+        The LaTeX needs no package, though names outside the Latin alphabet need an engine and font that have
+        their letters.
+
+        - Candidates: the best six, if several were tried.
+        - Variables: with `s`, `pairs` or `fuse`, in place of Terms and Coefficients: each selected variable's
+          shape, the range of its effect and its importance. A note gives the baseline.
+        - Terms: for a group fit, the selected terms or sets.
+        - Coefficients: the selected columns. `standardized` is the change in the linear predictor per
+          standard deviation of the column. Log and logit links add `exp(coef)`, as an odds, rate or hazard
+          ratio, except for the columns of a spline or polynomial.
+        - Notes: the marginal FDR, where it chose lambda; how the rows are related; dropped rows and the
+          columns responsible; unpenalized, constant and bounded columns; duplicates, which are equal up to
+          scale, shift or sign (not sought on Dask); why the path ended early; whether every lambda converged.
+
+        The shapes of variables are these.
+
+        - `straight, +0.5 per unit`: a line, with its slope.
+        - `nearly straight, rises`: within 5% of its range from a line.
+        - `curved, falls then rises`; `curved, 3 turns`: a reversal of under 5% of its range is not counted.
+        - `+0.3 for yes`: two levels, with the second's effect less the first's.
+        - `12 levels in 3 groups`: the levels have 3 distinct effects.
 
         Examples
         --------
@@ -95,6 +131,13 @@ def load(path: str | os.PathLike[str], functions: Mapping[str, Callable[..., Any
     ------
     ValueError
         If the file is damaged, is not a saved fit, or has a newer format.
+
+    Notes
+    -----
+    A loaded fit refuses `fittedvalues`, `resid`, `folds`, `model`, `plot_fit`, `refit`, `test_ph`, `effects`,
+    `test_terms`, `contrast`, `stability`, `validate` without `data`, and `at` off the grid: call that before
+    saving. If X has more columns than rows and over 50 million entries, it has `mfdr` only if that was called
+    before saving. It keeps tables and plots for the 500 most important effects.
 
     Examples
     --------

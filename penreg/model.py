@@ -64,6 +64,131 @@ class Model:
 
     For a formula and a table, use `mcp`, `lasso` and their kin, or `Model.from_formula`.
 
+    Notes
+    -----
+    **Matrices**
+
+    - A NumPy array, row-major, column-major or strided: in place, a small block at a time.
+    - float32, integers or booleans: the same. Blocks are converted as they are read, and the KKT check is
+      still in float64.
+    - `numpy.memmap`: the same, so it need not fit in memory.
+    - SciPy sparse: standardized implicitly, and never made dense. Its stored entries are copied once, as
+      float64 CSC.
+    - A PLINK file, from `read_bed`: packed, on disk.
+
+    float16, long double and byte-swapped arrays are copied to float64.
+
+    A formula takes its own copy of a table.
+
+    - The path is stored sparsely. `coef_path` is a dense table of 100 by p numbers, built only when you ask
+      for it.
+    - A fold is a list of rows, never a copy of X. A gaussian fit with more rows than columns reads X once for
+      the path and all its folds.
+    - The Hessian of up to 4,096 working coefficients is held whole, in at most 128 MB. Beyond that the solver
+      works from the columns.
+    - `n_jobs=1` lowers the peak, since each running fold has its own working set.
+
+    **Groups**
+
+    A group is orthonormalized and has the penalty `P(norm(b_g); lambda sqrt(K))`, where K is its rank.
+    `sqrt(K)` multiplies a ridge part too. Only the space that its columns span matters, so a factor's
+    reference level does not change a main-effects fit.
+
+    With several responses (`y1 + y2 ~ .`) or a multinomial one, a column has the penalty `P(norm(its
+    coefficients); lambda)`, and is selected for all of them at once.
+
+    - Sets overlap: each has its own part of a shared column's coefficient, and the penalty is on the parts
+      (Jacob, Obozinski and Vert, 2009). So a column is selected if any of its sets is, and the others need
+      not be. X is not copied.
+    - A column is in no set: it is a group of one. It shows in `selected`, and not in `selected_groups`.
+    - A name is not the model's: it is skipped, and so is a set that is left empty. The summary counts both.
+      If no name matches, that is an error.
+
+    With `within` = w, a group of K columns has the penalty `(1 - w) P(norm(b_g); lambda sqrt(K)) + w sum_j
+    P(b_j; lambda)`. So `r` keeps its meaning, and `rescale` uses the group's mean curvature in both parts. A
+    ridge part is multiplied by `(1 - w) sqrt(K) + w`. `stability` counts groups at w = 0, and otherwise
+    columns.
+
+    **Fixed effects**
+
+    - Each factor's effects have a weighted mean of 0, and the intercept holds the rest. So there is always an
+      intercept, and `unseen="average"` gives a new level the effect 0. The effects are not in `params`;
+      `predict` and `explain` use them.
+    - Two levels that no chain of training rows connects have no identified sum, so `predict` treats their
+      combination as unseen. Among three or more factors, each pair is checked.
+    - Columns are standardized by their spread **within** the levels, since only that variation bears on their
+      coefficients. At lambda 0 the fit is the one with indicators. A column that the factors explain
+      completely, such as a firm's founding year, gets no coefficient.
+    - The null model has the factors, so `res.rsquared` is the share of the variation within them. The
+      `rsquared` of `score` and `validate` is the share of all the variation, and so is far higher. `df_resid`
+      and the information criteria count the factors' rank, which is exact for one or two factors and may be
+      overstated for more.
+    - A level whose responses are all 0 (or, for a binomial response, all 1) has no finite effect. Its rows
+      say nothing about the coefficients and are set aside. Their predicted mean is 0 (or 1).
+    - Each fold estimates the effects again. Where it holds out a whole level, such as a later year, CV fits
+      that level's effect on the held-out rows, so that its shock does not hide the differences between
+      lambdas. `validate` and `predict` never do that.
+    - A row whose level has no finite effect in training is left out of the CV score, and of `score` and
+      `validate`.
+    - With few rows in a level, a logit uses the conditional likelihood.
+
+    Each column is replaced by its residuals on the factors, found by conjugate gradients. For squared error
+    that is the whole method, by the theorem of Frisch, Waugh and Lovell. Any other loss is also minimized
+    over the effects whenever it is evaluated, by Newton's method for eight lambdas at once. The path is then
+    solved as usual, and its KKT residual is that of the whole problem.
+
+    The residuals are dense, so a sparse design may have at most 268 million entries; absorb its large factors
+    too. The path keeps 8 bytes for each pair of a lambda and a level, in a saved file as well.
+
+    **Random intercepts**
+
+    - `variances`: by maximum likelihood, not REML. Outside the gaussian family the likelihood is Laplace's
+      approximation. A variance may be exactly 0.
+    - Lambda 0: the fit of statsmodels' `MixedLM(reml=False)`, and of lme4's `lmer(REML = FALSE)` and `glmer`.
+    - `predict`, `explain`, `to_sql`: add a known level's predicted effect. A new level gets 0, whatever
+      `unseen` is; under a link, that is the median level and not the mean one.
+    - CV: holds out whole levels, and scores the likelihood of their rows with the new effects integrated out.
+      That judges the columns as the fit does. Other scores, and `validate`, give a new level 0. To score new
+      rows of known levels, pass `cluster=False`.
+    - `llf`, `deviance` and the criteria: are marginal, and count each variance as a parameter.
+    - `effects`: estimates the variances again in each unpenalized fit. Errors are clustered, and a factor
+      that crosses the clusters adds what its variance implies.
+    - `predict_interval`: takes its residuals from folds that cut across the levels, and adds the spread of
+      the effects for a new level.
+    - Standardizing: is by each column's information, under the variances of the model that has only a
+      constant. So a column that varies only between levels needs about the same evidence as any other.
+    - `weights`: are relative, unless they are the trials of a proportion or the exposure of a rate.
+    - Beside `absorb`: the variances allow for the estimation of the fixed effects, as in REML.
+
+    Let Q be the least sum of the deviance and of each effect's square over its relative variance, and D the
+    log determinant of the effects' information over their prior's. The solver's deviance is Q + D for counts
+    and classes, and Q exp(D / n) for a gaussian response. Both rise with -2 log L, and are the plain deviance
+    where the variances are 0. Neither is convex: the path can jump where a column takes up most of a
+    variance. The KKT residual is that of this loss, at the best variances.
+
+    D is exact for one factor, for nested factors, and for crossed ones with up to about 150 levels beside the
+    largest factor's, or more where rows are many. Past that it leaves out the links between those levels.
+
+    **Matched sets**
+
+    - There is no intercept. `predict` and `to_sql` give a row's odds of being a case, relative to a row of
+      the same set whose columns are all 0. They do not need the set. `resid` is a row's outcome less its
+      chance, given its set.
+    - `score` and `validate` give the deviance, the concordance within sets and the calibration slope. New
+      rows may have new sets. Whatever needs a probability, such as `calibration`, is refused.
+    - Columns are standardized within sets, and one that the sets were matched on gets no coefficient. A set
+      with no case or no control is set aside.
+    - Where a fold splits sets, as folds in time do, its score is what its rows add to the deviance.
+    - A set's rows must have equal `weights`. Its rows, times the fewer of its cases and controls, may be at
+      most 2.5 million.
+
+    The sums over all choices of cases come from the recursion of Gail, Lubin and Rubinstein (1981).
+
+    **Frequencies**
+
+    One row's copies can fall in different folds. `weights` and `freq_weights` multiply. Families that need
+    each observation apart, such as Cox and Huber, repeat the rows in memory, up to ten million.
+
     Examples
     --------
     >>> rng = np.random.default_rng(0)
@@ -263,7 +388,7 @@ class Model:
         n_lambdas : int, default 100
             The length of the made grid, which is log-spaced from the lambda that selects nothing.
         lambda_min_ratio : float, optional
-            The grid's last lambda over its first: by default 0.001 where n > p, and else 0.05.
+            The grid's last lambda over its first. By default cross-validation ends the grid.
         max_df : int, optional
             End the path before more columns than this are selected.
         cv : "auto", None, int, str, array_like or splitter, default "auto"
@@ -274,6 +399,7 @@ class Model:
             The formula's dot then leaves that column out.
         cv_repeats : int, default 1
             Draw the folds this many times. It steadies the curve, and leaves `cv_se` that of one draw.
+            Folds that run forward in time are not random, so it changes nothing there.
         scoring : {"deviance", "mae", "class", "auc", "concordance"}, default "deviance"
             What CV measures. The gaussian deviance is the mean squared error.
         select : {"min", "1se", "aic", "bic", "ebic", "mfdr"}, optional
@@ -306,6 +432,78 @@ class Model:
         -----
         ConvergenceWarning
             If any lambda misses `tol`.
+
+        Notes
+        -----
+        **The grid**
+
+        The usual grid has `n_lambdas` values, log-spaced between these ends.
+
+        - Lasso, elastic net, MCP and SCAD: from the smallest lambda at which every penalized coefficient is
+          zero, to 0.001 of that where n > p and otherwise 0.05.
+        - Ridge: from 100 times the trace of the null model's Hessian, to 1e-6 of the lambda that would halve
+          the weakest column alone where n > p, and otherwise 0.01.
+        - Heaviside: from the null model's mean deviance, to 1e-5 of that.
+
+        `adaptive` squares the ratio of the ends, and `s`, `pairs` and `fuse` set their own. For a penalty
+        that selects, cross-validation then ends the grid: sooner, or further on at the same spacing, down to
+        1e-5 of the first lambda. A small problem gets the usual grid at least.
+
+        - With fewer columns than rows, and at most 1,500, lambda must have fallen by a factor of 1.4 past the
+          best score. A score test must also find that a fit without a penalty would gain no more than noise
+          gives, or than the score has already lost.
+        - With more, that factor is 1.7, or 1.2 for a convex penalty with p > n >= 2,000. The score must not
+          be falling. And it must have clearly risen, or the training deviance have halved, or the selected
+          columns have doubled.
+
+        `lambdas` and `lambda_min_ratio` are solved whole, as is the usual grid without CV or under another
+        `select`. Any path also ends at `max_df`, or where a classification or Cox fit separates.
+
+        **Folds**
+
+        Random folds are stratified by class or event. Every fold uses the same lambdas, and standardizes on
+        its own training rows. If folds' paths end early, they are compared on the lambdas that all reached. A
+        splitter is handed `cv_groups`, and folds that split a group are an error. A fold that holds out every
+        row of an unpenalized level gets a warning, except on Dask data.
+
+        `cv_mean` is the mean of the folds' scores, weighted by their rows' weight. `cv_se` is `sqrt(weighted
+        mean of (score - cv_mean)^2 / (folds - 1))`. Where rows are held out several times, as by `cv_repeats`
+        or `RepeatedKFold`, `folds` counts those of one repeat: more repeats bring no new rows, and do not
+        shrink `cv_se`. A tie goes to the larger lambda.
+
+        A small fold has too few events for a partial likelihood of its own. So a Cox fold's deviance is that
+        of all rows less that of its training rows (Verweij and van Houwelingen, 1993), over the fold's
+        weight.
+
+        **Information criteria**
+
+        `aic` and `bic` are statsmodels', with `df` coefficients and the intercept. With S of p columns
+        selected, `ebic` is `bic + 2 log(p choose S)`.
+
+        `df` counts the nonzero coefficients, without the intercept. With a ridge part it is the trace of the
+        hat matrix on them; if computing that needs a matrix of over 4,096 rows, it is the upper bound that
+        uncorrelated columns would give.
+
+        Every criterion dips again as the residuals vanish. So where p >= n, only fits with `df <= n / log n`
+        are considered; and from 30 rows up, a choice with `df > n / 2` is made again with the small-sample
+        correction of Hurvich and Tsai (1989). The choice does not depend on the scale of `weights`, unless
+        they are the trials of a proportion or the exposure of a rate. The criteria themselves use the weights
+        as given, as statsmodels' do.
+
+        **Relaxed and adaptive fits**
+
+        - The result is the path at the winning gamma. So `at("1se")` keeps that gamma, where glmnet may
+          change it.
+        - The refit keeps the bounds. Where no refit exists, because the columns separate the classes, are
+          collinear, or number over n - 3, the penalized fit stands in for it.
+        - Coefficients, predictions, the deviance and the criteria are the blend's. `mfdr` and `convex` are
+          the penalized fit's.
+        - Every distinct set of selected columns is refitted in every fold.
+
+        The pilot of `adaptive` is a ridge fit on standardized columns at lambda p / n, where p counts the
+        penalized columns. A group takes the root mean square of its columns' pilot coefficients, and several
+        responses or classes take their norm. Unpenalized columns stay unpenalized. Where p > n the pilot is
+        poor, and the method gains little.
 
         Examples
         --------

@@ -1,4 +1,27 @@
-"""penreg's models as scikit-learn estimators. By that library's convention, lambda is `alpha` here."""
+"""penreg's models as scikit-learn estimators. By that library's convention, lambda is `alpha` here.
+
+Rows are matched by position, as scikit-learn does. But where X and y share an index, a Series with those
+labels in another order is matched by label.
+
+Metadata routing reaches all three, as in `set_fit_request(groups=True, offset=True)`. A search or
+`cross_validate` also needs `set_score_request(offset=True)` and the estimator's own `score`, since a named
+scorer such as `"r2"` calls `predict` without the offset.
+
+With a formula, `coef_` has an entry for each column of the design. `feature_importances_` always has one for
+each column of X: its `importance`, as a share of their sum. It does not depend on units. The variables of an
+interaction share its variance equally. With a formula, give `SelectFromModel`
+`importance_getter="feature_importances_"`.
+
+If the classes separate before the path reaches `alpha`, the classifier warns and uses the last lambda
+reached, so that a search can go on. `alpha_` then differs from `alpha`. If only one of several classes
+separates, MCP and SCAD have no finite coefficients for it; unless `l1_ratio` was given, the classifier then
+warns and uses 0.9.
+
+A class whose rows all have zero weight, as bagging can leave it, gets probability 0. If only one class is
+left, nothing is fitted and `results_` is None. Random folds never hold out a class's only row.
+
+`n_iter_` counts the lambdas solved on the way, not sweeps.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Rebuild a design from its saved record. The format is described in docs/formulas.md."""
+"""Rebuild a design from its saved record. The format is described in docs/saved-format.md."""
 
 from __future__ import annotations
 

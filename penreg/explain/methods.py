@@ -39,6 +39,30 @@ class ExplainMethods(PathResults):
             `Offset`, and they sum to ``predict(which="linear")``. Each variable's and interaction's averages
             zero on the training rows. Several responses or classes give (response, term) columns.
 
+        Notes
+        -----
+        An effect is on the scale of the linear predictor, and averages zero on the training rows, with their
+        weights. Under a log link an offset is the logarithm of an exposure, and each row then counts by that
+        too, in shares, importance and the average level alike. It gathers every term that reads the same
+        columns of the data: `age`, `I(age^2)` and the indicator of a missing age are one effect, named `age`.
+
+        A product such as `a:b` is split. What it adds on average at each value of `a` goes to the effect of
+        `a`, likewise for `b`, and `a:b` keeps the rest. So a variable's effect is its partial dependence, and
+        no effect changes if a model is rewritten with another reference level, contrast or origin. (A penalty
+        does depend on those: see `coding="levels"`.)
+
+        - One function of several columns, such as `I(a / b)`, `te()` or `interaction(a, b)`, is not split.
+          All of it is in `a:b`.
+        - Each lag is a variable of its own, and so is each absorbed factor. An absorbed level with no finite
+          effect is left out of the centring.
+        - Effects describe the fit, not causes. Of two correlated variables, a penalty may give one the effect
+          of both. The split averages over each variable separately, so with strongly correlated variables it
+          draws on combinations that are rare in the data.
+
+        Of the pairs that `pairs()` tried, only the selected ones appear. A variable whose name is already
+        taken appears as `Q("Baseline")`. It gives at most 500,000,000 numbers, and a term multiplies at most
+        12 variables.
+
         Examples
         --------
         >>> iris = penreg.datasets.load("iris")
@@ -68,6 +92,41 @@ class ExplainMethods(PathResults):
             By level or value: `effect`, as in `explain`; under a log or logit link its exponential, `ratio`;
             and `share`, the part of the training weight, times any exposure, that is at or nearest to
             that row.
+
+        Notes
+        -----
+        Under `fuse()`, `group` numbers the merged levels. With `level`, a log or logit link also adds
+        `ratio_lower` and `ratio_upper`. A table has at most 1,000,000 rows, and a term that depends on the
+        other rows has none. The rows are these.
+
+        - A factor: its levels.
+        - A number that is used only through one factor, such as `cut(age, ...)`: that factor's levels.
+        - A number with at most 21 values, or 101 if they are integers: those values.
+        - Another number `x`, under `s(x)`: the curve's knots. The curve is straight between them and flat
+          beyond, so interpolating `effect` is exact.
+        - Any other number, or a date: up to 21 values across the training range: round ones, no finer than
+          the data, and closer together where the rows are. Interpolating them is approximate.
+        - Imputed in training: also a last row, `(missing)` or NaN.
+
+        An interaction has a row for each combination, with up to 11 values of each number (5, among three or
+        more variables). For the effect at values of your own, use `explain`.
+
+        **The limits**
+
+        The limits are pointwise, and for the centred effect. A penalized effect is biased, so they come from
+        a fit that shrinks less, and are widened where needed to hold the penalized effect. They follow the
+        model's clusters, need the training rows, and are refused where `effects` is, except under `pairs`.
+
+        - For an ordinary formula, and with `absorb` or imputed tables, that is the unpenalized fit that
+          `effects()` uses.
+        - Otherwise, under `s()`, `pairs()` or `fuse()`, it is the posterior under a wide normal prior, as for
+          a smoothing spline: each coefficient's prior SD is that of its whole term. Such limits cover on
+          average along a curve. They describe the model as it was fitted, so filled values count, and there
+          may be at most 6,000 columns.
+        - Each curve then has the line and up to 20 waves, however many the penalty kept. Under `fuse()` each
+          level has limits of its own.
+        - The pairs and the steps that the search found, and its choice among twins, are taken as given.
+        - A missing value and an absorbed factor have no limits, and a heat map shows none.
 
         Examples
         --------
@@ -110,6 +169,23 @@ class ExplainMethods(PathResults):
         -------
         ndarray of Axes
             One for each panel. Their figure is ``axes[0].figure``.
+
+        Notes
+        -----
+        - A number: a curve, over a grey histogram of the training weight. A curve with a long tail gets a log
+          axis. A diamond is the effect of a missing value.
+        - A factor: bars, each with its value and its share of the weight, or under 1% its number of rows.
+          Names are sorted by effect: those with one effect share a bar, and past 14 bars the middle ones
+          become one pale range. Ordered levels, numbers and booleans keep their order, and share bars only
+          past 14 levels.
+        - A number and a factor of up to five levels: a curve for each level, faint where it has no rows.
+        - Any other interaction: a heat map with its own scale, paler where a cell has under 20 rows. Levels
+          with the same effects share a line.
+
+        Curves and bars share one scale, so their sizes compare; the rarest 1% of rows may run off it. An
+        effect that would look flat on it gets a finer one, and is marked `magnified`. An axis leaves out a
+        far end that holds few rows, and a curve's says how far they reach. Ticks are ratios under a log or
+        logit link. `SD` is the importance.
 
         Examples
         --------

@@ -36,6 +36,24 @@ class Proximal(keras.constraints.Constraint):
         Shrink the Euclidean norms taken along this axis, so that whole slices become zero. On a
         `Dense` kernel, 1 drops inputs and 0 drops units.
 
+    Notes
+    -----
+    The loss that Keras reports leaves a `Proximal` penalty out. With small batches, noise in the gradient can
+    lift a weight off zero for a step; finish with large batches to settle the zeros.
+
+    The learning rate must be small enough for training to converge without the penalty. `step` is a constant:
+    if a schedule halves the learning rate, the penalty in effect doubles.
+
+    Adam divides each gradient by its typical size, so a steady gradient, large or small, moves a weight by
+    about the learning rate. The zeros are still exact, but `lambda_` now measures how steady a gradient must
+    be to keep a weight nonzero, and no longer matches penreg's. Above 1 it tends to hold every small weight
+    at zero. Tune it between 0 and 1 on held-out data.
+
+    Bound or penalize the next layer too, such as by `MaxNorm`. Otherwise it can grow while the penalized
+    layer shrinks, which evades the penalty and makes training unstable. A dropped unit keeps its bias, so its
+    output is constant. An axis that the weight does not have is a `ValueError`, raised when training first
+    applies the penalty.
+
     Examples
     --------
     >>> import keras

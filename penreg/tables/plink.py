@@ -36,6 +36,18 @@ def read_bed(path: str | os.PathLike[str]) -> Genotypes:
     Returns
     -------
     Genotypes
+
+    Notes
+    -----
+    - Part of the file: `G[people]` or `G[people, variants]`, by position or mask, is also left on disk.
+      `G.variants`, `G.samples` and `G.means()` help to choose.
+    - Matching people: a Series or DataFrame that is indexed by the ids of the `.fam` file is matched by them.
+      Otherwise rows go in order.
+    - Predicting from another file: variants are found by name, and the count is turned round where the two
+      alleles are swapped. Strands are not flipped.
+    - A selected variant that the other file lacks, or has with other alleles: an error; `unseen="average"`
+      gives it its training mean.
+    - A wrong header, or a size that disagrees with the `.bim` and `.fam` files: an error that names the file.
     """
     stem = os.fspath(path).removesuffix(".bed")
     with open(bed := Path(f"{stem}.bed"), "rb") as file:

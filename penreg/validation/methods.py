@@ -32,7 +32,7 @@ class ValidationMethods(PathResults):
         They are conformal: they come from the residuals of cross-validation at the lambda in view, and
         assume only that new rows are drawn as the training rows were. Their width follows the columns and
         the prediction, where those foretell the size of the residuals. A level that the fit never saw adds
-        the spread of its factor's effects. The first call solves the folds again.
+        the spread of its factor's effects.
 
         Parameters
         ----------
@@ -48,6 +48,19 @@ class ValidationMethods(PathResults):
         -------
         DataFrame
             `lower` and `upper`, with the index of `data`. Several responses get a column under each.
+
+        Notes
+        -----
+        - **The width follows the noise.** The size of the Pearson residuals is modelled by a gamma regression
+          on the prediction and on a few columns, chosen by forward selection. That model is used only if it
+          beats a constant on other folds, and never gives a size outside its range on the training rows.
+        - **A level that the fit never saw,** with `unseen="average"`, adds the spread of its factor's
+          effects. That holds for absorbed factors, ordinary ones and their interactions.
+        - Each tail gets half of `1 - level`, so the limits follow a skew. Weights count as sampling weights.
+        - Where folds keep clusters whole or follow time, the limits are for a new cluster or a later period.
+          They widen as the dependence lowers the effective number of rows.
+        - An interval needs about `2 / (1 - level)` rows, and `level` is at most 0.999. The quantiles come
+          from at most 20,000 residuals, at fixed levels, and are interpolated between them.
 
         Examples
         --------
@@ -94,6 +107,37 @@ class ValidationMethods(PathResults):
         Series
             `deviance` and, as suits the family, `rmse`, `mae`, `rsquared`, `auc`, `gini`, `brier`,
             `accuracy`, `concordance`, `calibration_intercept` and `calibration_slope`.
+
+        Notes
+        -----
+        A score that the rows do not define, such as the AUC of one class, is NaN.
+
+        - `deviance`: for all families. The mean unit deviance. Cox's is from these rows' own risk sets, so it
+          compares only with another on the same rows.
+        - `rmse`, `mae`: for measurements, counts and amounts. Over all the responses.
+        - `rsquared`: for measurements, counts and amounts. The share of deviance explained, against the best
+          constant for these rows.
+        - `gini`: for binomial, counts, amounts. The Gini index of the ranking over that of a perfect one; for
+          two classes, `2 * auc - 1`. Under a log link with an offset it ranks rates, weighted by exposure.
+        - `auc`, `brier`, `accuracy`: for binomial and multinomial. As in scikit-learn. Of several classes,
+          `auc` is the mean of each against the rest. A proportion counts as its trials.
+        - `concordance`: for Cox, Fine-Gray and ordinal. Harrell's C, within strata.
+        - `pinball`, `coverage`: for a quantile. The mean pinball loss, and the share of the rows at or below
+          their prediction.
+        - `calibration_intercept`: for one linear predictor, not Cox. The intercept when the response is
+          regressed with the linear predictor as an offset. Ideally 0.
+        - `calibration_slope`: for one linear predictor. The coefficient of the linear predictor when the
+          response is regressed on it. Under 1, the predictions are too extreme.
+
+        For survival, `times=[365]` adds three scores of the event by that time. All allow for competing
+        events, and refuse rows that enter late.
+
+        - `brier_365`, `auc_365`: rows are weighted by the inverse of their chance of being followed that
+          long, from the Kaplan-Meier curve of the censoring among the scored rows. That assumes that
+          censoring does not depend on the predictors. A row censored at exactly that time counts as
+          event-free.
+        - `observed_expected_365`: the Kaplan-Meier or Aalen-Johansen risk over the mean predicted risk.
+          Ideally 1.
 
         Examples
         --------
@@ -146,6 +190,37 @@ class ValidationMethods(PathResults):
         Returns
         -------
         Validation
+
+        Notes
+        -----
+        - **Outer folds** keep clusters whole and follow time, as the fit's own do. Rows that come before the
+          first such fold get no prediction. If the fit was given its folds, the default is those folds again,
+          and a number of folds keeps each fold label's rows together.
+        - **The rule or lambda in view is what is validated.** `res.at("1se").validate()` applies that rule in
+          each fold, and `res.at(0.1).validate()` uses that lambda. Where that leaves the inner folds nothing
+          to choose, they are skipped.
+        - **The design is not learned again.** Levels, knots and imputed medians come from all the rows; none
+          depends on the response.
+        - **Ranks are compared within a fold,** since pooling them would put a useless model below chance. So
+          folds of one row give no AUC.
+
+        With signal the estimate errs a little low, since each fold trains on nine tenths of the rows. On a
+        loaded fit, `apparent` is NaN.
+
+        **The limits**
+
+        - The variance is the jackknife's, over 20 random parts of the rows, or 40 for held-out rows.
+          Clusters, fold labels that you gave, and ten runs of periods where the fit follows time each add
+          what they show beyond that. A row with `freq_weights` counts as its copies.
+        - Held-out rows are clustered by the fit's own columns, or by `validate(data=, cluster=)`.
+        - In nested cross-validation each row also trains the fits that predict the others. So a second
+          jackknife adds the variance of the change in the score when the predictions move as far as they do
+          from one fit to another. For a steady fit that is nearly nothing. The calibration slope also allows
+          for how much the spread of the predictions differs among the fits.
+        - The limits are Student's, on the log or logit scale for a score that has bounds.
+        - There are none for a perfect score; for a survival deviance, which grows with the risk sets; or for
+          a calibration slope when that second variance is over a third of the whole. Such a slope depends
+          more on the fit's own lambda than on the rows.
 
         Examples
         --------

@@ -241,7 +241,7 @@ def test_two_absorbed_factors_and_levels_that_say_nothing():
         whole.contrast({"x0": 1, "firm": 7}, {"x0": 0, "firm": 8})
     assert_allclose(whole.contrast({"x0": 1}, {"x0": 0}), whole.effects())
     probit = sm.families.Binomial(sm.families.links.Probit())  # it has no conditional likelihood
-    with pytest.raises(ValueError, match="levels of only 2.0 observations"):
+    with pytest.raises(ValueError, match=r"levels of only 2\.0 observations"):
         fit("y ~ x1 + absorb(pair)", data.assign(y=i % 2, pair=i // 2), family=probit).effects()
 
 

@@ -164,9 +164,9 @@ def _begin(system: System) -> None:
 
 
 @inner
-def _of_others(values: LaneArray, codes: Indices, count: int) -> Any:
-    total = values[codes[1]]
-    for k in range(2, count):
+def sum_of_levels(values: LaneArray, codes: Indices, count: int) -> Any:
+    total = values[codes[0]]
+    for k in range(1, count):
         total += values[codes[k]]
     return total
 
@@ -186,11 +186,11 @@ def _iterate(system: System, steps: int) -> int:
         for g in range(first):
             own = every_lane(0.0)
             for cell in range(bounds[g], bounds[g + 1]):
-                own -= _weight(system, cell) * _of_others(direction, codes + cell * count, count)
+                own -= _weight(system, cell) * sum_of_levels(direction, codes + (cell * count + 1), count - 1)
             direction[g] = own = own * inverse[g]
             for cell in range(bounds[g], bounds[g + 1]):
                 levels = codes + cell * count
-                weighted = _weight(system, cell) * (own + _of_others(direction, levels, count))
+                weighted = _weight(system, cell) * (own + sum_of_levels(direction, levels + 1, count - 1))
                 product[levels[1]] += weighted
                 for k in range(2, count):
                     product[levels[k]] += weighted

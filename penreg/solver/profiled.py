@@ -19,7 +19,7 @@ from penreg.compiled.structs import Failures, Indices, Struct, aligned, routine,
 from penreg.compiled.vectors import LANES, LaneArray, every_lane
 from penreg.families.base import BOUNDED_LINKS, Family, LinearPredictors, by_interpreter
 from penreg.matrices import in_lanes
-from penreg.matrices.cells import Cells, Equations, LeastSquares, System
+from penreg.matrices.cells import Cells, Equations, LeastSquares, System, sum_of_levels
 from penreg.solver.variances import Variances, invert, sum_by_factor
 
 # Newton's decrement, per unit of deviance, after which one more step leaves only rounding. The second is for
@@ -347,20 +347,12 @@ class _Pass(Struct):
 
 
 @inner
-def _total(values: LaneArray, codes: Indices, count: int) -> Any:
-    total = values[codes[0]]
-    for k in range(1, count):
-        total += values[codes[k]]
-    return total
-
-
-@inner
 def _differentiate_run(own: _Pass, top: int) -> None:
     rows, codes, count, effects = own.rows, own.system.codes, own.system.n_factors, own.effects
     rows.top, rows.count, rows.fits = top, min(own.run, own.n_rows - top), LANES
     eta, given, cells = rows.eta, own.eta + top, own.of_row + top
     for i in range(rows.count):
-        eta[i] = given[i] + _total(effects, codes + cells[i] * count, count)
+        eta[i] = given[i] + sum_of_levels(effects, codes + cells[i] * count, count)
     rows.differentiate(rows.family, rows)
 
 
@@ -416,5 +408,5 @@ def _slopes(own: _Pass) -> None:
             slope, second = rows.eta[i], rows.fisher[i]
             if wants_third:
                 slope += half * own.leverage[cells[i]] * rows.directions[i]
-                slope -= second * _total(own.adjoint, codes + cells[i] * count, count)
+                slope -= second * sum_of_levels(own.adjoint, codes + cells[i] * count, count)
             slopes[i], weights[i] = factor * slope, second

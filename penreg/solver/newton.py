@@ -13,6 +13,7 @@ from penreg.solver.quadratic import (
     LEAST_PIVOT,
     LINEAR,
     MODEL_ITERATIONS,
+    NEVER,
     OUTSIDE,
     QUADRATIC,
     START,
@@ -336,7 +337,7 @@ class SmallLasso:
         model.allocate((stride, "coefs gradient residuals diagonal threshold ridge concavity"))
         model.set(starts=np.arange(stride + 1), rescaling=np.ones(stride), spread=np.ones(stride))
         model.set(lower=np.full(stride, -np.inf), upper=np.full(stride, np.inf))
-        model.patience = MODEL_ITERATIONS
+        model.patience = NEVER
         set_shape(model, Lasso()._shape)
         use_sweeps(model)
         use_cholesky_steps(model)

@@ -30,6 +30,7 @@ MOST_GRAM = 4096  # coefficients in a Hessian held whole: 128 MB
 IN_CACHE = 200  # coefficients whose Hessian is so small that reading it is not the cost
 PATIENCE = 1000  # iterations without a better residual, which mean that rounding has the last word
 LEAST_PIVOT = 1e-11  # as a share of the diagonal; a smaller one marks a dependent column
+NEVER = 1 << 60  # the patience of a model that has no `solve_norms`
 NORMS_DELAY = 20  # iterations: most descents that are already near their target end within so many
 MODEL_ITERATIONS = 200  # on one quadratic model: where it is nearly singular, it may have no minimum
 

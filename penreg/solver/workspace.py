@@ -32,6 +32,7 @@ from penreg.solver.quadratic import (
     IN_CACHE,
     LARGE,
     MOST_GRAM,
+    NEVER,
     Cholesky,
     Conjugate,
     QuadraticModel,
@@ -44,7 +45,6 @@ from penreg.solver.quadratic import (
     use_sweeps,
 )
 
-NEVER = 1 << 60
 KEPT_WHILE_PAUSED = 1 << 16  # entries of X
 
 

@@ -59,24 +59,26 @@ class Results(ValidationMethods, InferenceMethods, ExplainMethods, SqlMethods, D
         The LaTeX needs no package, though names outside the Latin alphabet need an engine and font that have
         their letters.
 
-        - Candidates: the best six, if several were tried.
-        - Variables: with `s`, `pairs` or `fuse`, in place of Terms and Coefficients: each selected variable's
+        Under the model and its statistics, the summary has these parts.
+
+        - "Candidates" lists the best six, if several were tried.
+        - "Variables" replaces the next two under `s`, `pairs` or `fuse`. It gives each selected variable's
           shape, the range of its effect and its importance. A note gives the baseline.
-        - Terms: for a group fit, the selected terms or sets.
-        - Coefficients: the selected columns. `standardized` is the change in the linear predictor per
+        - "Terms" lists the selected terms or sets of a group fit.
+        - "Coefficients" lists the selected columns. `standardized` is the change in the linear predictor per
           standard deviation of the column. Log and logit links add `exp(coef)`, as an odds, rate or hazard
           ratio, except for the columns of a spline or polynomial.
-        - Notes: the marginal FDR, where it chose lambda; how the rows are related; dropped rows and the
+        - Notes give the marginal FDR, where it chose lambda; how the rows are related; dropped rows and the
           columns responsible; unpenalized, constant and bounded columns; duplicates, which are equal up to
           scale, shift or sign (not sought on Dask); why the path ended early; whether every lambda converged.
 
-        The shapes of variables are these.
+        A variable's shape reads as follows.
 
-        - `straight, +0.5 per unit`: a line, with its slope.
-        - `nearly straight, rises`: within 5% of its range from a line.
-        - `curved, falls then rises`; `curved, 3 turns`: a reversal of under 5% of its range is not counted.
-        - `+0.3 for yes`: two levels, with the second's effect less the first's.
-        - `12 levels in 3 groups`: the levels have 3 distinct effects.
+        - "straight, +0.5 per unit" is a line, with its slope.
+        - "nearly straight, rises" is within 5% of its range from a line.
+        - "curved, falls then rises" and "curved, 3 turns" do not count a reversal of under 5% of the range.
+        - "+0.3 for yes" is the second of two levels' effect less the first's.
+        - "12 levels in 3 groups" says that the levels have 3 distinct effects.
 
         Examples
         --------
@@ -135,9 +137,9 @@ def load(path: str | os.PathLike[str], functions: Mapping[str, Callable[..., Any
     Notes
     -----
     A loaded fit refuses `fittedvalues`, `resid`, `folds`, `model`, `plot_fit`, `refit`, `test_ph`, `effects`,
-    `test_terms`, `contrast`, `stability`, `validate` without `data`, and `at` off the grid: call that before
-    saving. If X has more columns than rows and over 50 million entries, it has `mfdr` only if that was called
-    before saving. It keeps tables and plots for the 500 most important effects.
+    `test_terms`, `contrast`, `stability`, and `validate` without `data`. For a lambda off the grid, call `at`
+    before saving. If X has more columns than rows and over 50 million entries, do the same with `mfdr`.
+    `term_table` and `plot_terms` work for the 500 most important effects.
 
     Examples
     --------

@@ -68,18 +68,13 @@ class Model:
     -----
     **Matrices**
 
-    - A NumPy array, row-major, column-major or strided: in place, a small block at a time.
-    - float32, integers or booleans: the same. Blocks are converted as they are read, and the KKT check is
-      still in float64.
-    - `numpy.memmap`: the same, so it need not fit in memory.
-    - SciPy sparse: standardized implicitly, and never made dense. Its stored entries are copied once, as
-      float64 CSC.
-    - A PLINK file, from `read_bed`: packed, on disk.
-
-    float16, long double and byte-swapped arrays are copied to float64.
-
-    A formula takes its own copy of a table.
-
+    - A NumPy array of any layout is read in place, a small block at a time, so a `numpy.memmap` need not fit
+      in memory. Blocks of float32, integers or booleans are converted as they are read, and the KKT check is
+      still in float64. Arrays of float16, long doubles or swapped bytes are copied to float64.
+    - A SciPy sparse matrix is standardized implicitly, and never made dense. Its stored entries are copied
+      once, as float64 CSC.
+    - A PLINK file from `read_bed` stays packed, on disk.
+    - A formula takes its own copy of a table.
     - The path is stored sparsely. `coef_path` is a dense table of 100 by p numbers, built only when you ask
       for it.
     - A fold is a list of rows, never a copy of X. A gaussian fit with more rows than columns reads X once for
@@ -97,17 +92,18 @@ class Model:
     With several responses (`y1 + y2 ~ .`) or a multinomial one, a column has the penalty `P(norm(its
     coefficients); lambda)`, and is selected for all of them at once.
 
-    - Sets overlap: each has its own part of a shared column's coefficient, and the penalty is on the parts
-      (Jacob, Obozinski and Vert, 2009). So a column is selected if any of its sets is, and the others need
-      not be. X is not copied.
-    - A column is in no set: it is a group of one. It shows in `selected`, and not in `selected_groups`.
-    - A name is not the model's: it is skipped, and so is a set that is left empty. The summary counts both.
-      If no name matches, that is an error.
+    - Where sets overlap, each has its own part of a shared column's coefficient, and the penalty is on the
+      parts (Jacob, Obozinski and Vert, 2009). So a column is selected if any of its sets is, and the others
+      need not be. X is not copied.
+    - A column in no set is a group of one. It shows in `selected`, and not in `selected_groups`.
+    - A name that the model lacks is skipped, and so is a set that is left empty. The summary counts both. If
+      no name matches, that is an error.
 
     With `within` = w, a group of K columns has the penalty `(1 - w) P(norm(b_g); lambda sqrt(K)) + w sum_j
     P(b_j; lambda)`. So `r` keeps its meaning, and `rescale` uses the group's mean curvature in both parts. A
     ridge part is multiplied by `(1 - w) sqrt(K) + w`. `stability` counts groups at w = 0, and otherwise
-    columns.
+    columns. A group is orthonormalized only at w = 0, since a rotation would mix the columns to be selected.
+    So a small w differs from 0 where a group's columns are correlated.
 
     **Fixed effects**
 
@@ -142,23 +138,25 @@ class Model:
 
     **Random intercepts**
 
-    - `variances`: by maximum likelihood, not REML. Outside the gaussian family the likelihood is Laplace's
-      approximation. A variance may be exactly 0.
-    - Lambda 0: the fit of statsmodels' `MixedLM(reml=False)`, and of lme4's `lmer(REML = FALSE)` and `glmer`.
-    - `predict`, `explain`, `to_sql`: add a known level's predicted effect. A new level gets 0, whatever
+    - `variances` are estimated by maximum likelihood, and may be exactly 0. Outside the gaussian family the
+      likelihood is Laplace's approximation. So the fit at lambda 0 is that of statsmodels'
+      `MixedLM(reml=False)`, and of lme4's `lmer(REML = FALSE)` and `glmer`.
+    - `predict`, `explain` and `to_sql` add a known level's predicted effect. A new level gets 0, whatever
       `unseen` is; under a link, that is the median level and not the mean one.
-    - CV: holds out whole levels, and scores the likelihood of their rows with the new effects integrated out.
+    - CV holds out whole levels, and scores the likelihood of their rows with the new effects integrated out.
       That judges the columns as the fit does. Other scores, and `validate`, give a new level 0. To score new
       rows of known levels, pass `cluster=False`.
-    - `llf`, `deviance` and the criteria: are marginal, and count each variance as a parameter.
-    - `effects`: estimates the variances again in each unpenalized fit. Errors are clustered, and a factor
+    - `llf`, `deviance` and the criteria are marginal. The criteria count each variance as a parameter.
+    - `effects` estimates the variances again in each unpenalized fit. Errors are clustered, and a factor
       that crosses the clusters adds what its variance implies.
-    - `predict_interval`: takes its residuals from folds that cut across the levels, and adds the spread of
+    - `predict_interval` takes its residuals from folds that cut across the levels, and adds the spread of
       the effects for a new level.
-    - Standardizing: is by each column's information, under the variances of the model that has only a
+    - Columns are standardized by their information, under the variances of the model that has only a
       constant. So a column that varies only between levels needs about the same evidence as any other.
-    - `weights`: are relative, unless they are the trials of a proportion or the exposure of a rate.
-    - Beside `absorb`: the variances allow for the estimation of the fixed effects, as in REML.
+    - `weights` are relative, unless they are the trials of a proportion or the exposure of a rate.
+    - Beside `absorb`, the variances allow for the estimation of the fixed effects, as in REML.
+    - A factor whose variance is not identified is refused: one that `absorb` or another `(1 | g)` covers, or
+      one with a level for each row, unless the response is a count or a proportion of fixed dispersion.
 
     Let Q be the least sum of the deviance and of each effect's square over its relative variance, and D the
     log determinant of the effects' information over their prior's. The solver's deviance is Q + D for counts
@@ -186,8 +184,9 @@ class Model:
 
     **Frequencies**
 
-    One row's copies can fall in different folds. `weights` and `freq_weights` multiply. Families that need
-    each observation apart, such as Cox and Huber, repeat the rows in memory, up to ten million.
+    Under `freq_weights`, one row's copies can fall in different folds, and any `weights` multiply the
+    frequencies. Families that need each observation apart, such as Cox and Huber, repeat the rows in memory,
+    up to ten million.
 
     Examples
     --------
@@ -439,25 +438,26 @@ class Model:
 
         The usual grid has `n_lambdas` values, log-spaced between these ends.
 
-        - Lasso, elastic net, MCP and SCAD: from the smallest lambda at which every penalized coefficient is
-          zero, to 0.001 of that where n > p and otherwise 0.05.
-        - Ridge: from 100 times the trace of the null model's Hessian, to 1e-6 of the lambda that would halve
-          the weakest column alone where n > p, and otherwise 0.01.
-        - Heaviside: from the null model's mean deviance, to 1e-5 of that.
+        - For the lasso, the elastic net, MCP and SCAD, it runs from the smallest lambda at which every
+          penalized coefficient is zero, to 0.001 of that where n > p and otherwise 0.05.
+        - For ridge, it starts at 100 times the trace of the null model's Hessian. It ends at 1e-6 of the
+          lambda that would halve the weakest column alone where n > p, and otherwise at 0.01 of it.
+        - For Heaviside, it runs from the null model's mean deviance to 1e-5 of that.
 
         `adaptive` squares the ratio of the ends, and `s`, `pairs` and `fuse` set their own. For a penalty
         that selects, cross-validation then ends the grid: sooner, or further on at the same spacing, down to
         1e-5 of the first lambda. A small problem gets the usual grid at least.
 
-        - With fewer columns than rows, and at most 1,500, lambda must have fallen by a factor of 1.4 past the
-          best score. A score test must also find that a fit without a penalty would gain no more than noise
-          gives, or than the score has already lost.
+        - With at most 0.8 columns for each row, and 1,500 in all, the grid ends once lambda has fallen by a
+          factor of about 1.4 past the best score. A score test must also find that a fit without a penalty
+          would gain no more than noise gives, or than the score has already lost.
         - With more, that factor is 1.7, or 1.2 for a convex penalty with p > n >= 2,000. The score must not
           be falling. And it must have clearly risen, or the training deviance have halved, or the selected
           columns have doubled.
 
         `lambdas` and `lambda_min_ratio` are solved whole, as is the usual grid without CV or under another
-        `select`. Any path also ends at `max_df`, or where a classification or Cox fit separates.
+        `select`. Any path also ends at `max_df`, or where a classification or Cox fit separates. If that
+        happens before `lambda_`, the error names the last lambda reached.
 
         **Folds**
 

@@ -3,14 +3,14 @@
 Rows are matched by position, as scikit-learn does. But where X and y share an index, a Series with those
 labels in another order is matched by label.
 
-Metadata routing reaches all three, as in `set_fit_request(groups=True, offset=True)`. A search or
-`cross_validate` also needs `set_score_request(offset=True)` and the estimator's own `score`, since a named
-scorer such as `"r2"` calls `predict` without the offset.
+Metadata routing reaches the `sample_weight`, `groups` and `offset` of `fit`, as in
+`set_fit_request(groups=True, offset=True)`. With an offset, a search or `cross_validate` also needs
+`set_score_request(offset=True)` and the estimator's own `score`, since a named scorer such as `"r2"` calls
+`predict` without the offset.
 
-With a formula, `coef_` has an entry for each column of the design. `feature_importances_` always has one for
-each column of X: its `importance`, as a share of their sum. It does not depend on units. The variables of an
-interaction share its variance equally. With a formula, give `SelectFromModel`
-`importance_getter="feature_importances_"`.
+With a formula, `coef_` follows the design's columns and `feature_importances_` those of X, so give
+`SelectFromModel` `importance_getter="feature_importances_"`. Importances do not depend on units, and the
+variables of an interaction share its variance equally.
 
 If the classes separate before the path reaches `alpha`, the classifier warns and uses the last lambda
 reached, so that a search can go on. `alpha_` then differs from `alpha`. If only one of several classes

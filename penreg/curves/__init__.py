@@ -38,21 +38,23 @@ penalty.
 `predict_interval`. AIC and BIC do not count the search, so choose lambda by cross-validation. Unless you give
 `lambda_min_ratio` or `lambdas`, the path ends at 0.15 of the lambda of step 3.
 
-- With `freq_weights`, or `weights` that are all whole multiples of the least: the evidence is that of the
+- With `freq_weights`, or `weights` that are all whole multiples of the least, the evidence is that of the
   repeated rows. But if the residuals shrink as such `weights` grow, as those of means do, they count as
   precisions.
-- With other `weights`: it uses the scores' own variance, so the scale of the weights does not matter.
-- With clusters: it is divided by the design effect of the rows that share a cluster and a bin.
+- With other `weights`, the evidence uses the scores' own variance, so their scale does not matter.
+- With clusters, the evidence is divided by the design effect of the rows that share a cluster and a bin.
 
 **Curves**
 
-- `s(x)[linear]`: the line. Every curve has it.
-- `s(x)[wave 3]`: one of up to 20 cosines, on a scale that is half the rank of `x` and half its value. Their
+A curve has these kinds of column.
+
+- `s(x)[linear]` is the line. Every curve has it.
+- `s(x)[wave 3]` is one of up to 20 cosines, on a scale that is half the rank of `x` and half its value. Their
   prior variances fall as a cubic spline's do, or as a random walk's if the data call for a rougher curve.
-- `s(x)[2 to 5]`: a step across one of up to 64 bins. It needs about four standard errors of evidence, and
+- `s(x)[2 to 5]` is a step across one of up to 64 bins. It needs about four standard errors of evidence, and
   five rows on each side.
-- `s(x)[from 21]`: with `knots=`, a change of slope.
-- `s(x)[rise 2]`: with `monotone=`, one of a few smooth rises. Every column then rises, so the option is a
+- `s(x)[from 21]` is a change of slope, under `knots=`.
+- `s(x)[rise 2]` is one of a few smooth rises, under `monotone=`. Every column then rises, so the option is a
   bound on their signs.
 
 Read a curve with `term_table` or `plot_terms`, and not from `params`. It is straight between its knots, of
@@ -93,10 +95,10 @@ The pilot puts the levels in groups. The columns are the steps between groups, s
 the penalty may merge them further. Levels in one group have exactly one effect at every lambda; for an effect
 for each level, write `g`.
 
-- Ordered: an ordered Categorical, `ordered()` or `cut()`: the best runs of neighbours, where each step must
-  pay for the search among all its places. With `missing="impute"`, `(missing)` stays apart.
-- Not ordered, and its effects take a few values: those of a mixture with up to 12 values. A level with few
-  rows joins the group nearest to its posterior mean.
-- Not ordered, and its effects look like a normal sample: levels whose shrunken effects lie within their
-  errors of each other.
+- For an ordered Categorical, `ordered()` or `cut()`, the groups are the best runs of neighbours. Each step
+  must pay for the search among all its places. With `missing="impute"`, `(missing)` stays apart.
+- If an unordered factor's effects take a few values, the groups are those of a mixture with up to 12 values.
+  A level with few rows joins the group nearest to its posterior mean.
+- If they look like a normal sample, a group holds levels whose shrunken effects lie within their errors of
+  each other.
 """

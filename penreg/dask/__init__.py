@@ -8,24 +8,27 @@ in a fixed order, so losing a worker does not change the answer.
 A pass reads every partition once. `res.n_passes` counts those that making the model and fitting it took, and
 the summary shows it. It is None for data in memory. The progress bar names the pass under way.
 
-- Learning the design, if all columns are plain numbers: none.
-- Learning levels and terms such as `np.log(x)` or `center(x)`, when the model is made: 1 for them all.
-- A transform or a factor of another transform's result, such as `scale(center(x) ** 2)`, or `cut(x, 4)`: 1
-  more for each depth.
-- Finding the classes of a numeric binomial or multinomial response: 1.
-- Gaussian with under 4,096 coefficients: the whole path and its CV: 1, and 1 more for `scoring="mae"`.
-- Other families and wider gaussian data: a path of 100 lambdas: some tens; more for MCP or SCAD where the
-  problem is not convex.
-- Their CV: about as many again, however many folds there are.
+- Making the model takes no pass if all columns are plain numbers. One pass learns all levels and terms such
+  as `np.log(x)` or `center(x)`. A transform or a factor of another transform's result, such as
+  `scale(center(x) ** 2)` or `cut(x, 4)`, takes one more for each depth.
+- Finding the classes of a numeric binomial or multinomial response takes one.
+- A gaussian fit with under 4,096 coefficients takes one for the whole path and its CV, and one more for
+  `scoring="mae"`.
+- Any other fit takes some tens for a path of 100 lambdas, and more for MCP or SCAD where the problem is not
+  convex. Its CV takes about as many again, however many folds there are.
 
-In the last two rows a pass serves up to 50 lambdas, and in CV it serves all the folds. Those fits also go
+In those other fits a pass serves up to 50 lambdas, and in CV it serves all the folds. They also go
 back to the data, the first time they are asked, for `path`, `summary()`, the information criteria, `mfdr()`
 and a lambda off the grid. `mfdr()` and `save` do so for every fit that has a marginal FDR. `n_passes` leaves
 these out. With a ridge part, `df` takes at least a pass for each distinct set of selected columns.
 
+The first use of `explain`, `importance`, `term_table` or `plot_terms` takes a few passes, and each other
+lambda takes one.
+
 **What differs from data in memory**
 
 - **Weights, offsets and fold labels** of a DataFrame are column names, or Dask Series from the same frame.
+  Beside a Dask array in `Model`, these and the response may be Dask arrays or NumPy arrays.
 - **Random folds** are drawn within each partition. They depend on `random_state` and on the partitioning, so
   they differ from those of the same rows in memory. For folds that survive repartitioning, give `cv` a
   column. `res.folds` is None.
@@ -45,7 +48,8 @@ To check a term with a transform, up to 32 rows of that term's columns reach the
 
 **Limits**
 
-Each of these is an error that gives the reason.
+Each of these is refused, with the reason. The manual's "What works with what" lists the families and the
+methods that need the rows in memory.
 
 - `scoring="auc"` and scikit-learn's splitters. Give `cv` a count or a column.
 - Over 100 folds; fewer for gaussian data of over 1,600 columns, since each fold has its own sums. Ten always
@@ -57,7 +61,7 @@ Each of these is an error that gives the reason.
 - Fitting with `missing="impute"`. Use `fillna()`. A fit made in memory does impute when it predicts on Dask
   data.
 - `factor(g, labels=...)` without `levels=`, and a factor of over 100,000 levels.
-- `resid`, `plot_fit()` and `model.exog`.
+- `resid`, `plot_fit()` and `model.exog`. For residuals, write `data["y"] - res.predict(data)`.
 - Over 16,384 coefficients in the working set. End the path with `max_df` or `lambda_min_ratio`.
 
 **At a large scale**

@@ -41,10 +41,10 @@ class ExplainMethods(PathResults):
 
         Notes
         -----
-        An effect is on the scale of the linear predictor, and averages zero on the training rows, with their
-        weights. Under a log link an offset is the logarithm of an exposure, and each row then counts by that
-        too, in shares, importance and the average level alike. It gathers every term that reads the same
-        columns of the data: `age`, `I(age^2)` and the indicator of a missing age are one effect, named `age`.
+        An effect gathers every term that reads the same columns of the data: `age`, `I(age^2)` and the
+        indicator of a missing age are one effect, named `age`. `Baseline` is the mean linear predictor of the
+        training rows, without any offset. Means use the rows' weights. Under a log link an offset is the
+        logarithm of an exposure, and each row then counts by that too, as it does in shares and importance.
 
         A product such as `a:b` is split. What it adds on average at each value of `a` goes to the effect of
         `a`, likewise for `b`, and `a:b` keeps the rest. So a variable's effect is its partial dependence, and
@@ -60,8 +60,8 @@ class ExplainMethods(PathResults):
           draws on combinations that are rare in the data.
 
         Of the pairs that `pairs()` tried, only the selected ones appear. A variable whose name is already
-        taken appears as `Q("Baseline")`. It gives at most 500,000,000 numbers, and a term multiplies at most
-        12 variables.
+        taken is quoted, as in `Q("Baseline")`. The table may hold at most 500,000,000 numbers, and a term may
+        multiply at most 12 variables.
 
         Examples
         --------
@@ -97,16 +97,16 @@ class ExplainMethods(PathResults):
         -----
         Under `fuse()`, `group` numbers the merged levels. With `level`, a log or logit link also adds
         `ratio_lower` and `ratio_upper`. A table has at most 1,000,000 rows, and a term that depends on the
-        other rows has none. The rows are these.
+        other rows, such as `x.rank()`, has no table.
 
-        - A factor: its levels.
-        - A number that is used only through one factor, such as `cut(age, ...)`: that factor's levels.
-        - A number with at most 21 values, or 101 if they are integers: those values.
-        - Another number `x`, under `s(x)`: the curve's knots. The curve is straight between them and flat
+        - A factor has a row for each level. So does a number that is used only through one factor, such as
+          `cut(age, ...)`.
+        - A number with at most 21 values, or 101 if they are integers, has a row for each.
+        - Another number under `s()` has a row for each knot. The curve is straight between them and flat
           beyond, so interpolating `effect` is exact.
-        - Any other number, or a date: up to 21 values across the training range: round ones, no finer than
-          the data, and closer together where the rows are. Interpolating them is approximate.
-        - Imputed in training: also a last row, `(missing)` or NaN.
+        - Any other number, or a date, has up to 21 round values across the training range, no finer than the
+          data and closer together where the rows are. Interpolating them is approximate.
+        - A variable that was imputed in training also has a last row, `(missing)` or NaN.
 
         An interaction has a row for each combination, with up to 11 values of each number (5, among three or
         more variables). For the effect at values of your own, use `explain`.
@@ -115,7 +115,7 @@ class ExplainMethods(PathResults):
 
         The limits are pointwise, and for the centred effect. A penalized effect is biased, so they come from
         a fit that shrinks less, and are widened where needed to hold the penalized effect. They follow the
-        model's clusters, need the training rows, and are refused where `effects` is, except under `pairs`.
+        model's clusters, and are refused where `effects` is, except under `pairs`.
 
         - For an ordinary formula, and with `absorb` or imputed tables, that is the unpenalized fit that
           `effects()` uses.
@@ -172,15 +172,15 @@ class ExplainMethods(PathResults):
 
         Notes
         -----
-        - A number: a curve, over a grey histogram of the training weight. A curve with a long tail gets a log
-          axis. A diamond is the effect of a missing value.
-        - A factor: bars, each with its value and its share of the weight, or under 1% its number of rows.
+        - A number gets a curve, on a log axis if it has a long tail. A diamond is the effect of a missing
+          value.
+        - A factor gets bars, each with its value and its share of the weight, or under 1% its number of rows.
           Names are sorted by effect: those with one effect share a bar, and past 14 bars the middle ones
           become one pale range. Ordered levels, numbers and booleans keep their order, and share bars only
           past 14 levels.
-        - A number and a factor of up to five levels: a curve for each level, faint where it has no rows.
-        - Any other interaction: a heat map with its own scale, paler where a cell has under 20 rows. Levels
-          with the same effects share a line.
+        - A number by a factor of up to five levels gets a curve for each level, faint where it has no rows.
+        - Any other interaction gets a heat map with its own scale, paler where a cell has under 20 rows.
+          Levels with the same effects share a line.
 
         Curves and bars share one scale, so their sizes compare; the rarest 1% of rows may run off it. An
         effect that would look flat on it gets a finer one, and is marked `magnified`. An axis leaves out a

@@ -1,8 +1,8 @@
 """Families that take settings. `family=` accepts these objects, or a family's name.
 
 A response that does not fit its family is an error that suggests another. At lambda 0, the coefficients,
-deviance and log-likelihood equal statsmodels', except where a section says otherwise. As there, the deviance
-and log-likelihood use the weights as given.
+deviance and log-likelihood equal statsmodels', except where a family's notes say otherwise. As in
+statsmodels, the deviance and log-likelihood use the weights as given.
 
 **Classes**
 
@@ -10,7 +10,7 @@ Of two labels, the second is modelled, in sorted or Categorical order. The summa
 1e-12 of 0 or 1 is that class, and not a proportion.
 
 A multinomial fit has a column of coefficients for each class and no reference class. Its intercepts sum to
-zero.
+zero. It takes no offset, which would add the same to every class.
 
 `"cbind(cases, controls) ~ dose"` fits each row's proportion, weighted by its trials; so does a response array
 of two columns. A row with no trials is left out. `weights=` multiplies the trials, and the log-likelihood and
@@ -49,11 +49,11 @@ numbers.
 
 **statsmodels' families**
 
-Any statsmodels family and link works. Their own parameters, such as `alpha`, are taken as given and not
+All of statsmodels' families and links work. Their own parameters, such as `alpha`, are taken as given and not
 estimated. They are slower than the built-in families. statsmodels clips a fitted mean near 0 or 1, and penreg
 does not, so the two can differ where a row is fitted very badly.
 
-Its Tweedie family has a log-likelihood only for `var_power` from 1 to 2, and at 1 penreg takes Poisson's.
+statsmodels' Tweedie has a log-likelihood only for `var_power` from 1 to 2, and at 1 penreg takes Poisson's.
 Elsewhere an information criterion cannot choose lambda, and says so; cross-validation can. The same goes for
 a nearly perfect Tweedie fit with SciPy before 1.14, where the log-likelihood overflows.
 
@@ -65,6 +65,7 @@ a nearly perfect Tweedie fit with SciPy before 1.14, where the log-likelihood ov
 - `ties` is `"efron"` by default, or `"breslow"`. Weighted Efron ties follow R's `coxph`, so only under
   Breslow's rule do integer weights equal repeated rows.
 - There is no intercept, but factors are coded as if there were one.
+- Unlike R's, the linear predictor is not centred, so only the ratios of hazards between rows have a meaning.
 - With arrays, `endog` has the two or three columns of `Surv`, and `Model` takes `strata=`.
 
 **Adaptive rescaling**

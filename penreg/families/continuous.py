@@ -122,10 +122,10 @@ class Huber(Robust):
 
     Notes
     -----
-    By default delta is 1.345 times `scale`, so a change of units only rescales the answer. The exceptions are
+    With the default delta, a change of the response's units only rescales the answer. The exceptions are
     those of the gaussian family: a penalty that mixes a ridge part with another, and `heaviside`.
 
-    `scale` is a robust standard deviation of the residuals of a pilot fit: a Huber lasso at a lambda
+    The robust standard deviation is `scale` in `family_params`. Its pilot fit is a Huber lasso at a lambda
     proportional to the scale, repeated until the scale converges. It is the median absolute deviation,
     adjusted for ties: if a share t of the rows has the commonest response, the (1 + t) / 2 quantile replaces
     the median. The likelihood behind AIC and BIC holds that scale fixed along the path.
@@ -213,8 +213,7 @@ class Quantile(Robust):
     With bandwidth h the loss is `tau r + h log(1 + exp(-r / h))`. The KKT residual and the deviance are for
     that loss.
 
-    The default h comes from the pilot fit that `Huber` uses. It is chosen so that the exact pinball objective
-    ends within about 1% of the linear program's minimum, which makes it a few hundredths of the noise's
+    The default h comes from the pilot fit that `Huber` uses, and is a few hundredths of the noise's
     standard deviation. It is narrower, and the fit slower, when rows are few for each column or tau is
     extreme. With more columns than rows, `Quantile(tau, bandwidth=h)` with h a quarter of that deviation is
     much faster.

@@ -257,10 +257,9 @@ class NegativeBinomial(Estimating, Poisson):
 
     Notes
     -----
-    The variance is `mu + alpha mu^2`, and `alpha` maximizes the likelihood at each lambda. It is 0, and the
-    fit Poisson's, where the counts show no overdispersion. The deviance is twice the log-likelihood's
-    distance from that of Poisson's saturated fit. So, unlike statsmodels', it compares across alphas, and CV
-    scores the likelihood.
+    The estimated `alpha` is 0, and the fit Poisson's, where the counts show no overdispersion. The deviance
+    is twice the log-likelihood's distance from that of Poisson's saturated fit. So, unlike statsmodels', it
+    compares across alphas, and CV scores the likelihood.
 
     As the fit improves `alpha` falls, which weakens the penalty. Where the predictors explain nearly all of
     the variance, the path can therefore jump from no columns to many. `NegativeBinomial(alpha=0.2)` holds

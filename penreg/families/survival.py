@@ -459,11 +459,12 @@ class FineGray(Cox):
     -----
     - Censoring is weighted by Kaplan and Meier's estimate within each stratum, so it must not depend on the
       predictors. Late entry is refused.
-    - `ties` is as for Cox. With `ties="breslow"`, the coefficients, log-likelihood and incidence at lambda 0
-      equal those of R's `cmprsk::crr`.
+    - With `ties="breslow"`, the coefficients, log-likelihood and incidence at lambda 0 equal those of R's
+      `cmprsk::crr`.
     - In the concordance, Brier score and AUC, a row with a competing event is one that never has the modelled
       event.
-    - `plot_survival` and `plot_risk_groups` draw cumulative incidence.
+    - `plot_survival` and `plot_risk_groups` draw cumulative incidence. `predict_survival` is refused, since
+      only one cause is modelled: use `predict_incidence`.
 
     Examples
     --------

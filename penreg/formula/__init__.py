@@ -30,8 +30,8 @@ The same holds for `%in%`, `cut` and the levels of a factor. Outside comparisons
 **Column names**
 
 The dot takes any name. You can type most names as they are, such as `Sepal.Length`, `blood pressure` or
-`class`. Backticks or `Q("...")` settle a name that could mean something else, such as `` `a-b` `` or `` `1`
-``. A column's name is never run as code and does not hide a function: `C(C)` works. A plain column keeps its
+`class`. Backticks or `Q("...")` settle a name that could mean something else, as in `Q("a-b")` or `Q("1")`.
+A column's name is never run as code and does not hide a function: `C(C)` works. A plain column keeps its
 name as its label, except that one named `Intercept` is labelled `Q("Intercept")`.
 
 **Functions**
@@ -61,8 +61,8 @@ is read as a date only if it is spelled like `2024-01-31`.
 
 **Lags**
 
-`k` is 1 by default, and cannot be negative: for a lead, shift the column. Any term can be lagged, and so can
-a response. `by=c(firm, region)` takes each combination.
+In `lag(x, k)`, `k` is 1 by default, and cannot be negative: for a lead, shift the column. Order 0 is `x`
+itself. Any term can be lagged, and so can a response. `by=c(firm, region)` takes each combination.
 
 Lags are taken before incomplete rows are dropped. Rows that have no earlier row are dropped whatever
 `missing` says. Where a row's group is missing, its lag is a missing value. A lag that would reach from one
@@ -70,15 +70,15 @@ absorbed unit into the next is refused; `by=NULL` says that the rows are one ser
 `effects` and the like, `"lag(y, 1:12)"` names all twelve terms.
 
 One period is the longest interval that divides every gap between the rows of a group, and is saved with the
-fit.
+fit. Its unit depends on the time column.
 
-- Numbers, such as years or fractions of a year: multiples of their spacing.
-- Dates a month or more apart, at about the same day of the month or at its end: months, so quarters and years
-  too.
-- Other dates: days, so weeks too. Days of the week that never have a row are skipped; a holiday is an absent
-  period.
-- Several times in a day, or durations: elapsed time.
-- An ordered Categorical: its levels.
+- Numbers, such as years or fractions of a year, count multiples of their spacing.
+- Dates a month or more apart, at about the same day of the month or at its end, count months, and so quarters
+  and years too.
+- Other dates count days, and so weeks too. Days of the week that never have a row are skipped; a holiday is
+  an absent period.
+- Durations, and dates with several times in a day, count elapsed time.
+- An ordered Categorical counts its levels.
 
 Two rows of a group in one period, a missing time, and dates spelled in digits (`202403`) are errors.
 

@@ -62,34 +62,37 @@ class InferenceMethods(PathResults):
 
         Notes
         -----
-        - Always adjusted for: columns with a `penalty_factor` of 0, the term's other columns, and terms made
-          from its variables alone. With clusters, the indicators of a factor whose levels each lie within one
-          cluster. With at least 5 rows for each column (and 10 events, outside the gaussian family), all
-          columns.
-        - Counting columns under clusters: in that rule of 5 rows, a column counts as its design effect: 1 if
+        **Controls**
+
+        - The controls always include columns with a `penalty_factor` of 0, the term's other columns, and
+          terms made from its variables alone. With clusters, they include the indicators of a factor whose
+          levels each lie within one cluster. A column with a `penalty_factor` of inf is never a control.
+        - With at least 5 rows for each column (and 10 events, outside the gaussian family), all columns are
+          controls. Under clusters, a column counts in that rule as its design effect, which is 1 if
           it varies only within clusters, and a cluster's size if it is constant in each. So clusters can
           bring in selection, and change the estimate. With fixed effects within the clusters, absorbed or as
           indicators, every other column counts as 1.
-        - Never adjusted for: columns with a `penalty_factor` of inf.
-        - Standard errors: sandwich errors, corrected for leverage. For rows that is HC2. For clusters it
+
+        **Errors and estimates**
+
+        - The errors are sandwich errors, corrected for leverage. For rows that is HC2. For clusters it
           approximates CR2 (Bell and McCaffrey, 2002), with one factor for each cluster in place of a matrix.
           Limits come from a t distribution whose `df` fall when few rows or clusters carry the effect.
-        - Clusters: the model's, or those of `cluster=`; `False` says that the rows are independent. Fewer
-          than 20 get a warning. An absorbed level with one row or no finite effect, and a row in no risk set,
-          do not count.
-        - Two-way clusters: Cameron, Gelbach and Miller's (2011) sum, but never less than either way alone,
+        - Fewer than 20 clusters get a warning. An absorbed level with one row or no finite effect, and a row
+          in no risk set, do not count.
+        - Two-way clusters use Cameron, Gelbach and Miller's (2011) sum, but never less than either way alone,
           with the lesser `df`.
-        - One series: its T periods are cut into blocks, which serve as clusters: about the root of T of them,
-          fewer where the scores are persistent, and at least 6.
-        - Weights: relative: each row is one draw. For rows that occurred several times, use `freq_weights`.
-        - `missing="impute"`: only the complete rows are used, since a filled value does not adjust for the
-          true one. Multiple imputation uses them all.
-        - Binomial, Poisson, ordinal, Cox, Fine-Gray: the estimate's first-order bias is removed, so it is a
-          little off the maximum-likelihood one. `ratio`, `ratio_lower` and `ratio_upper` are added. Fine-Gray
-          errors take the censoring weights as known, as those of R's `finegray` and `coxph` do.
-        - Other families: these have no such correction, and keep their own parameters as they are at the
+        - One series of T periods is cut into blocks, which serve as clusters. There are about sqrt(T) of
+          them, fewer where the scores are persistent, and at least 6.
+        - Under `weights`, each row is one draw. For rows that occurred several times, use `freq_weights`.
+        - Under `missing="impute"`, only the complete rows are used, since a filled value does not adjust for
+          the true one. Multiple imputation uses them all.
+        - In binomial, Poisson, ordinal, Cox and Fine-Gray fits, the estimate's first-order bias is removed,
+          so it is a little off the maximum-likelihood one. Fine-Gray errors take the censoring weights as
+          known, as those of R's `finegray` and `coxph` do.
+        - Other families have no such correction, and keep their own parameters as they are at the
           lambda in view. A quantile's loss is smoothed more, so that its curvature can be estimated.
-        - `coding="levels"`: each level is compared with the weighted mean of the levels.
+        - Under `coding="levels"`, each level is compared with the weighted mean of the levels.
 
         An effect is NaN if its column is constant (also within strata or absorbed levels), is a copy or
         combination of others, separates the response, or rests on a single row or cluster. One term with its
@@ -102,10 +105,11 @@ class InferenceMethods(PathResults):
         Chance passes it at most one time in five, which only widens the interval. `attrs["weak_confounders"]`
         says for which terms it passed.
 
-        - With 1.25 rows or more to a column: the estimate is that of least squares on all the columns. Strong
-          evidence of many weak effects on the response also leads here.
-        - With fewer: it is the root of a moment equation in which the other columns cancel on average,
-          whatever the correlation of their effects on the term and on the response.
+        - With 1.25 rows or more to a column, the estimate is then that of least squares on all the columns.
+          Strong evidence of many weak effects on the response has the same result.
+        - With fewer, it is the root of a moment equation in which the other columns cancel on average,
+          whatever the correlation of their effects on the term and on the response. Intervals can still miss
+          too often where weak confounders are many and there are about ten columns to a row.
 
         Outside the gaussian family this is one Newton step from the fit of the columns selected for the
         response, and with fewer rows a share of that step counts as error. It needs the eigenvalues of a
@@ -123,11 +127,11 @@ class InferenceMethods(PathResults):
         The response chooses the columns of `s()` and `fuse()`, so inference sets those aside and uses columns
         that it did not choose.
 
-        - `s(x)`: its line and 3 to 20 waves, more as rows or events grow. `monotone` is not imposed.
+        - `s(x)` gets its line and 3 to 20 waves, more as rows or events grow. `monotone` is not imposed.
           `contrast` and `test_terms` take it. `effects` adjusts for it and gives it no row.
-        - `fuse(g)`: every level separately, compared with their weighted mean.
-        - `pairs()`: refused, except by `term_table(level=)`. Write the candidates out, as in `(a + b +
-          c)**2`.
+        - `fuse(g)` gets an effect for every level, compared with their weighted mean.
+        - `pairs()` is refused, except by `term_table(level=)`. Write the candidates out, as in
+          `(a + b + c)**2`.
 
         Examples
         --------
@@ -193,8 +197,8 @@ class InferenceMethods(PathResults):
         Notes
         -----
         A variable that both leave out must not interact with one that differs, and the rows must share their
-        stratum and absorbed levels. The long-run effect of `lag(x, 0:1)` is `contrast({"x": 1, "lag(x, 1)":
-        1}, {"x": 0, "lag(x, 1)": 0})`.
+        stratum and absorbed levels. A lagged variable that differs needs its lags too: the long-run effect of
+        `lag(x, 0:1)` is `contrast({"x": 1, "lag(x, 1)": 1}, {"x": 0, "lag(x, 1)": 0})`.
 
         Examples
         --------
@@ -242,9 +246,8 @@ class InferenceMethods(PathResults):
         Notes
         -----
         The method is that of Shah and Samworth (2013). On each half, the path is solved until it has selected
-        q columns, and a column is stable if 75% of the halves select it. Among p candidates, q is the largest
-        number for which the bound on the expected number of stable noise columns is met: at these defaults
-        that bound is `1.02 q^2 / p`.
+        q columns. Among p candidates, q is the largest number that keeps the bound on the expected number of
+        stable noise columns within `false_selections`. At the defaults that bound is `1.02 q^2 / p`.
 
         - The stable set cannot be much larger than q, which is `attrs["size"]`. If you expect more real
           effects than that, raise `false_selections`.
@@ -252,8 +255,7 @@ class InferenceMethods(PathResults):
           frequencies are unimodal. Noise that is strongly correlated with a real column breaks the first.
         - Groups are counted whole, and so are all terms under `s()` or `fuse()`, whose search each half
           repeats. Unpenalized columns are not candidates.
-        - The rows of one cluster, or of one block of a series, stay in the same half. It takes any family,
-          and any penalty that selects.
+        - It works with any family, and any penalty that selects.
 
         Examples
         --------

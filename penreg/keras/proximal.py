@@ -38,16 +38,21 @@ class Proximal(keras.constraints.Constraint):
 
     Notes
     -----
-    The loss that Keras reports leaves a `Proximal` penalty out. With small batches, noise in the gradient can
-    lift a weight off zero for a step; finish with large batches to settle the zeros.
+    With small batches, noise in the gradient can lift a weight off zero for a step; finish with large batches
+    to settle the zeros.
+
+    To get the solver's fit under plain `"mse"`, double `lambda_`, and for MCP halve `r` too. SCAD has no such
+    conversion: compile with `loss_weights=0.5`, which serves for any penalty. `"mse"` also averages over the
+    outputs. Under a penalty that is not convex, descent and the solver can end in different local minima.
+
+    For `Heaviside`, prefer `Penalty`: it sets nothing to zero, and its proximal step is slow to compile.
 
     The learning rate must be small enough for training to converge without the penalty. `step` is a constant:
     if a schedule halves the learning rate, the penalty in effect doubles.
 
     Adam divides each gradient by its typical size, so a steady gradient, large or small, moves a weight by
-    about the learning rate. The zeros are still exact, but `lambda_` now measures how steady a gradient must
-    be to keep a weight nonzero, and no longer matches penreg's. Above 1 it tends to hold every small weight
-    at zero. Tune it between 0 and 1 on held-out data.
+    about the learning rate. `lambda_` then measures how steady a gradient must be to keep a weight nonzero.
+    Above 1 it tends to hold every small weight at zero. Tune it between 0 and 1 on held-out data.
 
     Bound or penalize the next layer too, such as by `MaxNorm`. Otherwise it can grow while the penalized
     layer shrinks, which evades the penalty and makes training unstable. A dropped unit keeps its bias, so its

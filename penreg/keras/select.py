@@ -86,15 +86,16 @@ def select_inputs(
     Notes
     -----
     Only the first layer may read the inputs, and frozen layers keep their weights. Each column is selected
-    alone, also the dummies of one factor.
+    alone, even among the dummies of one factor. Another `random_state` can give another set.
 
     The inputs are standardized. So is each column of the response, if the loss depends on the errors alone
     (`"mse"`, `"mae"`, Huber's, or your own) and the last activation is linear. After ReLU, softplus or an
     exponential it is scaled but not centred. Huber's `delta` and the losses in `path` are then in the scaled
     units.
 
-    1. A fifth of the rows is held out (`validation_split=`), unless you pass `validation_data`. Do pass it if
-       rows are grouped or ordered in time.
+    The inputs are chosen in five steps.
+
+    1. Some rows are held out. If rows are grouped or ordered in time, pass them as `validation_data`.
     2. The network is trained on all inputs. Lambda then rises by 30% at a time, with warm starts, until no
        input is left. A path from the sparse end would miss inputs with no linear effect, since their gradient
        at zero is only noise.
@@ -104,7 +105,7 @@ def select_inputs(
        `Proximal`'s.
     4. Each set of inputs on the path is refitted without the group penalty. Where several inputs dropped out
        at one lambda near the best set, the sizes in between are tried too.
-    5. The choice is the smallest set whose held-out loss is within `standard_errors=1.25` of the least, by
+    5. The choice is the smallest set whose held-out loss is within `standard_errors` of the least, by
        the standard error of the paired difference. Its network is trained a little longer, on all rows unless
        you passed `validation_data`.
 

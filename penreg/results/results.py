@@ -209,8 +209,8 @@ class PathResults:
         """The marginal false discovery rate along the path.
 
         A selection counts as false if its column is unrelated to the response, even through other
-        columns. This is for one response, without groups. It allows for
-        overdispersion, unequal variances and related rows.
+        columns. This is for one response, without groups. It allows for overdispersion, unequal variances and
+        related rows.
 
         Returns
         -------
@@ -226,10 +226,10 @@ class PathResults:
         S is the number selected, and `t_j` is column j's L1 threshold. `tau_j` is the standard deviation of
         one observation's score in that column. It is the larger of the model's value, which ncvreg uses, and
         the empirical one; but unweighted least squares keeps the model's unless the other is four standard
-        errors above it. So the rate holds for overdispersed counts, unequal variances and related rows. For
-        the model's value, n counts the trials of a proportion, and no row that is alone in its risk sets.
+        errors above it. For the model's value, n counts the trials of a proportion, and no row that is alone
+        in its risk sets.
 
-        - It counts every column as if it were noise, so it errs high, and most of all with few columns.
+        The estimate counts every column as if it were noise, so it errs high, most of all with few columns.
 
         Examples
         --------

@@ -52,18 +52,17 @@ class SqlMethods(PathResults):
 
         No such row is scored as the reference level.
 
-        - NULL or NaN in a column: NULL; or under `missing="impute"`, what `predict` gives.
-        - A level that the fit never saw: NULL, since the default here is `unseen="missing"`. With
-          `unseen="raise"` the query fails and names the level (SQLite calls that a bad JSON path, and
-          PostgreSQL bad input for a double), and with `"average"` the row takes the levels' mean effect.
-        - An undefined term: the log of a negative, a division by zero, infinity, a value outside the range of
-          `bs`: NULL, where `predict` raises an error.
-        - In SQLite, text such as `''` where a number belongs: as for NULL.
+        - NULL or NaN in a column gives NULL, or under `missing="impute"` what `predict` gives. In SQLite, so
+          does text such as `''` where a number belongs.
+        - With `unseen="raise"`, the failed query names the new level. SQLite calls that a bad JSON path, and
+          PostgreSQL bad input for a double.
+        - An undefined term gives NULL, where `predict` raises an error. Examples are the log of a negative
+          number, a division by zero, infinity, and a value outside the range of `bs`.
 
         **Terms**
 
         SQL has the operators, the built-in functions, factors with any contrast, products, `s`, `pairs`,
-        `fuse`, splines, offsets, `absorb`, imputed values, dates and durations. It lacks: a function of your
+        `fuse`, splines, offsets, `absorb`, imputed values, dates and durations. It lacks a function of your
         own, or another of NumPy's; a method; `lag`; arithmetic on a whole basis, such as `I(2 * ns(x, 3))`;
         text taken for a number; `as.Date` of a time with a zone; and in SQLite, durations and comparisons of
         a float32 column.
@@ -79,24 +78,24 @@ class SqlMethods(PathResults):
         `standard_conforming_strings` is. If your driver takes `%` for a placeholder, as psycopg's does, run
         the query without parameters or double each `%`.
 
-        - Case: PostgreSQL needs a column's name in its exact case. DuckDB and SQLite ignore case, so two
+        - PostgreSQL needs a column's name in its exact case. DuckDB and SQLite ignore case, so two
           names that differ only in it are refused.
-        - Levels: text is compared exactly, unless the column has a collation that ignores case. PostgreSQL's
+        - Text levels are compared exactly, unless the column has a collation that ignores case. PostgreSQL's
           `char(n)` may have been read with its padding or without.
-        - Numbers: any numeric type will do, and a boolean for a column of 0 and 1. A single-precision 0.1
+        - A number may have any numeric type, and a column of 0 and 1 may be boolean. A single-precision 0.1
           counts as 0.1 if the fit saw it so. Integers past 2^53 stay exact as levels, in comparisons, and
           under `%%` and `%/%`.
-        - Dates: a date or timestamp type; in SQLite, ISO 8601 text, read to the millisecond.
-        - `%%` and `%/%`: they use the floor of the quotient. At an exact multiple of a divisor such as 0.1,
+        - A date needs a date or timestamp type. In SQLite it is ISO 8601 text, read to the millisecond.
+        - `%%` and `%/%` use the floor of the quotient. At an exact multiple of a divisor such as 0.1,
           which binary cannot hold, that may be one more than NumPy's.
-        - Constants: SQLite reads a few long decimals one unit off in the last binary place. A row that lies
+        - SQLite reads a few long decimal constants one unit off in the last binary place. A row that lies
           exactly on such a break, bound or numeric level may then fall on its other side.
-        - Extremes: the exponent in a link is held within ±700. PostgreSQL fails a query in which a product or
+        - The exponent in a link is held within ±700. PostgreSQL fails a query in which a product or
           a power overflows or underflows, where NumPy would give infinity or 0.
-        - Depth: long sums are bracketed, since SQLite and DuckDB limit an expression's depth to 1,000 by
+        - Long sums are bracketed, since SQLite and DuckDB limit an expression's depth to 1,000 by
           default. A ladder of `ifelse` is one flat `CASE`. A term that nests too deeply for SQLite before
           3.46, such as twenty functions within each other, is refused by name.
-        - Versions: PostgreSQL 12 or later. SQLite 3.35 or later, built with its mathematical functions
+        - PostgreSQL must be 12 or later. SQLite must be 3.35 or later, built with its mathematical functions
           (`SQLITE_ENABLE_MATH_FUNCTIONS`), as it usually is; `unseen="raise"` needs its JSON functions too.
 
         Examples

@@ -39,15 +39,15 @@ def read_bed(path: str | os.PathLike[str]) -> Genotypes:
 
     Notes
     -----
-    - Part of the file: `G[people]` or `G[people, variants]`, by position or mask, is also left on disk.
-      `G.variants`, `G.samples` and `G.means()` help to choose.
-    - Matching people: a Series or DataFrame that is indexed by the ids of the `.fam` file is matched by them.
-      Otherwise rows go in order.
-    - Predicting from another file: variants are found by name, and the count is turned round where the two
-      alleles are swapped. Strands are not flipped.
-    - A selected variant that the other file lacks, or has with other alleles: an error; `unseen="average"`
-      gives it its training mean.
-    - A wrong header, or a size that disagrees with the `.bim` and `.fam` files: an error that names the file.
+    - Of the result `G`, a part such as `G[people]` or `G[people, variants]`, by position or mask, stays on
+      disk too. `G.variants`, `G.samples` and `G.means()` help to choose.
+    - A Series or DataFrame that is indexed by the ids of the `.fam` file is matched by them. Otherwise rows
+      go in order.
+    - In predicting from another file, variants are found by name, and the count is reversed where the two
+      alleles are swapped. Strands are not flipped. A selected variant that is absent, or has other alleles,
+      is an error; `unseen="average"` gives it its training mean.
+    - A missing call adds no indicator, and drops no row.
+    - A wrong header, or a size that disagrees with the `.bim` and `.fam` files, is an error.
     """
     stem = os.fspath(path).removesuffix(".bed")
     with open(bed := Path(f"{stem}.bed"), "rb") as file:

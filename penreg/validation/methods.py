@@ -51,6 +51,7 @@ class ValidationMethods(PathResults):
 
         Notes
         -----
+        - The fit needs CV and a numeric response.
         - **The width follows the noise.** The size of the Pearson residuals is modelled by a gamma regression
           on the prediction and on a few columns, chosen by forward selection. That model is used only if it
           beats a constant on other folds, and never gives a size outside its range on the training rows.
@@ -112,32 +113,32 @@ class ValidationMethods(PathResults):
         -----
         A score that the rows do not define, such as the AUC of one class, is NaN.
 
-        - `deviance`: for all families. The mean unit deviance. Cox's is from these rows' own risk sets, so it
-          compares only with another on the same rows.
-        - `rmse`, `mae`: for measurements, counts and amounts. Over all the responses.
-        - `rsquared`: for measurements, counts and amounts. The share of deviance explained, against the best
-          constant for these rows.
-        - `gini`: for binomial, counts, amounts. The Gini index of the ranking over that of a perfect one; for
-          two classes, `2 * auc - 1`. Under a log link with an offset it ranks rates, weighted by exposure.
-        - `auc`, `brier`, `accuracy`: for binomial and multinomial. As in scikit-learn. Of several classes,
+        - `deviance` is the mean unit deviance. Cox's is from these rows' own risk sets, so it compares only
+          with another on the same rows.
+        - Measurements, counts and amounts have `rmse` and `mae`, over all the responses, and `rsquared`, the
+          share of deviance explained against the best constant for these rows.
+        - Two classes, counts and amounts have `gini`, the Gini index of the ranking over that of a perfect
+          one. For two classes it is `2 * auc - 1`. Under a log link with an offset it ranks rates, weighted
+          by exposure.
+        - Binomial and multinomial fits have scikit-learn's `auc`, `brier` and `accuracy`. Of several classes,
           `auc` is the mean of each against the rest. A proportion counts as its trials.
-        - `concordance`: for Cox, Fine-Gray and ordinal. Harrell's C, within strata.
-        - `pinball`, `coverage`: for a quantile. The mean pinball loss, and the share of the rows at or below
+        - Cox, Fine-Gray and ordinal fits have `concordance`, which is Harrell's C within strata.
+        - A quantile has `pinball`, the mean pinball loss, and `coverage`, the share of the rows at or below
           their prediction.
-        - `calibration_intercept`: for one linear predictor, not Cox. The intercept when the response is
-          regressed with the linear predictor as an offset. Ideally 0.
-        - `calibration_slope`: for one linear predictor. The coefficient of the linear predictor when the
-          response is regressed on it. Under 1, the predictions are too extreme.
+        - A fit with one linear predictor has `calibration_slope`, its coefficient when the response is
+          regressed on it. Under 1, the predictions are too extreme.
+        - Except for Cox, such a fit also has `calibration_intercept`, the intercept when the linear predictor
+          is an offset. Ideally it is 0.
 
         For survival, `times=[365]` adds three scores of the event by that time. All allow for competing
         events, and refuse rows that enter late.
 
-        - `brier_365`, `auc_365`: rows are weighted by the inverse of their chance of being followed that
+        - `brier_365` and `auc_365` weight rows by the inverse of their chance of being followed that
           long, from the Kaplan-Meier curve of the censoring among the scored rows. That assumes that
           censoring does not depend on the predictors. A row censored at exactly that time counts as
           event-free.
-        - `observed_expected_365`: the Kaplan-Meier or Aalen-Johansen risk over the mean predicted risk.
-          Ideally 1.
+        - `observed_expected_365` is the Kaplan-Meier or Aalen-Johansen risk over the mean predicted risk.
+          Ideally it is 1.
 
         Examples
         --------
@@ -193,9 +194,8 @@ class ValidationMethods(PathResults):
 
         Notes
         -----
-        - **Outer folds** keep clusters whole and follow time, as the fit's own do. Rows that come before the
-          first such fold get no prediction. If the fit was given its folds, the default is those folds again,
-          and a number of folds keeps each fold label's rows together.
+        - **Where outer folds follow time,** the rows before the first fold get no prediction. If the fit was
+          given fold labels, a number of outer folds keeps each label's rows together.
         - **The rule or lambda in view is what is validated.** `res.at("1se").validate()` applies that rule in
           each fold, and `res.at(0.1).validate()` uses that lambda. Where that leaves the inner folds nothing
           to choose, they are skipped.
@@ -212,7 +212,6 @@ class ValidationMethods(PathResults):
         - The variance is the jackknife's, over 20 random parts of the rows, or 40 for held-out rows.
           Clusters, fold labels that you gave, and ten runs of periods where the fit follows time each add
           what they show beyond that. A row with `freq_weights` counts as its copies.
-        - Held-out rows are clustered by the fit's own columns, or by `validate(data=, cluster=)`.
         - In nested cross-validation each row also trains the fits that predict the others. So a second
           jackknife adds the variance of the change in the score when the predictions move as far as they do
           from one fit to another. For a steady fit that is nearly nothing. The calibration slope also allows

@@ -28,14 +28,14 @@ class Validation:
     Calibration, net benefit, lift and the ROC curve show a survival fit at one of `times`, chosen by `time=`.
     Without `times`, they use the median event time.
 
-    - A group's limits: 95%, for its observed mean given its rows' predictors. They come from the residuals,
-      allow for clusters, and are Wilson's or Poisson's score limits where a group has few events.
-    - The smooth curve: local linear regression on the nearest three quarters of the rows, with pointwise
-      limits of the same kind.
-    - Net benefit: of treating the rows whose risk is at least the threshold: true positives, less the
-      threshold's odds times false positives, as a share of all rows.
-    - Survival: a group, or the rows that are treated, get their own Kaplan-Meier or Aalen-Johansen risk, so
-      groups may be censored differently. The curve smooths the pseudo-values of all the rows.
+    - In a calibration, each group has 95% limits for its observed mean, given its rows' predictors. They come
+      from the residuals, allow for clusters, and are Wilson's or Poisson's score limits where events are few.
+    - The smooth calibration curve is a local linear regression on the nearest three quarters of the rows,
+      with pointwise limits of the same kind.
+    - The net benefit of treating the rows whose risk is at least a threshold is the true positives, less the
+      threshold's odds times the false positives, as a share of all rows.
+    - For survival, each group and each set of treated rows gets its own Kaplan-Meier or Aalen-Johansen risk,
+      so groups may be censored differently. The curve smooths the pseudo-values of all the rows.
 
     Examples
     --------

@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from penreg.messages import nearest
+
 
 def number(
     name: str,
@@ -56,8 +58,10 @@ def choice(name: str, value: Any, choices: Collection[str]) -> str:
     """Return `value` if it is one of `choices`."""
     if isinstance(value, str) and value in choices:
         return value
-    error = ValueError if isinstance(value, str) else TypeError
-    raise error(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")
+    message = f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}."
+    if not isinstance(value, str):
+        raise TypeError(message)
+    raise ValueError(message + (f" Did you mean {near!r}?" if (near := nearest(value, choices)) else ""))
 
 
 def seed(random_state: Any) -> int | np.random.Generator | None:

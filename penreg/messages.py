@@ -29,7 +29,7 @@ def suggestion(name: str, candidates: Iterable[str]) -> str:
     choices = dict.fromkeys(candidates)
     if (similar := nearest(name, choices)) is not None:
         return f" Did you mean {similar!r}?"
-    return f" The choices are {listing(choices)}." if choices else ""
+    return f" The choices are {listing(choices)}{'.' * (len(choices) <= 8)}" if choices else ""
 
 
 def listing(values: Iterable[Any], limit: int = 8) -> str:

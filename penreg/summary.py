@@ -10,10 +10,11 @@ import numpy as np
 
 from penreg import checks
 from penreg.design import Design, FormulaDesign
-from penreg.design.variables import Numeric
+from penreg.design.variables import MISSING_LEVEL, MissingIndicator, Numeric
 from penreg.explain import effects as variables
 from penreg.families.conditional import ConditionalLogit
 from penreg.fitting import mfdr
+from penreg.fitting.relations import lags_of
 from penreg.inference.tables import why_no_effects
 from penreg.problem import Problem
 from penreg.results.summary_layout import Row, Summary
@@ -168,6 +169,8 @@ def _terms(view: View, most: int | None) -> tuple[list[Row], list[str]]:
     rows = [(names[k], f"{used[k]:,} of " * bool(about.problem.within) + f"{widths[k]:,}") for k in shown]
     hidden = len(chosen) - len(shown)
     notes = [f"Not shown: {counted(hidden, f'smaller selected {noun}')}."] if hidden else []
+    if about.sets and (alone := np.count_nonzero(view.selected_groups[about.n_named_groups :])):
+        notes.append(f"Also selected: {counted(alone, 'column')} in no set.")
     if about.sets and about.sets["absent"]:
         notes.append(
             f"Skipped: {counted(about.sets['absent'], 'name')} in the sets that the model has no column for."
@@ -391,7 +394,13 @@ def _rows(view: View) -> Iterator[str]:
     if row_counts.incomplete:
         causes = sorted(row_counts.missing.items(), key=lambda cause: -cause[1])
         where = listed([f"{name} ({count:,})" for name, count in causes])
-        yield f"Dropped {counted(row_counts.incomplete, 'row')} with missing values, in {where}."
+        first = " or no earlier row" * any(name in row_counts.missing for name in lags_of(design))
+        yield f"Dropped {counted(row_counts.incomplete, 'row')} with missing values{first}, in {where}."
+    if _was_filled(design):
+        yield (
+            "A missing number was filled with its column's median, and marked in a column of its own. A "
+            "missing level counts as a level. Effects and tests use only the complete rows."
+        )
     if (aside := row_counts.used - view.fit.n_rows) and isinstance(about.family, ConditionalLogit):
         yield f"Set aside {counted(aside, 'row')} whose set has only cases or only controls."
     elif aside and design.absorbed:
@@ -405,6 +414,15 @@ def _rows(view: View) -> Iterator[str]:
         yield "The fit has an offset, which was given as values."
     elif isinstance(design, FormulaDesign) and design.offset_column is not None:
         yield f"Offset: {design.offset_column}."
+
+
+def _was_filled(design: Design) -> bool:
+    if not isinstance(design, FormulaDesign):
+        return bool(getattr(design, "indicated", None))
+    return any(
+        isinstance(each, MissingIndicator) or MISSING_LEVEL in getattr(each, "levels", ())
+        for each in design.predictors
+    )
 
 
 def _choice(view: View) -> Iterator[str]:
@@ -431,7 +449,9 @@ def _choice(view: View) -> Iterator[str]:
         if curve.repeats > 1:
             yield f"The folds were drawn {curve.repeats:,} times. The SE is that of one draw."
         if (unscored := np.isnan(curve.mean)).any():
-            yield f"A fold's path ended sooner, so CV has no score at {counted(unscored.sum(), 'lambda')}."
+            cause = ", as it does where its rows separate" * view.about.family.separates
+            count = counted(unscored.sum(), "lambda")
+            yield f"A fold's path ended sooner{cause}, so CV has no score at {count}."
     if rule in ("aic", "bic", "ebic") and view.about.design.n_columns >= view.nobs > 1:
         yield f"With n rows and at least as many columns, {rule.upper()} considered only df up to n / log n."
     still_moving = np.ptp(path.deviance[-2:]) > 1e-6 * path.null_deviance

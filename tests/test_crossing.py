@@ -114,14 +114,15 @@ def assert_covariates_are_unpenalized_columns(case, exog):
     assert_allclose(predicted, expected.predict(exog, "linear", case.offset), atol=1e-4)
 
 
-def assert_same_on_any_matrix(case, res, exog):
+def assert_same_on_any_matrix(case, res, exog, clusters):
     """What follows a fit reads the matrix again, and must not depend on how it is stored."""
     rows = {"offset": case.offset, "strata": case.strata, "weights": case.weights}
     assert_allclose(res.score(exog, case.y, **rows), res.score(case.X, case.y, **rows), rtol=1e-6, atol=1e-8)
     assert_allclose(res.explain(exog, offset=case.offset), res.explain(case.X, offset=case.offset), atol=1e-9)
     if case.family.name in ("gaussian", "binomial", "poisson", "gamma", "cox", "late-entry"):
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # of effects that are NaN
-            assert_allclose(res.effects("x1"), case.fit(n_lambdas=1).effects("x1"), rtol=1e-5, atol=1e-8)
+            expected = case.fit(n_lambdas=1).effects("x1", cluster=clusters)
+            assert_allclose(res.effects("x1"), expected, rtol=1e-5, atol=1e-8)
 
 
 @pytest.mark.parametrize("seed", sorted({*range(DRAWS), *HARD_DRAWS}))
@@ -170,7 +171,7 @@ def test_a_draw(seed, tmp_path):
     assert loaded.summary().as_text() == summary
 
     if seed % CYCLE in (1, 2):
-        assert_same_on_any_matrix(case, res, exog)
+        assert_same_on_any_matrix(case, res, exog, arguments.get("cv_groups"))
     if seed % CYCLE == 3 and case.X.shape[1] > 1:
         assert_covariates_are_unpenalized_columns(case, exog)
     if seed % CYCLE == 0:

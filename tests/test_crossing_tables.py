@@ -174,6 +174,8 @@ def draw(seed):
     related = None if seed in HARD_DRAWS else pick([*RELATED, None, None, None])
     if related == "sets" and outcome != "binomial":
         related = "cluster"
+    if related in ("cluster", "two ways") and "by=NULL" in left + right:
+        related = "copies"
     if related in ("imputed", "period") and "lag(" in left + right:
         related = "copies"
     if related == "imputed" and outcome == "binomial" and "absorb(" in right:  # which may be conditional
@@ -242,7 +244,8 @@ def validated(res, case):
     )
     plots = [found.plot_calibration, found.plot_lift, found.plot_roc, found.plot_risk_groups]
     offers = plots[3:] if late else plots[: 4 if case.times else 3 if case.kind in CLASSES else 2]
-    assert case.pick(offers)(ax := axes()) is ax
+    if case.related != "sets":  # whose fit predicts no probabilities
+        assert case.pick(offers)(ax := axes()) is ax
 
 
 def bounded(res, case):

@@ -396,3 +396,13 @@ def test_too_wide_a_search_and_dask_are_refused():
     dask = pytest.importorskip("dask.dataframe")
     with pytest.raises(ValueError, match="cannot be fitted on Dask data"):
         penreg.lasso("y ~ s(.)", dask.from_pandas(table(60)[0], 2))
+
+
+def test_a_few_unrounded_values_get_no_knots():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 10, 3000)
+    x[40:] = x[40:].round()
+    res = penreg.lasso("y ~ s(x)", {"x": x, "y": np.sin(2 * x) + rng.normal(size=3000)}).fit(**QUICK)
+    found = res.predict({"x": np.arange(0, 10.5, 0.5)}).to_numpy()
+    assert np.ptp(found) > 1
+    assert np.abs(found[1::2] - (found[:-1:2] + found[2::2]) / 2).max() < 1e-9

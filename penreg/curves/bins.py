@@ -14,6 +14,7 @@ from penreg.matrices.binned import locate
 MOST_BINS, ROWS_IN_BIN = 64, 10
 MOST_WAVES = 20
 MOST_VALUES = 1024  # of a number, about, among which its knots are chosen
+COMMON, STRAYS = 0.01, 0.25  # shares: of all the weight, and of that of the lesser neighbour
 TAIL = 0.025  # of the rows, at each end: a fence stands as far beyond them as they begin from the median
 ROWS_AT_END = 5  # a tail beyond its fence may have a slope of its own, as far as this many rows reach
 
@@ -49,7 +50,7 @@ class Bins(Levels):
         counts: np.ndarray | None,
         given: Sequence[float] | None,
     ) -> None:
-        values, masses, rows = _merged(*_distinct(x, weights, counts))
+        values, masses, rows = _without_strays(*_merged(*_distinct(x, weights, counts)))
         # No one value counts for much, so a column of mostly zeros keeps its other knots.
         masses = np.minimum(masses, max(masses.sum() / 16, masses.min()))
         below = np.cumsum(masses) / masses.sum()
@@ -155,6 +156,16 @@ def _merged(values: np.ndarray, masses: np.ndarray, rows: np.ndarray) -> tuple[n
     starts[::step] = starts[:step] = starts[-step:] = starts[:ROWS_AT_END] = starts[-ROWS_AT_END:] = True
     firsts = np.flatnonzero(starts)
     return values[firsts], np.add.reduceat(masses, firsts), np.add.reduceat(rows, firsts)
+
+
+def _without_strays(values: np.ndarray, masses: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Where most values are rounded, a few between two common ones get no knots, and so no bumps."""
+    is_common = masses >= COMMON * masses.sum()
+    gaps, heaps = np.cumsum(is_common), np.r_[0, masses[is_common], 0]
+    between = np.bincount(gaps, masses * ~is_common, len(heaps) - 1)
+    is_slight = between < STRAYS * np.minimum(heaps[:-1], heaps[1:])
+    kept = np.flatnonzero(is_common | ~is_slight[gaps])
+    return values[kept], np.add.reduceat(masses, kept), np.add.reduceat(rows, kept)
 
 
 def _within_fences(values: np.ndarray, low: float, middle: float, high: float) -> slice:

@@ -23,6 +23,7 @@ from penreg.tables.arguments import (
     check_weights,
     find_missing,
     finite_numbers,
+    has_more_labels,
     in_order_of,
     read_exog,
     read_vectors,
@@ -237,7 +238,8 @@ def _row_labels(exog: Any, covariates: Any, *others: Any) -> pd.Index | None:
 
 
 def _aligned(covariates: Any, index: pd.Index, labelled: bool) -> Any:
-    if labelled and isinstance(covariates, pd.Series | pd.DataFrame) and len(covariates) == len(index):
+    as_many = isinstance(covariates, pd.Series | pd.DataFrame) and len(covariates) == len(index)
+    if labelled and (as_many or has_more_labels(covariates, index)):
         return in_order_of(index, "covariates", covariates)
     return covariates
 

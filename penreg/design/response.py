@@ -14,7 +14,7 @@ from penreg.design.frame import ModelFrame
 from penreg.design.records import Context, expect, expect_list, expression_record, read_expression
 from penreg.design.variables import ValueSummary, learn_factor
 from penreg.formula.expression import Expression
-from penreg.tables.arguments import as_array, finite_numbers, in_order_of, read_vector
+from penreg.tables.arguments import as_array, finite_numbers, has_more_labels, in_order_of, read_vector
 from penreg.tables.columns import Column, Level, read_column
 from penreg.tables.lags import Lag, source_of
 from penreg.tables.missing import complete_rows, missing_in
@@ -136,7 +136,9 @@ def _columns(endog: Any, index: pd.Index, labelled: bool) -> dict[str, Column]:
                 f"y{j + 1}": read_vector("endog", values, index, False) for j, values in enumerate(endog.T)
             }
     if isinstance(endog, pd.DataFrame) or is_foreign_table(endog):
-        table = Table(endog)
+        table = Table(
+            in_order_of(index, "endog", endog) if labelled and has_more_labels(endog, index) else endog
+        )
         if len(table) != len(index) or not table.names:
             raise ValueError(
                 f"endog must have {len(index)} rows, like exog; its shape is {len(table), len(table.names)}."

@@ -297,8 +297,8 @@ class LevelCodes(dict[Level, int]):
         found = column.levels()
         new = [found[code] for code in np.unique(column.values[codes < 0])]
         raise ValueError(
-            f"{label!r} has the level {listing(new)}, which the fit never saw; it knows "
-            f"{listing(self.levels)}. {advice}"
+            f"{label!r} has the level{'s' * (len(new) > 1)} {listing(new)}, which the fit never saw; "
+            f"it knows {listing(self.levels)}. {advice}"
         )
 
 

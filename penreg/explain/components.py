@@ -311,6 +311,8 @@ class Components(DesignTerms):
         for names in guesses:
             if found := self._by_variables.get(frozenset(names)):
                 return found
+        if any(len(names) > 1 and all(name in self.named for name in names) for names in guesses):
+            raise ValueError(f"The fit has no variable or interaction {key!r}: none was found or asked for.")
         raise ValueError(f"The fit has no variable or interaction {key!r}.{suggestion(str(key), self.named)}")
 
     @cached_property

@@ -255,6 +255,9 @@ def _joined(names: list[str], ordered: bool) -> str:
     return canvas.short(", ".join(names[:count]), 18) + f" +{len(names) - count:,}" * (count < len(names))
 
 
+BACKING = {"facecolor": "white", "edgecolor": "none", "alpha": 0.85, "pad": 0.5}  # of text over a bar or line
+
+
 class BarPanel(Panel):
     """Levels with one effect share a bar. They are sorted by it, unless they have an order of their own."""
 
@@ -280,7 +283,16 @@ class BarPanel(Panel):
         for place, (_, levels) in enumerate(rows if step == 1 else ()):
             share, value = self.shares[levels].sum(), effect[place, 0]
             text = self.size_of(share)
-            ax.annotate(text, (1, place), (0, 0), ("axes fraction", "data"), ha="right", color="0.5", **small)
+            ax.annotate(
+                text,
+                (1, place),
+                (0, 0),
+                ("axes fraction", "data"),
+                ha="right",
+                color="0.5",
+                bbox=BACKING,
+                **small,
+            )
             if count == 1 and drawn[place]:  # across zero from its bar, if there is room
                 left = -low > 0.2 * (high - low) and (value > 0 or high < 0.2 * (high - low))
                 start = max(min(ends[place, 0], 0), low) if left else min(max(ends[place, 1], 0), high)
@@ -288,9 +300,7 @@ class BarPanel(Panel):
                 side: dict[str, Any] = (
                     {"xytext": (-3, 0), "ha": "right"} if left != inside else {"xytext": (3, 0)}
                 )
-                ax.annotate(
-                    scale.spelt(value), (start, place), color="white" if inside else "0.25", **side, **small
-                )
+                ax.annotate(scale.spelt(value), (start, place), color="0.25", bbox=BACKING, **side, **small)
         canvas.name_rows(ax, [name for name, _ in rows], step)
         ax.set_xlim(low, high + 0.12 * (high - low))
         scale.label(ax.xaxis)

@@ -109,7 +109,7 @@ class Outcome(NamedTuple):
 
     @property
     def name(self) -> str:
-        return ", ".join(repr(name) for name in self.names)
+        return repr(self.names[0] if len(self.names) == 1 else tuple(self.names))
 
     def refuse_rows(self, wrong: np.ndarray, fault: str, cure: str) -> None:
         """Raise an error that names the first of the `wrong` rows, if there are any."""

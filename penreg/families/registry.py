@@ -12,6 +12,7 @@ from penreg.families.conditional import ConditionalLogit
 from penreg.families.continuous import Gaussian, Huber, Quantile
 from penreg.families.log_linear import Gamma, NegativeBinomial, Poisson, Tweedie
 from penreg.families.survival import Cox, FineGray
+from penreg.messages import nearest
 
 FAMILIES: dict[str, type[Family]] = {
     kind.name: kind
@@ -43,7 +44,7 @@ def checked_family(family: Any, ties: str | None) -> Family:
         return own.having(ties=checks.choice("ties", ties, ("efron", "breslow")))
     if isinstance(family, Family):
         return family
-    if family is FineGray or (isinstance(family, str) and family == FineGray.name):
+    if family is FineGray or (isinstance(family, str) and nearest(family, [FineGray.name])):
         raise ValueError("Say which status to model, as in family=penreg.families.FineGray(cause=1).")
     if isinstance(family, type) and issubclass(family, Family):
         raise TypeError(f"family must be an object, not its class. Write {family.__name__}().")

@@ -71,6 +71,12 @@ class RowLabels:
         units = self._lag_units()
         periods = self.periods(time) if time is not None else self._lag_order(units)
         clusters = self._implied(units, time) if cluster is None else self.clusters(cluster)
+        for name, lag in lags_of(design).items() if cluster is not None and clusters else ():
+            if not (lag.by or lag.time):
+                raise ValueError(
+                    f"{name} would reach from one cluster of {clusters[0].name!r} into the next. Name the "
+                    "panel's unit in the lag's by=. If the rows are one series, give the model time=."
+                )
         # Folds cut across the clusters whose own effects the model estimates, or it could not estimate them.
         whole = (each for each in clusters if not self._has_effects(each))
         together = None if periods else next(whole, None)

@@ -154,6 +154,7 @@ def residual_share(by_columns: np.ndarray, by_factors: list[np.ndarray]) -> np.n
 # An estimate rests on one row, or one cluster, if the share of its noise that the residuals keep is under
 # this multiple of its squared leverage. A cluster's shared noise can vanish before all of its noise does.
 LONE_ROW, LONE_CLUSTER = 0.002, 0.1
+FEW_EVENTS = 50  # the more of them an estimate rests on, the less is the model's variance a floor for its own
 MISSED_BY_BLOCKS = 0.05  # of the variance of a series' score
 
 
@@ -180,6 +181,8 @@ def sandwich(fit: Estimator, combinations: np.ndarray) -> Sandwich:
         both = found.covariance + second.covariance - pairs.covariance
         both = _at_least(_at_least(both, found.covariance), second.covariance)
         found = Sandwich(both, min(found.df, second.df), found.lone | second.lone, found.leverage)
+    if data.family.separates or data.family.coupled or data.family.response_range == (0, np.inf):
+        found = found._replace(covariance=_at_least(found.covariance, _floor_of_few_events(at, influence)))
     for covariance, df in at.beyond_clusters(influence, fit.basis):
         # Satterthwaite's rule, from the mean share of the variance that this part has.
         total = found.covariance + covariance
@@ -221,6 +224,15 @@ def _of_series(fit: Estimator, scores: np.ndarray, roots: np.ndarray, periods: L
     # A persistent column takes (1 + rho) / (1 - rho) times its usual share out of persistent residuals.
     fitted = 2 * rho / (1 - rho) * fit.leverage.sum() / periods.size
     return found._replace(covariance=found.covariance / max(1 - fitted, 0.25))
+
+
+def _floor_of_few_events(at: Curvature, influence: np.ndarray) -> np.ndarray:
+    """A handful of events can leave residuals that are all small, and so no measure of the noise."""
+    squares = np.square(at.roots(influence))
+    shares = squares / squares.sum(axis=1, keepdims=True)
+    events = 1 / (at.dispersion * np.square(shares) @ (1 / at.weights))
+    scaled = influence * np.sqrt(at.dispersion * np.maximum(1 - events / FEW_EVENTS, 1e-6))[:, None]
+    return at.times(scaled) @ scaled.T
 
 
 def _at_least(covariance: np.ndarray, floor: np.ndarray) -> np.ndarray:

@@ -48,7 +48,7 @@ def effects(
     else:
         ax.locator_params(axis="x", nbins=6)
     texts = [
-        "not estimable" if np.isnan(row[0]) else "{} ({} to {})".format(*map(_figure, row))
+        "not estimable" if np.isnan(row[0]) else "{} ({} to {})".format(*_figures(row))
         for row in zip(value, lower, upper, strict=True)
     ]
     right = ax.secondary_yaxis("right")
@@ -111,6 +111,10 @@ def _log_axis(ax: Axes) -> None:
     )
 
 
-def _figure(value: float) -> str:
-    text = f"{value:,.0f}" if 100 <= abs(value) < 1e7 else f"{value:#.3g}"
-    return text.replace("-", "\N{MINUS SIGN}")
+def _figures(values: Sequence[float]) -> list[str]:
+    """In three digits, or as many more as tell them apart."""
+    for digits in range(3, 9):
+        texts = [f"{x:,.0f}" if 10 ** (digits - 1) <= abs(x) < 1e7 else f"{x:#.{digits}g}" for x in values]
+        if len(set(texts)) == len(set(values)):
+            break
+    return [text.replace("-", "\N{MINUS SIGN}") for text in texts]

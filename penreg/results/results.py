@@ -84,7 +84,8 @@ class PathResults:
         covariates : table or array, optional
             Those of the new rows, for a `Model` that was given some.
         unseen : {"raise", "missing", "average"}, default "raise"
-            A level that the fit never saw is an error, gives NaN, or takes the levels' mean effect.
+            A level that the fit never saw is an error, gives NaN, or takes the levels' mean effect. A new
+            level of a random intercept always has the effect 0.
 
         Returns
         -------
@@ -155,7 +156,7 @@ class PathResults:
         - Survival is `exp(-H(t) * exp(linear predictor))`. `H` is the cumulative baseline hazard of the row's
           stratum, by Efron's or Breslow's rule as `ties` says, with the fit's weights and offsets.
         - An event at time t counts by time t, even if the two differ by rounding. A curve is 1 before its
-          stratum's first event, and flat after the last.
+          stratum's first event, and flat after the last. A time past all follow-up gets a warning.
         - With `Surv(start, stop, event)`, a curve still runs from the start of the time scale, with the row's
           predictors held fixed. For survival given entry at time s, divide by the value at s.
 

@@ -345,6 +345,8 @@ def score_statistic(objective: Objective, segment: Segment) -> float:
     hessian = loss.hessian(working.subspace, coefs)[0]
     copies = len(coefs) // len(hessian)  # several responses share one Hessian
     free, gradient = free[::copies], gradient.reshape(-1, copies)
+    if not free.any():
+        return 0.0
     hessian = hessian.compress(free, axis=0).compress(free, axis=1)
     hessian[np.diag_indices_from(hessian)] *= 1 + 1e-9  # for columns that others span
     factor, failed = lapack.dpotrf(hessian.T, overwrite_a=True, clean=False)

@@ -23,7 +23,7 @@ from penreg.families.conditional import ConditionalLogit
 from penreg.formula.expression import Expression
 from penreg.results.description import Description
 from penreg.results.prediction.rows import checked_which
-from penreg.results.prediction.survival import check_survival, checked_times
+from penreg.results.prediction.survival import check_follow_up, check_survival, checked_times
 from penreg.results.view import View
 from penreg.sql.functions import Basis, contract, interpolation, single
 from penreg.sql.syntax import (
@@ -72,6 +72,7 @@ def _at_times(
     if view.about.design.strata_levels is not None and linear.strata is None:
         raise ValueError("SQL reads the strata from a column. Fit with a formula that has strata(column).")
     at, eta = checked_times(time), linear.of(coefs[0, 0], coefs[1:, 0]).written()
+    check_follow_up(view, at)
     by_stratum = [view.baseline.log_hazard_at(stratum, at) for stratum in range(view.about.n_strata)]
     log_hazards = np.maximum(by_stratum, -1e300).T.tolist()  # the hazard is 0 before the first event
     chances = [_exp(-_exp(eta + linear.by_stratum(each))) for each in log_hazards]

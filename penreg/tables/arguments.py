@@ -57,6 +57,8 @@ def read_vector(
             values = values[:, 0]
     if isinstance(values, pd.Series) and kept is not None and len(values) == kept.sum() < len(index):
         return read_column(in_order_of(index[kept], name, values), name)
+    if labelled and has_more_labels(values, index):
+        values = in_order_of(index, name, values)
     if values.shape != (len(index),):
         raise ValueError(
             f"{name} must have one value for each of the {len(index)} rows; its shape is {values.shape}."
@@ -92,6 +94,13 @@ def as_array(name: str, values: Any) -> np.ndarray:
         raise ValueError(f"The rows of {name} must all be equally long.") from None
     # NumPy would turn a NaN among strings into the text "nan".
     return np.asarray(values, dtype=object) if array.dtype.kind in "US" else array
+
+
+def has_more_labels(values: Any, index: pd.Index) -> bool:
+    """Whether these are values for more ids than the data has. Row numbers are no ids."""
+    if not isinstance(values, pd.Series | pd.DataFrame) or len(values) <= len(index):
+        return False
+    return not isinstance(values.index, pd.RangeIndex) and bool(index.isin(values.index).all())
 
 
 def in_order_of(index: pd.Index, name: str, values: Any) -> Any:

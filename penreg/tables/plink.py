@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -49,7 +50,7 @@ def read_bed(path: str | os.PathLike[str]) -> Genotypes:
     - A missing call adds no indicator, and drops no row.
     - A wrong header, or a size that disagrees with the `.bim` and `.fam` files, is an error.
     """
-    stem = os.fspath(path).removesuffix(".bed")
+    stem = re.sub(r"\.(bed|bim|fam)$", "", os.fspath(path))
     with open(bed := Path(f"{stem}.bed"), "rb") as file:
         header = file.read(3)
     if header == _HEADER[:2] + b"\x00":
@@ -130,8 +131,9 @@ def _identified(samples: pd.DataFrame) -> pd.DataFrame:
 class Genotypes:
     """People by variants, from `read_bed`.
 
-    Index it by position, as in ``G[:5000]`` or ``G[is_training, is_common]``, for a part that also stays on
-    disk. ``np.asarray`` gives the counts as floats, with NaN for a missing call.
+    Index it by position, mask or name, as in ``G[:5000]``, ``G[is_training, is_common]`` or
+    ``G[:, ["rs3"]]``, for a part that also stays on disk. ``np.asarray`` gives the counts as floats, with NaN
+    for a missing call.
 
     Attributes
     ----------
@@ -162,9 +164,7 @@ class Genotypes:
 
     def __getitem__(self, key: Any) -> Genotypes:
         keys = key if isinstance(key, tuple) else (key, slice(None))
-        rows, columns = (
-            np.atleast_1d(np.arange(size)[each]) for each, size in zip(keys, self.shape, strict=True)
-        )
+        rows, columns = map(_positions, keys, (self.samples.index, self.variants.index))
         return replace(
             self,
             variants=self.variants.iloc[columns],
@@ -189,6 +189,12 @@ class Genotypes:
         return Packed.of_calls(
             _map(self._path, self._stored_shape), self._rows, self._columns[columns], doses
         )
+
+
+def _positions(key: Any, labels: pd.Index) -> np.ndarray:
+    if not isinstance(key, slice) and np.asarray(key).dtype.kind in "OUT":
+        return pd.Series(np.arange(len(labels)), labels).loc[np.atleast_1d(key)].to_numpy()
+    return np.atleast_1d(np.arange(len(labels))[key])
 
 
 @dataclass(frozen=True, eq=False)

@@ -162,10 +162,11 @@ def _means(outcome: Outcome, rows: np.ndarray, observed: np.ndarray, shares: np.
         squared = squared_margin(squares * counts / (counts - 1), counts)[1]
         factor = squared / variance(mean)
         if low == 0 and (outcome.time is not None or not (found.y[:, rows] % 1).any()):
-            factor = squared / max(variance(mean), variance(expected))  # the first is 0 without events
-            exposure = outcome.weights[rows] / found.weights[rows]
-            least = (shares**2 / (copies * exposure)) @ variance(predicted) / variance(expected)
-            factor = np.fmax(factor, student(np.inf) ** 2 * least)
+            parts = shares**2 / (copies * outcome.weights[rows] / found.weights[rows])
+            # V(mean) is 0 without events, and a smooth curve can reach a bound while its rows do not.
+            typical = max(variance(expected), parts @ variance(predicted) / parts.sum())
+            least = student(np.inf) ** 2 * parts @ variance(predicted) / typical
+            factor = np.fmax(squared / max(variance(mean), typical), least)
         slope, square = factor * variance.deriv()(mean), 1 + factor * (high == 1)
         root = np.sqrt(slope**2 + 4 * square * factor * variance(mean))
     return [mean, expected, *np.clip(mean + (slope + np.array([-root, root])) / (2 * square), low, high)]

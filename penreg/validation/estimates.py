@@ -216,8 +216,8 @@ def _notes(view: View, choices: Sequence[Choice], unscored: int) -> Iterator[str
         yield f"No fold holds out {counted(unscored, 'row')}, such as the earliest where folds follow time."
     lambdas, sizes = [choice.lambda_ for choice in choices], [choice.size for choice in choices]
     yield (
-        f"Across the folds, lambda ranged from {min(lambdas):.3g} to {max(lambdas):.3g}, and the columns "
-        f"selected from {min(sizes):,} to {max(sizes):,}."
+        f"Across the folds, lambda ranged from {min(lambdas):.3g} to {max(lambdas):.3g}. The fewest columns "
+        f"selected were {min(sizes):,}, and the most {max(sizes):,}."
     )
     if len(view.fit.problems) > 1:
         wins = Counter(penalty_name(choice.penalty) for choice in choices).most_common()

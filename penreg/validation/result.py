@@ -202,7 +202,8 @@ class Validation:
             notes.append("The deviance grows with the risk sets, so it compares only on the same rows.")
         if self._scores["estimate"].isna().any():
             notes.append(
-                "A score shown as - is not defined: there were no rows to compare, or the fits were constant."
+                "A score shown as - is not defined: there were no rows to compare, as at a time before the "
+                "first event, or the fits were constant."
             )
         return Summary(
             f"Validation of a penalized {about.family.title} regression", (model, rows), [table], notes

@@ -206,3 +206,15 @@ def test_saving_solves_no_fold_again(monkeypatch, tmp_path):
     monkeypatch.delattr(CrossValidation, "over_folds")
     found.save(tmp_path / "fit")
     assert_allclose(found.predict_interval(), limits, atol=1e-4)
+
+
+def test_traits_of_more_people_are_matched_by_id(genotypes, fits):
+    traits = C.assign(y=Y).set_axis(IDS)[::-1]
+    model = penreg.Model(traits.y, genotypes[:150], covariates=traits[list(C)], penalty=Lasso())
+    assert_allclose(model.fit(**PATH).params, fits[0].params, atol=1e-9)
+
+
+def test_parts_by_name(genotypes):
+    assert_array_equal(np.asarray(genotypes[["p4", "p2"], "rs3"]), CALLS[[4, 2]][:, [3]])
+    with pytest.raises(KeyError, match="absent"):
+        genotypes[:, ["absent"]]

@@ -125,3 +125,10 @@ def test_a_table_of_large_counts_is_not_expanded():
     wanted = smf.glm("y ~ x", table, family=sm.families.Binomial(), freq_weights=table.n).fit()
     assert_allclose([*res.params, res.aic, res.df_resid], [*wanted.params, wanted.aic, wanted.df_resid], 1e-6)
     assert_allclose(res.path.cv_mean.iloc[-1], wanted.deviance / table.n.sum(), 1e-4)
+
+
+def test_a_lag_does_not_cross_clusters(panel):
+    with pytest.raises(ValueError, match="from one cluster of 'firm' into the next"):
+        penreg.lasso("y ~ x + lag(y)", panel, cluster="firm").fit(**FEW)
+    res = penreg.lasso("y ~ x + lag(y, by=firm)", panel, cluster="firm").fit(**FEW)
+    assert res.nobs == 220 and "no earlier row" in " ".join(str(res.summary()).split())

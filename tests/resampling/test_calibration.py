@@ -160,3 +160,12 @@ def test_requests_that_cannot_be_met():
     ]:
         with pytest.raises(ValueError, match=message):
             call()
+
+
+def test_the_band_holds_up_where_predictions_near_one():
+    rng = np.random.default_rng(0)
+    x = rng.exponential(2.5, 600) - 2
+    data = pd.DataFrame({"x": x, "y": rng.logistic(x) > 0})
+    ax = penreg.lasso("y ~ x", data, family="binomial").fit(0.001).validate(data=data).plot_calibration()
+    band = max((each.get_paths()[0].vertices for each in ax.collections), key=len)
+    assert band[:, 0].max() > 0.999 and band[band[:, 0] > 0.95, 1].min() > 0.85

@@ -29,7 +29,11 @@ IRIS = penreg.datasets.load("iris")
 KEPT = Path(__file__).with_name("saved")
 # These files stand for users' own. They are never written again: a new format adds new ones.
 KEPT_NUMBERS = json.loads((KEPT / "numbers.json").read_text())
-KEPT_2 = json.loads((KEPT / "numbers-2.json").read_text())
+KEPT_LATER = {
+    name: (kept["rows"], readings)
+    for kept in (json.loads((KEPT / f"numbers-{version}.json").read_text()) for version in (2, 3))
+    for name, readings in kept["files"].items()
+}
 SAMPLE = KEPT / "negative-binomial-1.penreg"
 SHORT = {"n_lambdas": 6, "lambda_min_ratio": 0.05, "cv": 3}
 
@@ -318,14 +322,19 @@ READINGS = {
     "first table": lambda res, rows: res.term_table(res.importance.index[0]),
     "last table": lambda res, rows: res.term_table(res.importance.index[-1]),
     "score": lambda res, rows: res.score(rows.dropna(), unseen="average"),
+    "variances": lambda res, rows: res.variances,
+    "random effects": lambda res, rows: res.random_effects("g"),
+    "groups": lambda res, rows: [len(res.selected_groups)],
+    "variants": lambda res, rows: res.predict(penreg.read_bed(KEPT / "other")[:8], covariates=rows[["z"]]),
 }
 
 
 @pytest.mark.filterwarnings("ignore:The scores leave out")
-@pytest.mark.parametrize("name", KEPT_2["files"])
-def test_files_of_version_2_give_what_their_fits_gave(name, file):
-    res, rows = penreg.load(KEPT / name), pd.DataFrame(KEPT_2["rows"]).astype({"day": "datetime64[ns]"})
-    for reading, expected in KEPT_2["files"][name].items():
+@pytest.mark.parametrize("name", KEPT_LATER)
+def test_files_of_later_versions_give_what_their_fits_gave(name, file):
+    res, (rows, readings) = penreg.load(KEPT / name), KEPT_LATER[name]
+    rows = pd.DataFrame(rows).astype({"day": "datetime64[ns]"})
+    for reading, expected in readings.items():
         found = np.array(READINGS[reading](res, rows), dtype=float)
         assert_allclose(found, np.array(expected, dtype=float), rtol=1e-10, atol=1e-12, err_msg=reading)
     res.save(file)

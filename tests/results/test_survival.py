@@ -140,3 +140,17 @@ def test_a_validation_has_each_rows_incidence():
     pd.testing.assert_frame_equal(incidence, res.predict_incidence(test, [1000.0, 2000.0]))
     with pytest.raises(ValueError, match=r"write validate\(data="):
         res.validate(test)
+
+
+def test_a_time_past_all_follow_up_is_not_silent():
+    patients = penreg.datasets.load("melanoma")
+    res = penreg.lasso("Surv(time, died) ~ ulcer", patients, family="cox").fit(0.01)
+    for ask in (lambda time: res.predict_survival(patients, time), lambda time: res.to_sql(time=time)):
+        with pytest.warns(UserWarning, match="followed past 5565"):
+            ask(9000)
+
+
+def test_a_column_that_its_bound_holds_at_zero():
+    patients = penreg.datasets.load("melanoma")
+    res = penreg.lasso("Surv(time, died) ~ thickness", patients, family="cox", bounds=(None, 0)).fit()
+    assert not res.coef_path.any(axis=None)

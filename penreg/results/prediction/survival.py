@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from penreg.design import NewRows
+from penreg.design import NewRows, warn
 from penreg.results.prediction.rows import linear_predictor
 from penreg.results.view import View
 
@@ -48,8 +48,18 @@ def incidence(view: View, rows: NewRows, eta: np.ndarray, times: Any) -> pd.Data
 
 def _free_of_event(view: View, rows: NewRows, eta: np.ndarray, times: Any) -> pd.DataFrame:
     times = np.unique(view.baseline.times) if times is None else checked_times(times)
+    check_follow_up(view, times)
     values = view.baseline.survival(eta, rows.strata, times, rows.complete)
     return pd.DataFrame(values, rows.index, pd.Index(times, name="time"), copy=False)
+
+
+def check_follow_up(view: View, times: np.ndarray) -> None:
+    end = view.baseline.ends.max()
+    if ((times > end) & ~np.isclose(times, end, 1e-6, 0)).any():
+        warn(
+            f"No training row was followed past {end:g}. The chances given for later times are those at "
+            f"{end:g}, and leave out all later events."
+        )
 
 
 def checked_times(times: Any) -> np.ndarray:

@@ -169,7 +169,7 @@ def _terms(view: View, most: int | None) -> tuple[list[Row], list[str]]:
     rows = [(names[k], f"{used[k]:,} of " * bool(about.problem.within) + f"{widths[k]:,}") for k in shown]
     hidden = len(chosen) - len(shown)
     notes = [f"Not shown: {counted(hidden, f'smaller selected {noun}')}."] if hidden else []
-    if about.sets and (alone := np.count_nonzero(view.selected_groups[about.n_named_groups :])):
+    if about.sets and (alone := int(view.selected_groups[about.n_named_groups :].sum())):
         notes.append(f"Also selected: {counted(alone, 'column')} in no set.")
     if about.sets and about.sets["absent"]:
         notes.append(

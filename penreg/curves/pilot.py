@@ -98,8 +98,8 @@ class PilotScores:
         """Everything that is summed by bin, so that one pass gives it all."""
         information, weights = self.information, 1.0 if self.weights is None else self.weights
         per_copy = information if self.counts is None else information / self.counts
-        columns = information, weights, _squares(self.scores, self.counts), information * per_copy
-        columns += information * self.eta, *self.scores, *(self.scores * per_copy)
+        columns = [information, weights, _squares(self.scores, self.counts), information * per_copy]
+        columns += [information * self.eta, *self.scores, *(self.scores * per_copy)]
         return np.column_stack(np.broadcast_arrays(*columns))
 
     def _by_bin(self, codes: np.ndarray, size: int) -> np.ndarray:

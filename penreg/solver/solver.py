@@ -330,7 +330,7 @@ class PathSolver:
         rejected = range(FIRST + state.accepted, FIRST + len(self.gradients))
         self._keep_gradients()
         lambdas = state.lambda_
-        nonzero = old.sizes(space.fits("coefs")[[START, BEFORE, *rejected]]).any(axis=0)
+        nonzero = np.asarray(old.sizes(space.fits("coefs")[[START, BEFORE, *rejected]]).any(axis=0))
         ahead = self.recorder.lambdas[state.done + state.size - 1]
         ratios = self.screen.expected(self.before, self.start, lambdas[BEFORE], lambdas[START], ahead)
         stay, joining = self.screen.choose(old.blocks, nonzero, ratios, bool(rejected), state)

@@ -40,8 +40,8 @@ def read_bed(path: str | os.PathLike[str]) -> Genotypes:
 
     Notes
     -----
-    - Of the result `G`, a part such as `G[people]` or `G[people, variants]`, by position or mask, stays on
-      disk too. `G.variants`, `G.samples` and `G.means()` help to choose.
+    - Of the result `G`, a part such as `G[people]` or `G[people, variants]`, by position, mask or name, stays
+      on disk too. `G.variants`, `G.samples` and `G.means()` help to choose.
     - A Series or DataFrame that is indexed by the ids of the `.fam` file is matched by them. Otherwise rows
       go in order.
     - In predicting from another file, variants are found by name, and the count is reversed where the two

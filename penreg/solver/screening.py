@@ -114,7 +114,9 @@ class Screen:
         chosen[blocks[nonzero]] = True
         if failed:
             chosen[self.violators[: growth // 2]] = True
-        if failed and not state.accepted:  # the set must then only grow, or the search could cycle
+        # Without progress the set must only grow, or the search could cycle. Where much of it is in use,
+        # those that left would soon return.
+        if failed and (not state.accepted or 3 * active > len(blocks)):
             chosen[blocks] = True
         ratios[chosen] = 0.0
         chosen[_highest(ratios, self.nearly, int(max(growth * min(1.5 * share, 1.0), 16)))] = True
